@@ -1,0 +1,40 @@
+"""Reinforcement learning on a base language model with rule-based rewards.
+
+The names in `__all__` are the public interface. Each is imported on first use, so `import zerorl` is instant.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zerorl.errors import ZerorlError
+    from zerorl.experiment import run
+    from zerorl.grading.grader import grade
+    from zerorl.results import load_run
+    from zerorl.selection import load_problems
+    from zerorl.settings import load_spec
+
+__version__ = "0.1.0"
+__all__ = ["ZerorlError", "grade", "load_problems", "load_run", "load_spec", "run"]
+_HOMES = {
+    "ZerorlError": "errors",
+    "grade": "grading.grader",
+    "load_problems": "selection",
+    "load_run": "results",
+    "load_spec": "settings",
+    "run": "experiment",
+}
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'zerorl' has no attribute '{name}'")
+    globals()[name] = value = getattr(import_module(f"zerorl.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

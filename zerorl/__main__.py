@@ -1,0 +1,3 @@
+from zerorl.cli import main
+
+main()

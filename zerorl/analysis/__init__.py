@@ -1,0 +1,1 @@
+"""Numbers and pictures from stored episodes and metrics. Nothing here imports torch."""

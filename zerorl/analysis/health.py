@@ -1,0 +1,171 @@
+"""Signs in a run's metrics that it is not learning, each with its cause and a fix.
+
+The same checks warn during a run and fill the report. The last row may be a rollout that has not been learned from yet.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from zerorl.spec import RunSpec
+
+WINDOW = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    cause: str
+    fix: str
+    step: int = 0
+    """Where it was first seen."""
+    lasting: bool = True
+    """Whether it still held at the last step."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.cause} {self.fix}"
+
+
+@dataclass(frozen=True)
+class History:
+    rows: Sequence[dict[str, Any]]
+    spec: RunSpec
+    lead: str
+    """The evaluation set that is tracked during training."""
+    problems: int
+    """Its size."""
+
+    def series(self, key: str) -> list[float]:
+        return [row[key] for row in self.rows if key in row]
+
+    def recent(self, key: str) -> float:
+        return fmean(self.series(key)[-WINDOW:])
+
+
+def current_findings(history: History) -> list[Finding]:
+    if not history.series("train/accuracy"):
+        return []
+    found = (check(history) for check in _CHECKS)
+    return [replace(finding, step=history.rows[-1]["step"]) for finding in found if finding]
+
+
+def all_findings(history: History) -> list[Finding]:
+    """Everything that was flagged at some step, lasting findings first."""
+    seen: dict[str, Finding] = {}
+    for end in range(1, len(history.rows) + 1):
+        now = {finding.name: finding for finding in current_findings(replace(history, rows=history.rows[:end]))}
+        seen = {name: replace(finding, lasting=False) for name, finding in seen.items()} | {
+            name: replace(finding, step=seen.get(name, finding).step) for name, finding in now.items()
+        }
+    return sorted(seen.values(), key=lambda finding: not finding.lasting)
+
+
+def _out_of_reach(h: History) -> Finding | None:
+    rates = h.series("train/accuracy")
+    if len(rates) < min(2 * WINDOW, h.spec.grpo.steps) or max(fmean(rates), h.recent("train/accuracy")) >= 0.05:
+        return None
+    return Finding(
+        "Problems out of reach",
+        f"Only {fmean(rates):.1%} of the training responses were right, and in {fmean(h.series('train/all_wrong')):.0%} "
+        "of the groups none was. GRPO can only strengthen what the model already does sometimes, and at this rate a "
+        "right answer is as likely to be a lucky guess.",
+        "Use easier problems (data.levels, data.pass_rate) or a stronger model.",
+    )
+
+
+def _truncated(h: History) -> Finding | None:
+    if (share := h.recent("train/truncated")) < 0.8:
+        return None
+    return Finding(
+        "Responses are truncated",
+        f"{share:.0%} of the responses ran into the limit of {h.spec.max_new_tokens} tokens before they ended.",
+        "Raise max_new_tokens; or, if the model answers and then runs on, add a prompt.stop or set prompt.shots.",
+    )
+
+
+def _no_signal(h: History) -> Finding | None:
+    if h.recent("train/mixed_groups") > 0.02:
+        return None
+    if h.recent("train/all_right") > 0.5:
+        cause, fix = "the model gets them right already", "Use harder problems (data.levels, data.pass_rate)."
+    elif h.recent("train/all_wrong") > 0.9:
+        cause = "every response is wrong"
+        fix = "Use easier problems (data.levels, data.pass_rate), a stronger model, or more grpo.samples_per_prompt."
+    else:
+        cause, fix = "a group's responses all earn the same", "Check the reward settings, or raise grpo.temperature."
+    how_many = "Almost no" if h.recent("train/mixed_groups") else "No"
+    return Finding("No mixed groups", f"{how_many} group has mixed rewards, so there is no gradient: {cause}.", fix)
+
+
+def _shaping_only(h: History) -> Finding | None:
+    if not h.spec.reward.correct or h.recent("train/accuracy") or not h.recent("train/mixed_groups"):
+        return None
+    return Finding(
+        "Only shaping rewards teach",
+        "No response is right, so the whole gradient comes from the other reward parts.",
+        "Use easier problems, or expect the model to learn form and not mathematics.",
+    )
+
+
+def _entropy_collapse(h: History) -> Finding | None:
+    entropy = h.series("train/entropy")
+    if len(entropy) <= WINDOW or (now := fmean(entropy[-3:])) >= 0.1 * entropy[0] or h.recent("train/accuracy") > 0.9:
+        return None
+    return Finding(
+        "Entropy collapse",
+        f"Entropy fell from {entropy[0]:.2f} to {now:.2f} nats a token, so the model has nearly stopped exploring.",
+        "Lower grpo.learning_rate, or raise grpo.entropy or grpo.temperature.",
+    )
+
+
+def _falling(h: History) -> Finding | None:
+    scores = h.series(f"eval/{h.lead}/greedy")
+    best, last = max(scores, default=0.0), scores[-1] if scores else 0.0
+    noise = math.sqrt((best * (1 - best) + last * (1 - last)) / h.problems)
+    if best - last <= max(0.05, 2 * noise):
+        return None
+    return Finding(
+        "Held-out accuracy is falling",
+        f"Greedy accuracy on {h.lead} is {last:.1%}, down from {best:.1%}.",
+        "Lower grpo.learning_rate, raise grpo.prompts_per_step, or stop at fewer grpo.steps.",
+    )
+
+
+def _reward_without_accuracy(h: History) -> Finding | None:
+    rewards, rates = h.series("train/reward"), h.series("train/accuracy")
+    if len(rewards) < 2 * WINDOW:
+        return None
+    gain, rise = (fmean(values[-WINDOW:]) - fmean(values[:WINDOW]) for values in (rewards, rates))
+    scale = sum(map(abs, h.spec.reward.weights.values())) - abs(h.spec.reward.correct)
+    # Under strict extraction a reward for correctness alone can rise on formatting.
+    if gain <= 0.15 * (scale or abs(h.spec.reward.correct)) + max(rise, 0) * h.spec.reward.correct or rise > 0.02:
+        return None
+    return Finding(
+        "Reward rises without accuracy",
+        f"Mean reward rose by {gain:.2f} while training accuracy moved {100 * rise:+.1f} points.",
+        "The model is being paid for something else: read its responses, and lower the other reward weights.",
+    )
+
+
+def _ungraded(h: History) -> Finding | None:
+    if (share := h.recent("train/timeout") + h.recent("train/error")) < 0.02:
+        return None
+    return Finding(
+        "The grader gives no verdict",
+        f"{share:.0%} of the responses ended in a timeout or a grader error, and were left out of the advantages.",
+        "Read the reasons in the run's episodes; a busy machine or unusual gold answers are the usual causes.",
+    )
+
+
+_CHECKS: tuple[Callable[[History], Finding | None], ...] = (
+    _out_of_reach,
+    _truncated,
+    _no_signal,
+    _shaping_only,
+    _entropy_collapse,
+    _falling,
+    _reward_without_accuracy,
+    _ungraded,
+)

@@ -1,0 +1,42 @@
+"""The figures that a line of `metrics.jsonl` holds, from the episodes of its step."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from zerorl.records import Episode, groups
+
+
+def accuracy(episodes: Sequence[Episode]) -> float:
+    return fmean(episode.verdict.correct for episode in episodes)
+
+
+def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
+    outcomes = [episode.verdict.outcome for episode in episodes]
+    turns = [turn for episode in episodes for turn in episode.turns]
+    tokens = sum(len(turn.ids) for turn in turns)
+    figures = {
+        "strict": fmean(episode.verdict.strict for episode in episodes),
+        "formatted": fmean(episode.formatted for episode in episodes),
+        "truncated": fmean(episode.truncated for episode in episodes),
+        "length": tokens / len(episodes),
+        "entropy": sum(turn.entropy * len(turn.ids) for turn in turns) / tokens,
+        **{outcome: outcomes.count(outcome) / len(episodes) for outcome in ("no_answer", "hedged", "timeout", "error")},
+    }
+    return {f"{prefix}/{name}": value for name, value in figures.items()}
+
+
+def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    grouped = groups(episodes)
+    row = {
+        "train/accuracy": accuracy(episodes),
+        "train/mixed_groups": fmean(len({e.reward for e in group} - {None}) > 1 for group in grouped),
+        "train/all_right": fmean(accuracy(group) == 1 for group in grouped),
+        "train/all_wrong": fmean(accuracy(group) == 0 for group in grouped),
+        "train/tokens": sum(episode.tokens for episode in episodes),
+        **describe(episodes, "train"),
+    }
+    if rewards := [episode.reward for episode in episodes if episode.reward is not None]:
+        row["train/reward"] = fmean(rewards)
+    for part in dict.fromkeys(part for episode in episodes for part in episode.rewards):
+        row[f"reward/{part}"] = fmean(episode.rewards[part] for episode in episodes if part in episode.rewards)
+    return row

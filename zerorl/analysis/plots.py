@@ -1,0 +1,65 @@
+"""Curves over training steps, as Matplotlib figures that need no display."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+COLOURS = ("#1f5fbf", "#d9771c", "#2a8a5b", "#a23b72", "#6b7280", "#0e9aa7", "#8a6d1d", "#7048c6")
+_STYLE: Any = {
+    "font.size": 10,
+    "text.parse_math": False,  # labels hold users' names for things
+    "svg.fonttype": "path",
+    "svg.hashsalt": "zerorl",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eceef1",
+    "xtick.color": "#4b5563",
+    "ytick.color": "#4b5563",
+    "axes.labelcolor": "#4b5563",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+
+
+@contextmanager
+def chart(xlabel: str, size: tuple[float, float] = (4.6, 3.0)) -> Iterator[tuple[Figure, Axes]]:
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.subplots()
+        axes.set_xlabel(xlabel)
+        yield figure, axes
+        if len(axes.get_legend_handles_labels()[1]) > 1:
+            figure.legend(loc="outside upper left", ncols=3, columnspacing=1.2, handlelength=1.4)
+
+
+def curves(rows: Sequence[Mapping[str, Any]], keys: Mapping[str, str], fraction: bool = False) -> Figure:
+    """One line for each metric in `keys`, which maps it to its label."""
+    with chart("step") as (figure, axes):
+        for i, (key, label) in enumerate(keys.items()):
+            if points := [(row["step"], row[key]) for row in rows if key in row]:
+                marker = "o" if key.startswith("eval/") or len(points) < 8 else ""
+                colour = COLOURS[i % len(COLOURS)]
+                axes.plot(
+                    *zip(*points, strict=True), color=colour, marker=marker, markersize=4, label=label, clip_on=False
+                )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set_ylim(min(0.0, axes.dataLim.ymin), 1 if fraction else None)
+        if fraction:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def svg(figure: Figure) -> str:
+    text = io.StringIO()
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()

@@ -1,0 +1,105 @@
+"""What one run shows, recomputed from its stored episodes."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from zerorl.analysis.health import Finding, History, all_findings
+from zerorl.analysis.intervals import Estimate, paired_difference, proportion
+from zerorl.analysis.metrics import accuracy
+from zerorl.records import Episode, groups
+from zerorl.store import RunFolder
+
+CHANGES = ("Newly solved", "Newly answered", "Lost", "Still wrong", "Still right")
+
+
+def score(episodes: Sequence[Episode]) -> Estimate:
+    return proportion([accuracy(group) for group in groups(episodes)])
+
+
+def gain(before: Sequence[Episode], after: Sequence[Episode]) -> Estimate:
+    return paired_difference([e.verdict.correct for e in before], [e.verdict.correct for e in after])
+
+
+def points(change: Estimate) -> str:
+    low, high = 100 * change.low, 100 * change.high
+    return f"{100 * change.value:+.1f} points, 95% interval {low:+.1f} to {high:+.1f}".replace("-", "\u2212")
+
+
+def change_of(before: Episode, after: Episode) -> str:
+    """One of `CHANGES`. A problem is newly answered when the untrained model gave no single answer to it."""
+    if before.verdict.correct:
+        return "Still right" if after.verdict.correct else "Lost"
+    if not after.verdict.correct:
+        return "Still wrong"
+    return "Newly answered" if before.verdict.outcome in ("no_answer", "hedged") else "Newly solved"
+
+
+class Summary:
+    def __init__(self, folder: RunFolder) -> None:
+        self.spec, self.info, self.rows = folder.spec(), folder.info(), folder.metrics()
+        self.episodes = cache(folder.episodes)
+        self.sizes: dict[str, int] = {name: funnel[-1]["left"] for name, funnel in self.info["sets"].items()}
+        self.lead = next(iter(self.sizes))
+        self.model = Path(self.spec.model).name
+
+    def last_step(self, name: str) -> int:
+        """The latest step at which the set was evaluated."""
+        return max((row["step"] for row in self.rows if f"eval/{name}/greedy" in row), default=0)
+
+    def before(self, name: str, mode: str = "greedy") -> list[Episode]:
+        return self.episodes(0, name, mode) if self.rows else []
+
+    def after(self, name: str, mode: str = "greedy") -> list[Episode]:
+        return self.episodes(step, name, mode) if (step := self.last_step(name)) else []
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return all_findings(History(self.rows, self.spec, self.lead, self.sizes[self.lead]))
+
+    def headline(self) -> str:
+        before, after = self.before(self.lead), self.after(self.lead)
+        problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} problems"
+        if not before:
+            return "Nothing has been evaluated yet."
+        if not after:
+            return f"Untrained, {self.model} solves {accuracy(before):.1%} of {problems}."
+        step, change = self.last_step(self.lead), gain(before, after)
+        steps = f"{step} GRPO step{'s' * (step != 1)}"
+        old, new = accuracy(before), accuracy(after)
+        if change.excludes_zero:
+            verb = "raised" if change.value > 0 else "lowered"
+            return f"{steps} {verb} {self.model} from {old:.1%} to {new:.1%} on {problems}."
+        if max(old, new) <= 0.05 or any(f.name == "Problems out of reach" and f.lasting for f in self.findings):
+            return (
+                f"{self.model} solves almost nothing here: {round(old * len(before))} of {problems} before "
+                f"{steps}, and {round(new * len(after))} after."
+            )
+        return f"{steps} made no detectable difference to {self.model}: {old:.1%} before and {new:.1%} after, on {problems}."
+
+    def explanation(self) -> list[str]:
+        """The sentences that a careful reader needs beside the headline."""
+        said = []
+        if self.info["status"] != "finished":
+            said.append(f"This run has not finished ({self.info['status']}). {self.info['error'] or ''}".strip())
+        before, after, few_shot = self.before(self.lead), self.after(self.lead), self.before(self.lead, "few_shot")
+        if not after:
+            return said
+        change = gain(before, after)
+        said.append(f"The change in greedy accuracy is {points(change)}.")
+        if change.low <= 0:
+            return said + [finding.cause for finding in self.findings if finding.lasting][:2]
+        if few_shot:
+            lead = gain(few_shot, after)
+            prompted = f"With {self.spec.eval.shots} worked examples and no training, the model scores {accuracy(few_shot):.1%}"
+            if lead.low > 0:
+                share = min(1.0, max(0.0, (accuracy(few_shot) - accuracy(before)) / change.value))
+                said.append(
+                    f"{prompted}, so prompting alone gives {share:.0%} of the gain. Training is ahead of it by {points(lead)}."
+                )
+            else:
+                standing = "is behind" if lead.high < 0 else "cannot be told from"
+                said.append(
+                    f"{prompted}. The trained model {standing} that ({points(lead)}), so the gain may be all form."
+                )
+        return said

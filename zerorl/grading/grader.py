@@ -1,0 +1,93 @@
+"""A response and a gold answer in, a verdict out."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+from zerorl.errors import ZerorlError
+from zerorl.grading import countdown
+from zerorl.grading.compare import Comparer
+from zerorl.grading.extract import Extraction, extract, own_text
+from zerorl.grading.gold import MAX_ANSWER, bare_gold, gold_fault
+from zerorl.grading.notation import bracketed, items, normalize
+from zerorl.grading.workers import TIME_LIMIT, Budget, GraderError, GraderTimeoutError
+from zerorl.records import Outcome, Problem, Verdict
+
+MAX_RESPONSE = 2_000_000
+
+
+def grade(response: str, answer: str | float) -> Verdict:
+    """Grade `response` against the gold `answer`.
+
+    Safe on any text and from any thread. A comparison that runs out of time or fails has the outcome `timeout` or
+    `error`, as has a gold answer that cannot be used.
+    """
+    if not isinstance(response, str) or not isinstance(answer, str | int | float | Fraction | Decimal):
+        raise ZerorlError(
+            f"grade takes a response as text and an answer as text or a number, "
+            f"not {type(response).__name__} and {type(answer).__name__}."
+        )
+    gold = bare_gold(str(answer))
+    if fault := gold_fault(gold):
+        return Verdict("error", None, f"the gold answer cannot be used: {fault}")
+    found = _extract(response)
+    if isinstance(found, Verdict):
+        return found
+    extracted = ", ".join(found.parts)
+    if len(extracted) > MAX_ANSWER:
+        reason = f"the answer is over {MAX_ANSWER:,} characters, which no gold answer is"
+        return Verdict("wrong", extracted[:MAX_ANSWER], reason, found.form)
+    try:
+        outcome, reason = _judge(found, normalize(gold))
+    except GraderTimeoutError:
+        outcome, reason = "timeout", f"the symbolic comparison took over {TIME_LIMIT} seconds"
+    except (GraderError, RecursionError) as error:
+        outcome, reason = "error", f"the comparison failed: {error}"
+    return Verdict(outcome, extracted, reason, found.form)
+
+
+def grade_problem(response: str, problem: Problem) -> Verdict:
+    """Grade by the problem's own rule: a Countdown puzzle has many right answers."""
+    if problem.numbers is None:
+        return grade(response, problem.answer)
+    found = _extract(response)
+    if isinstance(found, Verdict) or found.form == "bare":
+        expressions = countdown.EXPRESSION.findall(own_text(response[:MAX_RESPONSE])[-countdown.MAX_LENGTH :])
+        if not expressions:
+            return found if isinstance(found, Verdict) else Verdict("no_answer", None, "no expression was given")
+        found = Extraction((expressions[-1].strip(),), "bare")
+    faults = [countdown.fault(part, problem.numbers, Fraction(problem.answer)) for part in found.parts]
+    extracted = ", ".join(found.parts)[:MAX_ANSWER]
+    if not any(faults):
+        return Verdict("correct", extracted, "it makes the target from the given numbers", found.form)
+    if len(faults) > 1:
+        return Verdict("hedged", extracted, "several different answers were given", found.form)
+    return Verdict("wrong", extracted, faults[0] or "", found.form)
+
+
+def _extract(response: str) -> Extraction | Verdict:
+    if len(response) > MAX_RESPONSE:
+        return Verdict("error", None, f"the response is over {MAX_RESPONSE:,} characters")
+    found = extract(response)
+    return found if found.parts else Verdict("no_answer", None, found.why_none)
+
+
+def _judge(found: Extraction, gold: str) -> tuple[Outcome, str]:
+    symbolic = Budget()
+    same = Comparer(symbolic).same
+    parts = [normalize(part) for part in found.parts]
+    wanted = len(items(gold))
+    # Parts side by side are right if each is the answer in another form, or if together they make it up.
+    right = all(same(part, gold) for part in parts)
+    if not right and wanted > 1:
+        pieces = [piece for piece in found.earlier if len(piece) <= MAX_ANSWER]
+        lists = [parts, list(dict.fromkeys([*map(normalize, pieces), *parts]))]
+        right = any(len(members) > 1 and same(" and ".join(members), gold) for members in lists)
+    given = items(" and ".join(parts))
+    if not right and wanted == 1 < len(given):
+        right = " or " in parts[0] and all(same(member, gold) for member in given)  # "1/2 or 0.5"
+        if not right and not bracketed(gold):
+            return "hedged", "several different answers were given where one is wanted"
+    how = "symbolically" if symbolic.used else "exactly"
+    if right:
+        return "correct", f"equal to the gold answer, compared {how}"
+    return "wrong", f"not equal to the gold answer, compared {how}"

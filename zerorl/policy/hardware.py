@@ -1,0 +1,77 @@
+"""What depends on the machine: the device, the precision, batch sizes and a faster CPU product."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from zerorl.errors import ZerorlError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    """Of the arithmetic. Trained weights stay in float32, where an update of 1e-6 is not rounded away."""
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def describe(self) -> dict[str, Any]:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else platform.machine()
+        dtype = str(self.dtype).removeprefix("torch.")
+        return {"device": self.device.type, "name": name, "dtype": dtype, "threads": torch.get_num_threads()}
+
+    def sampling_rows(self, config: Any, length: int) -> int:
+        """How many sequences of `length` tokens to decode at once."""
+        if self.device.type != "cuda":
+            return max(8, min(128, 2**16 // length))
+        free = torch.cuda.mem_get_info(self.device)[0]
+        free += torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        heads = getattr(config, "num_attention_heads", 1)
+        width = getattr(config, "head_dim", None) or config.hidden_size // heads
+        cache = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * width
+        row_bytes = 4 * (cache * length + 6 * config.vocab_size)
+        return max(1, min(1024, free // 2 // row_bytes))
+
+
+def choose_hardware(device: str = "auto") -> Hardware:
+    """bfloat16 on GPUs that have it; elsewhere float32, since emulated bfloat16 is many times slower."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    chosen = torch.device(device)
+    if chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count():
+        native = torch.cuda.get_device_capability(chosen)[0] >= 8
+        return Hardware(chosen, torch.bfloat16 if native else torch.float32)
+    if chosen.type == "cpu" or (chosen.type == "mps" and torch.backends.mps.is_available()):
+        return Hardware(chosen, torch.float32)
+    raise ZerorlError(f"This machine has no device '{device}'. Set device=auto.")
+
+
+@contextmanager
+def packed_weights(model: nn.Module, hardware: Hardware) -> Iterator[None]:
+    """Lay the weights out for oneDNN while decoding on an x86 CPU, which otherwise repacks them for every token."""
+    usable = (
+        hardware == Hardware(torch.device("cpu"), torch.float32)
+        and platform.machine().lower() in ("x86_64", "amd64")
+        and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+    )
+    # Small products gain nothing.
+    layers = [m for m in model.modules() if usable and type(m) is nn.Linear and m.weight.numel() >= 2**16]
+    try:
+        for layer in layers:
+            weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 32)
+            vars(layer)["forward"] = partial(_packed_linear, weight, layer.bias)
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("forward", None)
+
+
+def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

@@ -1,0 +1,178 @@
+"""A Hugging Face causal model as a policy: which weights train, and the log-probabilities of packed turns."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
+
+from zerorl.errors import DivergedError, ZerorlError, brief
+from zerorl.policy.hardware import Hardware, choose_hardware
+from zerorl.policy.packing import Pack, pack_turns
+from zerorl.policy.pretrained import load_tokenizer, loading
+from zerorl.records import Turn
+from zerorl.spec import RunSpec
+
+HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
+
+
+class Policy:
+    """The model, its tokenizer and the hardware that they run on. Dropout is always off."""
+
+    def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, adapter: Any = None) -> None:
+        self.model = model.eval()
+        self.tokenizer = tokenizer
+        self.hardware = hardware
+        self.adapter = adapter
+        """With LoRA, the PEFT wrapper around `model`."""
+        self.vocab_size = len(tokenizer)
+        """Qwen has more logits than tokens. The spare ones are left out of every distribution."""
+        self.can_pack = self._probe_packing()
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    def pack(self, turns: Sequence[Turn], max_tokens: int | None = None) -> list[Pack]:
+        default = 512 if self.hardware.device.type == "cpu" else 4096
+        return pack_turns(turns, (max_tokens or default) if self.can_pack else 0)
+
+    def logprobs(self, pack: Pack, temperature: float = 1.0, entropy: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The log-probability of each of `pack.targets` and, on request, the entropy there: both [tokens]."""
+        with self.hardware.autocast():
+            if self.can_pack:
+                return self._score(self._hidden(pack), self.model.get_output_embeddings(), pack, temperature, entropy)
+            return self._score(self._logits(pack), nn.Identity(), pack, temperature, entropy)
+
+    @torch.no_grad()
+    def check_finite(self, turn: Turn) -> None:
+        if not self.logprobs(self.pack([turn])[0])[0].isfinite().all():
+            raise DivergedError("The model's logits are not finite")
+
+    def frozen_copy(self) -> "Policy":
+        model = copy.deepcopy(self.model).requires_grad_(False)
+        return Policy(model, self.tokenizer, self.hardware)
+
+    @contextmanager
+    def recomputing(self) -> Iterator[None]:
+        """Let gradient checkpointing act. It looks at a layer's own training flag, so dropout inside stays off."""
+        layers = [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]
+        try:
+            for layer in layers:
+                layer.training = layer.gradient_checkpointing
+            yield
+        finally:
+            self.model.eval()
+
+    def save(self, folder: Path) -> None:
+        """Write a model that `from_pretrained` loads. Adapters are merged for good, so this ends training."""
+        if self.adapter is not None:
+            # Merged in float32: a small update would not survive rounding to bfloat16.
+            self.model, self.adapter = self.adapter.to("cpu", torch.float32).merge_and_unload(), None
+        try:
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+        except Exception as error:  # the Rust writers report a full disk with types of their own
+            if "os error" in str(error):
+                raise OSError(brief(error)) from error
+            raise
+
+    def _tensor(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, device=self.hardware.device)
+
+    def _logits(self, pack: Pack) -> Tensor:
+        return self.model(input_ids=self._tensor(pack.ids)[None], use_cache=False).logits[0]
+
+    def _hidden(self, pack: Pack) -> Tensor:
+        place = torch.arange(len(pack.ids), device=self.hardware.device)
+        hidden_from = (place[None] > place[:, None]) | (place[:, None] >= self._tensor(pack.ends)[None])
+        mask = torch.zeros_like(hidden_from, dtype=self.hardware.dtype)  # [query, key], added to the scores
+        mask.masked_fill_(hidden_from, torch.finfo(mask.dtype).min)
+        return self.model.base_model(
+            input_ids=self._tensor(pack.ids)[None],
+            position_ids=self._tensor(pack.positions)[None],
+            attention_mask=mask[None, None],
+            use_cache=False,
+        ).last_hidden_state[0]
+
+    def _score(
+        self, hidden: Tensor, head: nn.Module, pack: Pack, temperature: float = 1.0, entropy: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        def chunk(sources: Tensor, targets: Tensor) -> Tensor:
+            places, row = sources.unique(return_inverse=True)
+            logits = head(hidden.index_select(0, places))[:, : self.vocab_size].float()
+            logp = (logits if temperature == 1 else logits / temperature).log_softmax(-1)  # [places, vocabulary]
+            # index_select, since the gradient of plain indexing is summed in no fixed order on a CPU.
+            scores = [logp.flatten().index_select(0, row * logp.shape[1] + targets)]
+            if entropy:
+                scores.append(-(logp.exp() * logp).sum(-1).index_select(0, row))
+            return torch.stack(scores)
+
+        size = max(1, HEAD_LOGITS // self.vocab_size)
+        chunks = list(zip(self._tensor(pack.sources).split(size), self._tensor(pack.targets).split(size), strict=True))
+        # All but the last chunk's logits are made again in the backward pass instead of being kept.
+        parts = [checkpoint(chunk, *part, use_reentrant=False) for part in chunks[:-1]]
+        scores = torch.cat([*parts, chunk(*chunks[-1])], dim=1)
+        return scores[0], scores[1] if entropy else None
+
+    @torch.no_grad()
+    def _probe_packing(self) -> bool:
+        """Whether a packed row gives this model's own probabilities.
+
+        It does not with attention windows, ALiBi, recurrent layers or a scaled head. Those run a sequence at a time.
+        """
+        config = self.model.config.get_text_config()
+        if any(getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")):
+            return False
+        ids = self.tokenizer("Tom has 3 pears and 14 plums, so he has 17 fruits in all.").input_ids
+        turns = [Turn(ids[:3], response, "", "length", 0.0) for response in (ids[3:], ids[:2:-1])]
+        with self.hardware.autocast():
+            plain = torch.cat([self._score(self._logits(p), nn.Identity(), p)[0] for p in pack_turns(turns, 0)])
+            (pack,) = pack_turns(turns, 4096)
+            try:
+                packed = self._score(self._hidden(pack), self.model.get_output_embeddings(), pack)[0]
+            except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
+                return False
+        return bool((packed - plain).abs().mean() < (1e-4 if self.hardware.dtype == torch.float32 else 0.1))
+
+
+def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
+    """The untrained model of `spec`, ready to sample and to train."""
+    hardware = hardware or choose_hardware(spec.device)
+    tokenizer = load_tokenizer(spec.model)
+    torch.manual_seed(spec.seed)  # before anything is initialised, adapters included
+    with loading(spec.model):
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            spec.model, dtype=hardware.dtype if spec.lora.rank else torch.float32
+        )
+    adapter = None
+    if spec.lora.rank:
+        from peft import LoraConfig, get_peft_model
+
+        lora: dict[str, Any] = {"r": spec.lora.rank, "lora_alpha": spec.lora.alpha, "target_modules": "all-linear"}
+        adapter = get_peft_model(model, LoraConfig(**lora))
+    elif spec.freeze_embeddings:
+        model.get_input_embeddings().requires_grad_(False)
+        model.get_output_embeddings().requires_grad_(False)
+    if hardware.device.type == "cuda":
+        _check_memory(model, spec, torch.cuda.get_device_properties(hardware.device).total_memory)
+    # On a CPU with short responses memory is ample and time is not.
+    if (hardware.device.type != "cpu" or spec.max_new_tokens > 512) and model.supports_gradient_checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    return Policy(model.to(hardware.device), tokenizer, hardware, adapter)
+
+
+def _check_memory(model: nn.Module, spec: RunSpec, available: int) -> None:
+    weights = sum(p.nbytes for p in model.parameters())
+    trained = sum(p.nbytes for p in model.parameters() if p.requires_grad) if spec.grpo.steps else 0
+    reference = weights if spec.grpo.kl and not spec.lora.rank else 0
+    needed = weights + 3 * trained + reference + 6 * 4 * HEAD_LOGITS  # a gradient and two moments for each weight
+    if needed > available:
+        fix = "Choose a smaller model." if spec.lora.rank else "Set lora.rank=32, or choose a smaller model."
+        raise ZerorlError(
+            f"{spec.model} needs over {needed / 1e9:.0f} GB to train, and the GPU has {available / 1e9:.0f} GB. {fix}"
+        )

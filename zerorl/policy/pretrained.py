@@ -1,0 +1,64 @@
+"""The small files of a pretrained model: enough to check a spec and measure prompts before any weights load."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from zerorl.errors import ZerorlError, brief
+
+
+@contextmanager
+def loading(model: str) -> Iterator[None]:
+    """Turn a failure to fetch or read `model` into a message."""
+    from safetensors import SafetensorError
+    from transformers.utils import logging
+
+    if model.startswith((".", "/", "~")) and not Path(model).is_dir():
+        raise ZerorlError(f"The model folder {model} does not exist. Set model to a folder or a Hugging Face id.")
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise ZerorlError(
+            f"Cannot load the model '{model}': {brief(error)}.\n"
+            "Set model to a causal model's Hugging Face id, or to a folder written by save_pretrained."
+        ) from error
+
+
+def load_tokenizer(model: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with loading(model):
+        tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+        if not tokenizer("1 + 1", add_special_tokens=False).input_ids:
+            raise ValueError("it has no tokenizer files")
+        return tokenizer
+
+
+def load_config(model: str) -> Any:
+    from transformers import AutoConfig
+
+    with loading(model):
+        return AutoConfig.from_pretrained(model, trust_remote_code=False).get_text_config()
+
+
+def end_ids(model: str) -> list[int]:
+    """The tokens on which the model itself ends a text."""
+    from transformers import GenerationConfig
+
+    ids = getattr(load_config(model), "eos_token_id", None)
+    with suppress(OSError):
+        ids = GenerationConfig.from_pretrained(model).eos_token_id or ids
+    return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
+
+
+def model_identity(model: str) -> object:
+    """Changes when the weights do: a folder's file sizes and times, or a hub model's commit."""
+    if Path(model).is_dir():
+        files = sorted(file for file in Path(model).resolve().iterdir() if file.is_file())
+        return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    from transformers.utils import cached_file
+
+    with loading(model):
+        return model, Path(cached_file(model, "config.json") or "").parent.name

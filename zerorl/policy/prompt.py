@@ -1,0 +1,140 @@
+"""The one object that owns a run's template, stop rules and answer format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zerorl.errors import ZerorlError
+from zerorl.records import Problem, Verdict
+from zerorl.spec import PromptSpec
+
+BOX_REQUEST = r"Reason step by step, and put your final answer within \boxed{}."
+SLOT = "\ue000"  # private-use, so it stands for the question without occurring in an example
+
+
+@dataclass(frozen=True)
+class Style:
+    template: str
+    response: str
+    """A response in this style's format."""
+    stop: tuple[str, ...]
+    preamble: str = ""
+
+
+_NEXT_QUESTION = ("\nQuestion:", "\nProblem:")
+STYLES = {
+    "plain": Style("Question: {question}\nAnswer:", " {working} The answer is {answer}.", _NEXT_QUESTION),
+    "boxed": Style(
+        "Question: {question}\n" + BOX_REQUEST + "\nAnswer:",
+        r" {working} The answer is $\boxed{{{answer}}}$.",
+        _NEXT_QUESTION,
+    ),
+    "r1": Style(
+        "User: {question}\nAssistant: <think>",
+        " {working} </think> <answer> {answer} </answer>",
+        ("</answer>", "\nUser:"),
+        "The User sets a problem and the Assistant solves it. The Assistant works inside <think> </think> tags, "
+        "then gives the result alone inside <answer> </answer> tags.\n\n",
+    ),
+    "chat": Style("{question}\n" + BOX_REQUEST, r"{working} The answer is $\boxed{{{answer}}}$.", ()),
+}
+_UNTAGGED = r"(?:(?!</?(?:think|answer)>).)*"
+_R1_FORMAT = re.compile(rf"{_UNTAGGED}</think>\s*<answer>{_UNTAGGED}</answer>\s*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The text around a question, and what ends the response."""
+
+    style: str
+    before: str
+    after: str
+    stop: tuple[str, ...]
+    end_ids: tuple[int, ...]
+    """Tokens that end a response, the model's own first."""
+
+    def render(self, question: str) -> str:
+        return self.before + question + self.after
+
+    def encode(self, tokenizer: Any, questions: Sequence[str]) -> list[list[int]]:
+        """The token ids of each question's prompt."""
+        if not questions:
+            return []
+        options = {"add_special_tokens": False, "verbose": False}
+        encoded = tokenizer([self.render(question) for question in questions], **options).input_ids
+        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        for i, question in enumerate(questions):
+            # A question that spells out a control token must not be able to end its own turn.
+            if any(token in question for token in special):
+                before, after = tokenizer([self.before, self.after], **options).input_ids
+                encoded[i] = before + tokenizer(question, split_special_tokens=True, **options).input_ids + after
+        # A chat template writes its own opening token.
+        opening = [] if self.style == "chat" else tokenizer("x").input_ids[:1]
+        opening = opening if opening == [tokenizer.bos_token_id] else []
+        return [opening + ids for ids in encoded]
+
+    def cut(self, text: str) -> str:
+        """The text up to the first stop string. A closing tag is part of the answer, so it stays."""
+        hits = [(text.index(stop), stop) for stop in self.stop if stop in text]
+        if not hits:
+            return text
+        start, stop = min(hits)
+        return text[: start + len(stop)] if stop.startswith("</") else text[:start]
+
+    def well_formed(self, response: str, verdict: Verdict) -> bool:
+        """Whether the response commits to one answer in this style's format."""
+        if verdict.outcome in ("no_answer", "hedged"):
+            return False
+        if self.style == "r1":
+            return bool(_R1_FORMAT.fullmatch(response))
+        return verdict.form != "bare" if self.style == "plain" else verdict.form == "box"
+
+
+def write_response(spec: PromptSpec, answer: str, working: str = "", boxed: bool = False) -> str:
+    """A response in the style's format, as an example shows it or as a check of the reward uses it.
+
+    The plain style states its answer in words, or with `boxed` in a box.
+    """
+    working = re.sub(r"<<[^<>]*>>|\n####.*\Z", "", working).strip()  # GSM8K's calculator notes and last line
+    if any(stop in working for stop in spec.stop if stop.isspace()):
+        working = " ".join(working.split())  # an example must not run past the stop rule that it teaches
+    response = STYLES["boxed" if boxed and spec.style == "plain" else spec.style].response
+    return (response if working else response.replace("{working} ", "")).format(working=working, answer=answer)
+
+
+def build_prompt(
+    spec: PromptSpec, tokenizer: Any, model_end_ids: Sequence[int] = (), examples: Sequence[tuple[Problem, str]] = ()
+) -> Prompt:
+    """The prompt that `spec` describes, after `examples`: problems with their responses."""
+    style = STYLES[spec.style]
+    template = spec.template or style.template
+    asked = [template.replace("{question}", q) for q in [*(problem.question for problem, _ in examples), SLOT]]
+    responses = [response for _, response in examples]
+    # Qwen's base models end on <|endoftext|> even where the tokenizer names the chat template's token as its end.
+    end_ids = [*model_end_ids, tokenizer.get_added_vocab().get("<|endoftext|>"), tokenizer.eos_token_id]
+    stop = style.stop + spec.stop
+    if spec.style == "chat":
+        text, end_of_turn = _chat(tokenizer, asked, responses)
+        end_ids.append(end_of_turn)
+    else:
+        text = "" if spec.template else style.preamble
+        text += "".join(f"{q}{r}\n\n" for q, r in zip(asked, responses, strict=False)) + asked[-1]
+        if spec.template and (label := re.match(r"\w[\w ]{0,19}:", spec.template)):
+            stop += ("\n" + label[0],)  # the model has begun the template again
+    before, _, after = text.rpartition(SLOT)
+    unique_ids = tuple(dict.fromkeys(i for i in end_ids if i is not None))
+    return Prompt(spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids)
+
+
+def _chat(tokenizer: Any, asked: list[str], responses: list[str]) -> tuple[str, int | None]:
+    """The conversation as text, and the token with which the template closes the assistant's turn."""
+    if not tokenizer.chat_template:
+        raise ZerorlError("This model has no chat template. Set prompt.style to plain, boxed or r1.")
+    messages = []
+    for question, response in zip(asked, [*responses, SLOT], strict=True):
+        messages += [{"role": "user", "content": question}, {"role": "assistant", "content": response}]
+    closing = tokenizer.apply_chat_template(messages, tokenize=False).rpartition(SLOT)[2]
+    closing_ids = tokenizer(closing, add_special_tokens=False).input_ids
+    end_of_turn = next((i for i in closing_ids if i in tokenizer.added_tokens_decoder), None)
+    return tokenizer.apply_chat_template(messages[:-1], tokenize=False, add_generation_prompt=True), end_of_turn

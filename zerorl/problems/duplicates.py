@@ -1,0 +1,70 @@
+"""Find repeats and near-repeats in time linear in the number of problems.
+
+Two problems are the same when their text is, apart from spacing, case and LaTeX delimiters. They are nearly the same
+when they also agree in their answer and their numbers, and share 70% of their word pairs. One template filled with
+other numbers is therefore another problem.
+"""
+
+import re
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
+from heapq import nsmallest
+from itertools import pairwise
+from typing import NamedTuple
+from zlib import crc32
+
+from zerorl.grading.gold import identity
+from zerorl.records import Problem
+
+SIMILARITY = 0.7
+SKETCH = 6  # two near-repeats have none of their 6 lowest hashes in common about once in a thousand
+BUCKET = 16  # problems remembered for each hash, which bounds the work for text that every problem shares
+_LAYOUT = re.compile(r"\\(?:left|right|displaystyle|[,;:! ()\[\]])|\$")
+_TOKEN = re.compile(r"[a-z]+|\d+|[^\s.,;:?!{}\\'\"]")
+
+
+class Fingerprint(NamedTuple):
+    texts: tuple[object, object]
+    block: object
+    """Only problems with the same answer and numbers are compared word by word."""
+    pairs: frozenset[int]
+
+    def buckets(self) -> list[object]:
+        return [(self.block, low) for low in nsmallest(SKETCH, self.pairs)]
+
+
+class Index:
+    """Problems seen so far."""
+
+    def __init__(self) -> None:
+        self.texts: dict[object, Problem] = {}
+        self.buckets: dict[object, list[tuple[Problem, Sequence[int]]]] = {}
+
+    def add(self, problem: Problem) -> None:
+        mark = _fingerprint(problem)
+        self.texts |= dict.fromkeys(mark.texts, problem)
+        entry = (problem, array("I", mark.pairs))  # a twentieth of the memory of a set
+        for key in mark.buckets():
+            self.buckets[key] = [entry, *self.buckets.get(key, [])[: BUCKET - 1]]
+
+    def match(self, problem: Problem) -> Problem | None:
+        """An added problem that this one repeats."""
+        mark = _fingerprint(problem)
+        for text in mark.texts:
+            if text in self.texts:
+                return self.texts[text]
+        for key in mark.buckets():
+            for other, pairs in self.buckets.get(key, ()):
+                shared = len(mark.pairs.intersection(pairs))
+                if shared >= SIMILARITY * (len(mark.pairs) + len(pairs) - shared):
+                    return other
+        return None
+
+
+@lru_cache(maxsize=1)  # a problem is looked up, then added
+def _fingerprint(problem: Problem) -> Fingerprint:
+    text, answer = _LAYOUT.sub("", problem.question.casefold()), identity(problem.answer)
+    texts = " ".join(text.split()), (re.sub(r"[\s{}]", "", text).rstrip(".?"), answer)
+    pairs = frozenset(crc32(f"{a} {b}".encode()) for a, b in pairwise(["", *_TOKEN.findall(text), ""]))
+    return Fingerprint(texts, " ".join([str(answer), *sorted(re.findall(r"\d+", text))]), pairs)

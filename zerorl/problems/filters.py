@@ -1,0 +1,106 @@
+"""The filters that need no model, in the order that they run."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from zerorl.grading.gold import answer_type, gold_fault
+from zerorl.grading.marks import boxes
+from zerorl.problems.duplicates import Index
+from zerorl.problems.funnel import Problems, Stage
+from zerorl.records import Problem
+from zerorl.spec import DataSpec
+
+MAX_QUESTION = 100_000
+_DIAGRAM = re.compile(r"\[asy\]|\\begin\{(?:tikzpicture|asy)\}")
+_ODDITIES: dict[str, Callable[[Problem], object]] = {
+    "diagram code": lambda p: _DIAGRAM.search(p.question),
+    "several boxes in the solution": lambda p: (p.solution or "").count("\\boxed") > 1,
+    "a box without braces": lambda p: re.search(r"\\boxed +[^{ ]", p.solution or ""),
+    "a comma that may be a decimal comma, but is graded as a list": lambda p: re.fullmatch(
+        r"-?\d+,(?:\d{1,2}|\d{4,})|-?0,\d+", p.answer
+    ),
+}
+
+
+def collect(source: str, problems: Sequence[Problem]) -> Problems:
+    notes = [Stage(name, tuple((p, name) for p in problems if test(p))) for name, test in _ODDITIES.items()]
+    return Problems(source, tuple(problems), notes=tuple(note for note in notes if note.rows))
+
+
+def apply_filters(problems: Problems, data: DataSpec) -> Problems:
+    if levels := data.levels:
+        present = sorted({p.level for p in problems if p.level is not None})
+        problems = problems.sift(
+            "level",
+            lambda p: None if p.level in levels else "no level" if p.level is None else f"level {p.level}",
+            f"Its levels are {', '.join(map(str, present))}."
+            if present
+            else "It has no levels. Leave the levels unset, or filter by data.pass_rate.",
+        )
+    if data.subjects:
+        wanted = set(map(_subject, data.subjects))
+        problems = problems.sift(
+            "subject",
+            lambda p: None if _subject(p.subject or "") in wanted else f"subject {p.subject}",
+            f"Its subjects are: {', '.join(sorted({p.subject for p in problems if p.subject})[:20]) or 'none'}.",
+        )
+    problems = usable(problems)
+    if types := data.answer_types:
+        problems = problems.sift(
+            "answer type",
+            lambda p: None if (kind := answer_type(p.answer)) in types else f"the answer is of type {kind}",
+            "Widen data.answer_types.",
+        )
+    if data.drop_diagrams:
+        problems = problems.sift(
+            "diagram", lambda p: "diagram code" if _DIAGRAM.search(p.question) else None, "Unset data.drop_diagrams."
+        )
+    if data.drop_duplicates:
+        problems = problems.sift("duplicate", partial(_repeats, Index()), "")
+    return problems
+
+
+def usable(problems: Problems) -> Problems:
+    return problems.sift("unusable", _fault, "Check that data.columns names the question and the final answer.")
+
+
+def without_overlap(problems: Problems, others: Iterable[tuple[str, Sequence[Problem]]]) -> Problems:
+    indexes: dict[str, Index] = {}
+    for name, members in others:
+        index = indexes.setdefault(name, Index())
+        for problem in members:
+            index.add(problem)
+
+    def fault(problem: Problem) -> str | None:
+        found = ((name, index.match(problem)) for name, index in indexes.items())
+        return next((f"repeats {other.id} of {name}" for name, other in found if other), None)
+
+    return problems.sift(
+        "overlap", fault, "Evaluate on other problems, such as heldout, or set data.drop_overlap=false."
+    )
+
+
+def _fault(problem: Problem) -> str | None:
+    if not problem.question:
+        return "no question"
+    if len(problem.question) > MAX_QUESTION:
+        return f"the question is over {MAX_QUESTION:,} characters"
+    if problem.answer:
+        return (fault := gold_fault(problem.answer)) and f"no usable gold answer: {fault}"
+    found = boxes(problem.solution or "")
+    if any(box.text for box in found):
+        return "the solution boxes different values that are not plainly parts of one answer"
+    return "the solution's box is empty or unfinished" if found else "no gold answer"
+
+
+def _repeats(seen: Index, problem: Problem) -> str | None:
+    if (earlier := seen.match(problem)) is None:
+        seen.add(problem)
+        return None
+    conflict = "" if earlier.answer == problem.answer else f", whose answer is {earlier.answer}"
+    return f"repeats {earlier.id}{conflict}"
+
+
+def _subject(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold().replace("&", "and"))

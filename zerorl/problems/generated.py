@@ -1,0 +1,44 @@
+"""Seeded families of problems that need no download."""
+
+from collections.abc import Sequence
+from random import Random
+
+from zerorl.errors import ZerorlError
+from zerorl.problems import countdown, riddles, stories
+from zerorl.records import Problem
+from zerorl.seeds import derive
+
+FAMILIES = {"stories": stories.draft, "riddles": riddles.draft, "countdown": countdown.draft}
+LEVELS = (1, 2, 3, 4, 5)
+
+
+def generate(
+    family: str, count: int, levels: Sequence[int] | None = None, seed: int = 0, heldout: bool = False
+) -> list[Problem]:
+    """`count` distinct problems, dealt evenly over the levels; fewer if the levels hold no more.
+
+    A quarter of all contents are held out. A sum that is asked in one part is never asked in the other, in any wording
+    or order, and in any family.
+    """
+    usable = [level for level in levels or LEVELS if level in LEVELS]
+    if not usable:
+        raise ZerorlError(f"The level filter leaves no problems: {family} has levels 1-5.")
+    part = "heldout" if heldout else "train"
+    # One stream for each level, so that a level's problems do not depend on which others were asked for.
+    streams = {level: Random(derive(family, part, level, seed)) for level in usable}
+    problems: dict[str, Problem] = {}
+    turn = 0
+    while streams and len(problems) < count:
+        for level, rng in list(streams.items())[: count - len(problems)]:
+            for _ in range(500):
+                draft = FAMILIES[family](rng, level)
+                if (derive(draft.content, seed) % 4 == 0) == heldout and draft.question not in problems:
+                    name = f"{family}/{part}/{level}/{turn}"
+                    problems[draft.question] = Problem(
+                        name, draft.question, draft.answer, draft.solution, level, family, draft.numbers
+                    )
+                    break
+            else:
+                del streams[level]
+        turn += 1
+    return list(problems.values())

@@ -1,0 +1,139 @@
+"""Turn a source into problems: a generated family, a catalogue name, a file, a hub id or a table in memory."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from zerorl.errors import ZerorlError, brief, nearest
+from zerorl.files import shipped
+from zerorl.problems.columns import has_problems, to_problems
+from zerorl.problems.generated import FAMILIES, generate
+from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
+from zerorl.records import Problem
+from zerorl.spec import DataSpec, Role
+
+Split = Literal["train", "test"]
+
+
+@cache
+def catalogue() -> dict[str, dict[str, dict[str, str]]]:
+    return yaml.safe_load(shipped("data", "catalogue.yaml").read_text(encoding="utf-8"))
+
+
+def known_name(source: str) -> str | None:
+    """The catalogue's or a family's own spelling of `source`, without its split."""
+    name = re.sub(r"[-_ ]", "", source.partition(":")[0].lower())
+    return name if name in FAMILIES or name in catalogue() else None
+
+
+def set_name(source: str) -> str:
+    """A short name for metrics and file names."""
+    head, colon, rest = Path(source).name.partition(":")
+    stem = Path(head).stem if Path(head).suffix.lower() in SUFFIXES else head
+    return re.sub(r"[^\w.-]+", "-", (known_name(source) or stem) + colon + rest)
+
+
+def read_source(source: Any, data: DataSpec, split: Split = "train") -> list[Problem]:
+    """Every row of `source`, unfiltered. `split` is the one taken where the source has several and names none."""
+    if not isinstance(source, str | os.PathLike):
+        return _in_memory(source, data, split)
+    source = os.fspath(source)
+    if name := known_name(source):
+        return _named(name, source.partition(":")[2].lower(), data, split)
+    path, _, sheet = source.rpartition(":") if re.search(r"(?i)\.xlsx:.", source) else (source, "", "")
+    file = Path(path).expanduser()
+    if file.is_file():
+        return _file(file, data.columns, sheet or None)
+    if file.is_dir():
+        raise ZerorlError(
+            f"{source} is a folder. Name a file in it, or set data.folder to it and name a catalogue set."
+        )
+    if file.suffix.lower() in (*SUFFIXES, ".xls", ".gz") or source.startswith((".", "/", "~")):
+        beside = [other.name for other in file.parent.glob("*") if other.suffix.lower() in SUFFIXES][:20]
+        raise ZerorlError(f"There is no file {source}. {nearest(file.name, beside) if beside else 'Check the path.'}")
+    if re.fullmatch(r"[\w.-]+/[\w.-]+(?::[^:]+){0,2}", source):
+        return _hub(source, data.columns, split)
+    raise ZerorlError(
+        f"'{source}' is not a file, a hub id or a catalogue name. {nearest(source, [*FAMILIES, *catalogue()])}"
+    )
+
+
+def _named(name: str, asked: str, data: DataSpec, split: Split) -> list[Problem]:
+    splits = ["train", "test"] if name in FAMILIES else list(catalogue()[name])
+    if asked and asked not in splits:
+        raise ZerorlError(f"{name} has no split '{asked}'. {nearest(asked, splits)}")
+    chosen = asked or (split if split in splits else splits[0])
+    if name in FAMILIES:
+        heldout = chosen == "test"
+        return generate(name, data.heldout if heldout else data.size, data.levels, data.seed, heldout)
+    entry = catalogue()[name][chosen]
+    if not (folder := data.folder or os.environ.get("ZERORL_DATA")):
+        return _hub(entry["hub"], {}, split)
+    for suffix in SUFFIXES:
+        if (file := Path(folder).expanduser() / (entry["file"] + suffix)).is_file():
+            return _file(file, {}, None)
+    raise ZerorlError(
+        f"{folder} has no {entry['file']}.jsonl. Put it there, or unset data.folder and ZERORL_DATA to use the hub."
+    )
+
+
+def _file(path: Path, columns: Mapping[Role, str], sheet: str | None) -> list[Problem]:
+    return to_problems(str(path), read_rows(path, partial(has_problems, chosen=columns), sheet), columns)
+
+
+def _hub(source: str, columns: Mapping[Role, str], split: Split) -> list[Problem]:
+    """`id`, `id:split` or `id:config:split`. With no config named: the default, `main`, or else all of them."""
+    import datasets
+
+    repository, *named = source.split(":")
+    try:
+        configs = named[:1] if len(named) == 2 else datasets.get_dataset_config_names(repository)
+        if len(named) == 1 and named[0] in configs:
+            configs, named = named, []
+        configs = [config for config in configs if config in ("default", "main", "all")][:1] or configs
+        parts = [datasets.load_dataset(repository, config) for config in configs]
+    except Exception as error:  # the hub's clients raise a dozen unrelated types
+        raise ZerorlError(
+            f"Cannot load '{source}' from the hub: {brief(error)}.\n"
+            "Check the id and the connection. Without the hub, name a file, or set data.folder for catalogue names."
+        ) from error
+    tables = [_pick_split(source, part, named[-1] if named else None, split) for part in parts]
+    check_count(source, sum(map(len, tables)))
+    return to_problems(source, _numbered(source, (row for table in tables for row in table)), columns)
+
+
+def _pick_split(source: str, splits: Mapping[str, Any], asked: str | None, usual: Split) -> Any:
+    name = asked or (next(iter(splits)) if len(splits) == 1 else usual)
+    if name not in splits:
+        raise ZerorlError(f"{source} has no split '{name}'. {nearest(name, splits)}")
+    return splits[name]
+
+
+def _in_memory(table: Any, data: DataSpec, split: Split) -> list[Problem]:
+    source = f"The {type(table).__name__}"
+    if isinstance(table, Mapping) and all(hasattr(part, "features") for part in table.values()):
+        table = _pick_split(source, table, None, split)
+    if not isinstance(table, Iterable) or isinstance(table, Mapping | bytes):
+        raise ZerorlError(
+            f"Cannot read problems from a {type(table).__name__}. Give a name, a path, or a table of rows."
+        )
+    if hasattr(table, "__len__"):
+        check_count(source, len(table))
+    if hasattr(table, "notna"):  # a DataFrame
+        frame: Any = table
+        table = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return to_problems(source, _numbered(source, table), data.columns)
+
+
+def _numbered(source: str, rows: Iterable[Any]) -> Iterator[Row]:
+    for i, row in enumerate(rows):
+        if isinstance(row, Problem):
+            row = row.as_row()
+        if not isinstance(row, Mapping):
+            raise ZerorlError(f"{source}, row {i}: expected named columns, found a {type(row).__name__}.")
+        yield f"{source}, row {i}", dict(row)

@@ -1,0 +1,105 @@
+"""The plain records that pass between the stages of a run and are stored in its folder."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Outcome = Literal["correct", "wrong", "no_answer", "hedged", "timeout", "error"]
+Form = Literal["box", "hashes", "tag", "statement", "bare"]
+Stop = Literal["end_token", "stop_string", "length"]
+
+STRICT_FORMS = ("box", "hashes", "tag")
+UNGRADED = ("timeout", "error")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A question and its gold answer, as written in the source."""
+
+    id: str
+    question: str
+    answer: str
+    solution: str | None = None
+    level: int | None = None
+    subject: str | None = None
+    numbers: tuple[int, ...] | None = None
+    """For a Countdown puzzle, the numbers that must be combined into `answer`."""
+
+    def as_row(self) -> dict[str, Any]:
+        """The problem as a row that loads as the same problem."""
+        return {name: value for name, value in asdict(self).items() if name != "numbers" or value}
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What the grader read in a response, and what it made of it."""
+
+    outcome: Outcome
+    extracted: str | None
+    reason: str
+    form: Form | None = None
+    """How the answer was given."""
+
+    @property
+    def correct(self) -> bool:
+        """Right under lenient extraction: in whatever form the answer came."""
+        return self.outcome == "correct"
+
+    @property
+    def marked(self) -> bool:
+        """One answer was given in a box, after `####` or in answer tags."""
+        return self.form in STRICT_FORMS and self.outcome not in ("no_answer", "hedged")
+
+    @property
+    def strict(self) -> bool:
+        """Right under strict extraction."""
+        return self.correct and self.marked
+
+
+@dataclass(slots=True)
+class Turn:
+    """One prompt and what the model wrote. `ids` are as sampled; `text` is cut at the stop rule."""
+
+    prompt_ids: list[int]
+    ids: list[int]
+    text: str
+    stop: Stop
+    entropy: float
+    """Mean over `ids`, in nats, of the distribution that each was drawn from."""
+    advantage: float = 0.0
+
+
+@dataclass(slots=True)
+class Episode:
+    """One attempt at one problem. Attempts that are compared with each other share a `group`."""
+
+    problem: Problem
+    group: int
+    turns: list[Turn]
+    verdict: Verdict
+    formatted: bool = False
+    """The response gives one answer in the format that the prompt asks for."""
+    rewards: dict[str, float] = field(default_factory=dict)
+    """Each part of the reward before its weight."""
+    reward: float | None = None
+    """The weighted sum. None when unscored: in evaluation, or when the grader gave no verdict."""
+
+    @property
+    def response(self) -> str:
+        return self.turns[-1].text
+
+    @property
+    def truncated(self) -> bool:
+        return self.turns[-1].stop == "length"
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(turn.ids) for turn in self.turns)
+
+
+def groups(episodes: Iterable[Episode]) -> list[list[Episode]]:
+    """Episodes by group, in order of first appearance."""
+    found: dict[int, list[Episode]] = {}
+    for episode in episodes:
+        found.setdefault(episode.group, []).append(episode)
+    return list(found.values())

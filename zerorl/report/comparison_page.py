@@ -1,0 +1,72 @@
+"""Several runs side by side."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from zerorl.analysis.metrics import accuracy
+from zerorl.analysis.plots import curves
+from zerorl.analysis.summary import Summary, score
+from zerorl.errors import ZerorlError
+from zerorl.files import write_text
+from zerorl.report.markup import templates
+from zerorl.store import RunFolder
+
+
+def write_comparison(folders: Sequence[RunFolder], out: Path) -> None:
+    paths = [folder.path.resolve() for folder in folders]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    runs = {str(path.relative_to(root)): Summary(folder) for path, folder in zip(paths, folders, strict=True)}
+    if empty := [name for name, run in runs.items() if not run.rows]:
+        raise ZerorlError(f"The run {empty[0]} has no results yet. Leave it out.")
+    sets = [_set_table(name, runs) for name in dict.fromkeys(name for run in runs.values() for name in run.sizes)]
+    lead, scores = sets[0]["name"], [row["after"].value for row in sets[0]["rows"]]
+    specs = [run.spec.flat() for run in runs.values()]
+    shown = {f"eval/{lead}/greedy": f"Greedy accuracy on {lead}", "train/length": "Response length"}
+    shown |= {"train/entropy": "Entropy", "train/mixed_groups": "Groups with mixed rewards"}
+    page = (
+        templates()
+        .get_template("comparison.html")
+        .render(
+            headline=f"{len(scores)} runs end between {min(scores):.1%} and {max(scores):.1%} on {lead}.",
+            runs=runs,
+            sets=sets,
+            varied=[key for key in specs[0] if any(spec[key] != specs[0][key] for spec in specs)],
+            charts=[{"title": title, "caption": "", "figure": _curve(runs, key)} for key, title in shown.items()],
+        )
+    )
+    write_text(out, page)
+
+
+def conditions(run: Summary, name: str) -> dict[str, object]:
+    """What must be equal for two scores on a set to be compared."""
+    return {
+        "their problems": [(e.problem.question, e.problem.answer) for e in run.before(name)],
+        "the prompt": [run.info["prompt"][part] for part in ("before", "after", "stop")],
+        "max_new_tokens": run.spec.max_new_tokens,
+    }
+
+
+def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
+    runs = {label: run for label, run in runs.items() if name in run.sizes}
+    rows = [
+        {
+            "name": label,
+            "size": run.sizes[name],
+            "step": run.last_step(name),
+            "before": accuracy(run.before(name)),
+            "few_shot": accuracy(shots) if (shots := run.before(name, "few_shot")) else None,
+            "after": score(run.after(name) or run.before(name)),
+        }
+        for label, run in runs.items()
+    ]
+    first, *others = [conditions(run, name) for run in runs.values()]
+    return {"name": name, "rows": rows, "mismatch": [key for key in first if any(o[key] != first[key] for o in others)]}
+
+
+def _curve(runs: Mapping[str, Summary], key: str) -> Any:
+    rows = [
+        {"step": row["step"], f"{key}/{name}": row[key]} for name, run in runs.items() for row in run.rows if key in row
+    ]
+    return curves(rows, {f"{key}/{name}": name[-24:] for name in runs}, fraction=key.endswith(("greedy", "groups")))

@@ -1,0 +1,102 @@
+"""The report of one run."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from zerorl.analysis.metrics import accuracy, describe
+from zerorl.analysis.plots import curves
+from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
+from zerorl.files import write_text
+from zerorl.report.markup import templates
+from zerorl.spec import RunSpec
+from zerorl.store import RunFolder
+
+EXAMPLES = 2  # of each kind of change
+
+
+def write_report(folder: RunFolder, out: Path | None = None) -> None:
+    summary = Summary(folder)
+    defaults = RunSpec().flat()
+    page = (
+        templates()
+        .get_template("run.html")
+        .render(
+            summary=summary,
+            spec=summary.spec,
+            info=summary.info,
+            sets=[_set_table(summary, name) for name in summary.sizes if summary.before(name)],
+            levels=_by_level(summary),
+            charts=_charts(summary),
+            changes=_changes(summary),
+            settings=[
+                (key, json.dumps(v, ensure_ascii=False), v != defaults[key]) for key, v in summary.spec.flat().items()
+            ],
+            seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
+            tokens=sum(row.get("train/tokens", 0) for row in summary.rows),
+        )
+    )
+    write_text(out or folder.report, page)
+
+
+def render_card(folder: RunFolder) -> str:
+    """The head of the report, for a notebook."""
+    summary = Summary(folder)
+    return templates().get_template("card.html").render(summary=summary, charts=_charts(summary)[:4])
+
+
+def _set_table(summary: Summary, name: str) -> dict[str, Any]:
+    spec, before, after = summary.spec, summary.before(name), summary.after(name)
+    sampled = f"sampled at {spec.eval.temperature:g}"
+    candidates = [
+        ("Untrained", "greedy", "before", before),
+        (f"Untrained, {spec.eval.shots}-shot", "greedy", "few-shot", summary.before(name, "few_shot")),
+        ("Trained", "greedy", "after", after),
+        ("Untrained", sampled, "before", summary.before(name, "sampled")),
+        ("Trained", sampled, "after", summary.after(name, "sampled")),
+    ]
+    rows = [
+        {"label": label, "decoding": decoding, "kind": kind, "score": score(episodes), "more": describe(episodes, "")}
+        for label, decoding, kind, episodes in candidates
+        if episodes
+    ]
+    dropped = [stage for stage in summary.info["sets"][name] if stage["dropped"]]
+    return {"name": name, "size": len(before), "rows": rows, "gain": after and gain(before, after), "dropped": dropped}
+
+
+def _by_level(summary: Summary) -> list[dict[str, Any]]:
+    name = summary.lead
+    columns = [summary.before(name), summary.before(name, "few_shot"), summary.after(name)]
+    levels = sorted({e.problem.level for e in columns[0] if e.problem.level is not None})
+    rows = []
+    for level in levels if 1 < len(levels) <= 12 else []:
+        parts = [[e for e in column if e.problem.level == level] for column in columns]
+        rows.append({"level": level, "size": len(parts[0]), "scores": [accuracy(p) if p else None for p in parts]})
+    return rows
+
+
+def _charts(summary: Summary) -> list[dict[str, Any]]:
+    rows, lead = summary.rows, summary.lead
+    if not any("train/accuracy" in row for row in rows):
+        return []
+    greedy, training = f"{lead[:24]}, greedy", "training samples"
+    groups = {"train/mixed_groups": "mixed rewards", "train/all_wrong": "all wrong", "train/all_right": "all right"}
+    charts = [
+        ("Accuracy", "Each training step draws new problems, so that line is noisy.",
+         curves(rows, {f"eval/{lead}/greedy": greedy, "train/accuracy": training}, fraction=True)),
+        ("Response length", f"Mean tokens, of {summary.spec.max_new_tokens:,} at most.",
+         curves(rows, {f"eval/{lead}/length": greedy, "train/length": training})),
+        ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
+         curves(rows, {"train/entropy": training})),
+        ("Groups", "Only a group whose rewards differ has advantages to learn from.", curves(rows, groups, fraction=True)),
+    ]  # fmt: skip
+    if list(parts := summary.spec.reward.weights) != ["correct"]:
+        labels = {f"reward/{part}": part.rpartition(":")[2] for part in parts}
+        charts.append(("Reward parts", "The mean of each, before its weight.", curves(rows, labels)))
+    return [{"title": title, "caption": caption, "figure": figure} for title, caption, figure in charts]
+
+
+def _changes(summary: Summary) -> list[dict[str, Any]]:
+    pairs = list(zip(summary.before(summary.lead), summary.after(summary.lead), strict=False))
+    kinds = {kind: [pair for pair in pairs if change_of(*pair) == kind] for kind in CHANGES}
+    return [{"kind": kind, "count": len(found), "pairs": found[:EXAMPLES]} for kind, found in kinds.items() if pairs]

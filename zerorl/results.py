@@ -1,0 +1,76 @@
+"""A run folder as tables and pictures, for a notebook."""
+
+import os
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from zerorl.analysis.summary import Summary
+from zerorl.store import RunFolder, to_episode
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run:
+    """A view of a run folder. Each property reads the folder anew, so it follows a run that is under way."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = RunFolder(path)
+        self.path = self._folder.path
+        self.spec = self._folder.spec()
+
+    @property
+    def status(self) -> str:
+        """running, interrupted, failed or finished. A run that was killed still says running."""
+        return self._folder.info()["status"]
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """One row for each step. Step 0 is the untrained model."""
+        import pandas as pd
+
+        return pd.DataFrame(self._folder.metrics())
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        """One row for each response, from training and from evaluation."""
+        import pandas as pd
+
+        return pd.DataFrame(map(_flat, self._folder.episode_rows()))
+
+    def __repr__(self) -> str:
+        return f"{self.path} ({self.status}): {Summary(self._folder).headline()}"
+
+    def _repr_html_(self) -> str:
+        from zerorl.report.run_page import render_card
+
+        return render_card(self._folder) if self._folder.metrics() else f"<pre>{escape(repr(self))}</pre>"
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder, finished or not. This needs neither torch nor the model."""
+    return Run(path)
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    episode = to_episode(row)
+    problem, verdict = episode.problem, episode.verdict
+    return {
+        **{key: row[key] for key in ("step", "set", "mode", "group")},
+        "problem": problem.id,
+        "level": problem.level,
+        "question": problem.question,
+        "answer": problem.answer,
+        "response": episode.response,
+        "extracted": verdict.extracted,
+        "correct": verdict.correct,
+        "strict": verdict.strict,
+        "formatted": episode.formatted,
+        "outcome": verdict.outcome,
+        "reason": verdict.reason,
+        "tokens": episode.tokens,
+        "stop": episode.turns[-1].stop,
+        "reward": episode.reward,
+        "advantage": episode.turns[-1].advantage,
+        **{f"reward/{part}": value for part, value in episode.rewards.items()},
+    }

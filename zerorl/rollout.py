@@ -1,0 +1,39 @@
+"""The episode loop. Training, evaluation and the pass-rate filter all go through it."""
+
+from collections.abc import Callable, Sequence
+
+from zerorl.grading.grader import grade_problem
+from zerorl.policy.model import Policy
+from zerorl.policy.prompt import Prompt
+from zerorl.policy.sampling import sample
+from zerorl.records import Episode, Problem
+
+
+def rollout(
+    policy: Policy,
+    prompt: Prompt,
+    problems: Sequence[Problem],
+    *,
+    samples: int,
+    max_new_tokens: int,
+    temperature: float,
+    seed: int = 0,
+    progress: Callable[[int], object] | None = None,
+) -> list[Episode]:
+    """`samples` graded episodes for each problem, grouped by the problem's place in `problems`."""
+    turns = sample(
+        policy,
+        prompt,
+        [problem.question for problem in problems],
+        samples=samples,
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        seed=seed,
+        progress=progress,
+    )
+    episodes = []
+    for group, problem in enumerate(problems):
+        for turn in turns[group]:
+            verdict = grade_problem(turn.text, problem)
+            episodes.append(Episode(problem, group, [turn], verdict, prompt.well_formed(turn.text, verdict)))
+    return episodes

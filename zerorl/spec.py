@@ -1,0 +1,242 @@
+"""Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.fields import FieldInfo
+
+AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
+Role = Literal["question", "answer", "solution", "level", "subject", "id"]
+MAX_PROBLEMS = 1_000_000
+
+
+def parse_levels(value: Any) -> tuple[int, ...] | None:
+    """Read `3`, `"Level 3"`, `"3-5"`, `"1,3-4"` or a list of those."""
+    if value is None or value == "all":
+        return None
+    parts = value if isinstance(value, list | tuple | set | range) else str(value).split(",")
+    levels: set[int] = set()
+    for part in parts:
+        bound = r"(?:levels?\s*)?(\d{1,3})"
+        match = re.fullmatch(rf"{bound}(?:\s*[-\u2013]\s*{bound})?", str(part).strip().lower())
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError("write levels as 3, 3-5 or 1,3,5")
+        levels.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    if not levels:
+        raise ValueError("name at least one level")
+    return tuple(sorted(levels))
+
+
+def _split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+Commas = BeforeValidator(_split_commas)
+Text = Annotated[str, Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class DataSpec(Section):
+    source: Text = "stories"
+    """Training problems: a catalogue name, a hub id or a file."""
+    folder: Text | None = None
+    """A folder that holds the catalogue's sets as files, used in place of the hub. Default: `$ZERORL_DATA`."""
+    columns: dict[Role, str] = {}
+    """The source's column names, where they are not the usual ones: `{question: Aufgabe, answer: Ergebnis}`."""
+    size: int = Field(4000, ge=10, le=200_000)
+    """How many training problems a generated family makes."""
+    seed: int = Field(0, ge=0)
+    """Seeds the generated families, the held-out split and the evaluation subsets, so that runs share them."""
+    heldout: int = Field(256, ge=1, le=100_000)
+    """Problems set aside as the set `heldout`; from a file or the hub, a fifth at most."""
+    levels: Annotated[tuple[int, ...] | None, BeforeValidator(parse_levels)] = None
+    """Difficulty levels to keep, such as `3-5`."""
+    subjects: Annotated[tuple[Text, ...] | None, Commas] = None
+    """Subjects to keep."""
+    answer_types: Annotated[tuple[AnswerType, ...] | None, Commas] = None
+    """Kinds of gold answer to keep: integer, number, expression, list, choice, text."""
+    max_prompt_tokens: int | None = Field(None, ge=1)
+    """Drop problems whose whole prompt is longer. A run always drops those that the model has no room for."""
+    drop_diagrams: bool = False
+    """Drop problems that hold Asymptote or TikZ code."""
+    drop_duplicates: bool = True
+    """Drop repeats and near-repeats of an earlier problem."""
+    drop_overlap: bool = True
+    """Drop training problems that repeat one in an evaluation set."""
+    pass_rate: Annotated[tuple[Fraction, Fraction] | None, Commas] = None
+    """Keep problems that the untrained model solves this often, such as `[0.1, 0.9]`. Measured once, then cached."""
+    pass_rate_samples: int = Field(8, ge=1)
+    """Samples per problem for that measurement."""
+
+    @field_validator("pass_rate")
+    @classmethod
+    def _ordered(cls, band: tuple[float, float] | None) -> tuple[float, float] | None:
+        if band and band[0] > band[1]:
+            raise ValueError("put the lower bound first")
+        return band
+
+
+class PromptSpec(Section):
+    style: Literal["plain", "boxed", "r1", "chat"] = "plain"
+    """The prompt, its stop rules and its answer format: plain, boxed, r1 or chat."""
+    template: str | None = None
+    """Your own wording, with `{question}` once. With the chat style it is the user's message."""
+    shots: int = Field(0, ge=0)
+    """Worked examples put before every question, in training too."""
+    stop: Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
+    """Strings that end a response, besides the style's own."""
+
+    @field_validator("template")
+    @classmethod
+    def _has_question(cls, template: str | None) -> str | None:
+        if template is not None and template.count("{question}") != 1:
+            raise ValueError("a template holds {question} exactly once")
+        return template
+
+
+class RewardSpec(Section):
+    correct: float = 1.0
+    """Weight of 1 for a right answer."""
+    format: float = 0.0
+    """Weight of 1 for a single answer in the prompt's format, right or not."""
+    overlong: float = Field(0.0, ge=0)
+    """Weight of a penalty that falls from 0 to -1 over the last fifth of `max_new_tokens`."""
+    repetition: float = Field(0.0, ge=0)
+    """Weight of minus the share of repeated 4-token runs."""
+    random: float = 0.0
+    """Weight of a coin toss; a control."""
+    majority: float = 0.0
+    """Weight of 1 for agreeing with the group's commonest answer; a control that reads no gold."""
+    custom: Annotated[
+        dict[Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")], float],
+        BeforeValidator(lambda v: {v: 1.0} if isinstance(v, str) else v),
+    ] = {}
+    """Your own `function(response, problem)` as `module:function`, or several with weights: `{mine:short: 0.2}`."""
+    extraction: Literal["lenient", "strict"] = "lenient"
+    """With strict, a right answer is paid only in a box, after `####` or in answer tags."""
+    pay_truncated: bool = True
+    """Whether a right answer is paid when the response ran into `max_new_tokens`."""
+    check: bool = True
+    """Refuse to start unless known-right answers earn more than known-wrong ones."""
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The parts that are in use."""
+        parts = ("correct", "format", "overlong", "repetition", "random", "majority")
+        weights = {part: getattr(self, part) for part in parts} | self.custom
+        return {part: weight for part, weight in weights.items() if weight}
+
+    @model_validator(mode="after")
+    def _pays_something(self) -> Self:
+        if not self.weights:
+            raise ValueError("every reward weight is 0; set reward.correct or another part")
+        return self
+
+
+class GrpoSpec(Section):
+    steps: int = Field(40, ge=0)
+    """Rollouts to learn from. With 0 the model is only evaluated."""
+    learning_rate: float = Field(1e-5, gt=0)
+    """AdamW's rate, without weight decay."""
+    schedule: Literal["constant", "linear"] = "constant"
+    """After the warm-up the rate stays constant, or falls in a line towards 0."""
+    warmup_steps: int = Field(0, ge=0)
+    """Steps over which the rate rises to its full value."""
+    prompts_per_step: int = Field(12, ge=1)
+    """Problems in each rollout."""
+    samples_per_prompt: int = Field(8, ge=2)
+    """Responses to each problem: the size of a group."""
+    temperature: float = Field(1.0, gt=0)
+    """Sampling temperature in training."""
+    minibatches: int = Field(1, ge=1)
+    """Parts that a rollout's groups are dealt into, with one update for each."""
+    epochs: int = Field(1, ge=1)
+    """Passes over each rollout. Clipping acts only when this or `minibatches` is above 1."""
+    advantage: Literal["normalized", "centered"] = "normalized"
+    """Reward less the group's mean: normalized divides by the group's deviation, centered does not."""
+    average: Literal["token", "sequence", "fixed"] = "token"
+    """The loss is a mean over tokens, a mean of each sequence's mean, or a sum over a fixed `max_new_tokens`."""
+    clip_low: float = Field(0.2, gt=0, le=1)
+    """The probability ratio is clipped below at 1 less this."""
+    clip_high: float = Field(0.2, gt=0)
+    """The probability ratio is clipped above at 1 plus this."""
+    kl: float = Field(0.0, ge=0)
+    """Weight of the KL penalty against the untrained model."""
+    entropy: float = Field(0.0, ge=0)
+    """Weight of the entropy bonus."""
+    max_grad_norm: float = Field(1.0, gt=0)
+    """Longer gradients are scaled down to this."""
+
+    @model_validator(mode="after")
+    def _enough_groups(self) -> Self:
+        if self.minibatches > self.prompts_per_step:
+            raise ValueError("grpo.minibatches cannot exceed grpo.prompts_per_step")
+        return self
+
+
+class EvalSpec(Section):
+    sets: Annotated[tuple[Text, ...], Commas] = Field(("heldout",), min_length=1)
+    """`heldout`, catalogue names, hub ids or files. The first leads the report."""
+    limit: int | None = Field(None, ge=1)
+    """Problems from each set at most, drawn with `data.seed`."""
+    every: int = Field(10, ge=1)
+    """Steps between greedy evaluations of the first set. Every set is evaluated before and after training."""
+    samples: int = Field(1, ge=0)
+    """Sampled responses per problem before and after training, for pass@1."""
+    temperature: float = Field(1.0, gt=0)
+    """Temperature of those samples."""
+    shots: int = Field(4, ge=0)
+    """Worked examples in the few-shot baseline; 0 leaves it out."""
+
+
+class LoraSpec(Section):
+    rank: int = Field(0, ge=0)
+    """Rank of the adapters on every linear layer; 0 tunes the model's own weights."""
+    alpha: float = Field(32.0, gt=0)
+    """Adapters are scaled by this over the rank."""
+
+
+class RunSpec(Section):
+    """Everything that decides a run's result."""
+
+    model: Text = "HuggingFaceTB/SmolLM2-135M"
+    """A causal language model: a Hugging Face id or a folder."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the order of problems, the sampling and the adapters."""
+    max_new_tokens: int = Field(48, ge=1)
+    """Length limit of a response."""
+    checkpoint_every: int = Field(10, ge=1)
+    """Steps between checkpoints."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """auto, cpu, mps, cuda or cuda:N."""
+    freeze_embeddings: bool = False
+    """Leave the input embeddings and the output head untrained."""
+    batch_tokens: int | None = Field(None, ge=1)
+    """Tokens in one training pass; gradients accumulate over passes. Default: 512 on a CPU, else 4096."""
+    lora: LoraSpec = LoraSpec()
+    data: DataSpec = DataSpec()
+    prompt: PromptSpec = PromptSpec()
+    reward: RewardSpec = RewardSpec()
+    grpo: GrpoSpec = GrpoSpec()
+    eval: EvalSpec = EvalSpec()
+
+    def flat(self) -> dict[str, Any]:
+        """Each dotted key and its value."""
+        values = self.model_dump(mode="json")
+        paths = {key: key.partition(".") for key, _ in spec_fields()}
+        return {key: values[head][tail] if tail else values[head] for key, (head, _, tail) in paths.items()}
+
+
+def spec_fields(section: type[Section] = RunSpec, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each dotted key and its definition."""
+    for name, info in section.model_fields.items():
+        if isinstance(info.default, Section):
+            yield from spec_fields(type(info.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, info

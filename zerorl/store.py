@@ -1,0 +1,154 @@
+"""A run folder: plain files, one writer at a time, each file replaced whole. `docs/runs.md` gives the format."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from zerorl.errors import ZerorlError
+from zerorl.files import read_text, write_text
+from zerorl.records import Episode, Problem, Turn, Verdict
+from zerorl.settings import dump_spec, load_spec
+from zerorl.spec import RunSpec
+
+FORMAT_VERSION = 1
+LOCK_SECONDS = 3  # the kernel of a killed `zerorl run` takes about a second to notice and let go
+Metrics = dict[str, Any]
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoint = self.path / "checkpoint.pt"
+        self.model = self.path / "model"
+        self.notebook = self.path / "train.ipynb"
+        self.report = self.path / "report.html"
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def finished(self) -> bool:
+        return self.exists() and self.info()["status"] == "finished"
+
+    def info(self) -> dict[str, Any]:
+        file = self.path / "run.json"
+        if not self.exists():
+            raise ZerorlError(f"{self.path} is not a run folder: it has no run.json.")
+        info = _parse(read_text(file), str(file), "format_version")
+        if info["format_version"] != FORMAT_VERSION:
+            raise ZerorlError(
+                f"{self.path} has format {info['format_version']}, and this zerorl reads {FORMAT_VERSION}. Upgrade zerorl."
+            )
+        return info
+
+    def spec(self) -> RunSpec:
+        self.info()
+        return load_spec(self.path / "spec.yaml")
+
+    def metrics(self) -> list[Metrics]:
+        file = self.path / "metrics.jsonl"
+        return list(_read_lines(file, "step")) if file.exists() else []
+
+    def episode_rows(self, pattern: str = "*") -> Iterator[dict[str, Any]]:
+        for file in sorted((self.path / "episodes").glob(f"{pattern}.jsonl")):
+            yield from _read_lines(file, "turns")
+
+    def episodes(self, step: int, set_name: str, mode: str) -> list[Episode]:
+        return [to_episode(row) for row in self.episode_rows(_episode_stem(step, set_name, mode))]
+
+    def check(self, spec: RunSpec) -> None:
+        """Refuse a folder that holds anything but this spec's run. A run with no results yet may be replaced."""
+        if self.path.is_file():
+            raise ZerorlError(f"{self.path} is a file. Choose a folder for the run.")
+        if not self.exists():
+            if any(file.name != "spec.yaml" or load_spec(file) != spec for file in self.path.glob("[!.]*")):
+                raise ZerorlError(f"{self.path} holds other files. Choose a new or empty folder for the run.")
+        elif self.metrics() and (stored := self.spec().flat()) != (asked := spec.flat()):
+            changes = [
+                f"{key} is {stored[key]!r} there, not {asked[key]!r}" for key in asked if stored[key] != asked[key]
+            ]
+            raise ZerorlError(
+                f"{self.path} holds a run with another spec: {'; '.join(changes[:3])}.\n"
+                "Choose another folder with --out, or restore the setting to resume."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when its process ends, however it ends."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=LOCK_SECONDS)
+        except Timeout:
+            raise ZerorlError(
+                f"Another process is writing to {self.path}. Wait for it, stop it, or choose another folder with --out."
+            ) from None
+        except OSError as error:
+            raise ZerorlError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, spec: RunSpec, info: Mapping[str, Any]) -> None:
+        write_text(self.path / "spec.yaml", dump_spec(spec))
+        self._write_info({"format_version": FORMAT_VERSION, "status": "running", "error": None, **info})
+
+    def update(self, **changes: Any) -> None:
+        self._write_info(self.info() | changes)
+
+    def log(self, row: Metrics) -> None:
+        write_lines(self.path / "metrics.jsonl", [*self.metrics(), row])
+
+    def write_episodes(self, step: int, set_name: str, mode: str, episodes: Iterable[Episode]) -> None:
+        label = {"step": step, "set": set_name, "mode": mode}
+        file = self.path / "episodes" / f"{_episode_stem(step, set_name, mode)}.jsonl"
+        write_lines(file, (label | asdict(episode) for episode in episodes))
+
+    def rewind(self, step: int) -> None:
+        """Forget what was logged after `step`, since the weights that did it are gone."""
+        write_lines(self.path / "metrics.jsonl", [row for row in self.metrics() if row["step"] <= step])
+        for file in (self.path / "episodes").glob("[0-9]*-*.jsonl"):
+            if int(file.name.partition("-")[0]) > step:
+                file.unlink()
+
+    def _write_info(self, info: Mapping[str, Any]) -> None:
+        write_text(self.path / "run.json", json.dumps(info, indent=2) + "\n")
+
+
+def write_lines(file: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _episode_stem(step: int, set_name: str, mode: str) -> str:
+    return f"{step:05d}-{set_name}-{mode}"
+
+
+def to_episode(row: Mapping[str, Any]) -> Episode:
+    numbers = row["problem"]["numbers"]
+    problem = Problem(**row["problem"] | {"numbers": numbers and tuple(numbers)})
+    turns = [Turn(**turn) for turn in row["turns"]]
+    return Episode(
+        problem, row["group"], turns, Verdict(**row["verdict"]), row["formatted"], row["rewards"], row["reward"]
+    )
+
+
+def _read_lines(file: Path, key: str) -> Iterator[dict[str, Any]]:
+    for i, line in enumerate(read_text(file).split("\n"), 1):
+        if line.strip():
+            yield _parse(line, f"{file}, line {i}", key)
+
+
+def _parse(text: str, where: str, key: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict) or key not in value:
+        raise ZerorlError(f"{where} is damaged: it is not a JSON object with '{key}'. Restore the file from a copy.")
+    return value

@@ -1,0 +1,206 @@
+"""What a run trains on and is judged by: its problems, evaluation sets and prompts, all checked before weights load."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from zerorl.errors import ZerorlError
+from zerorl.grading.grader import grade_problem
+from zerorl.policy.pretrained import end_ids, load_config, load_tokenizer
+from zerorl.policy.prompt import Prompt, build_prompt, write_response
+from zerorl.problems.filters import apply_filters, collect, usable, without_overlap
+from zerorl.problems.funnel import Problems
+from zerorl.problems.generated import FAMILIES
+from zerorl.problems.sources import known_name, read_source, set_name
+from zerorl.records import Episode, Problem, Turn
+from zerorl.rewards import assign_rewards, find_function
+from zerorl.seeds import derive
+from zerorl.spec import RunSpec
+
+if TYPE_CHECKING:
+    from zerorl.policy.model import Policy
+
+CHECKED = 32  # problems whose known-right answers go through the reward
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Problems
+    sets: dict[str, Problems]
+    prompt: Prompt
+    few_shot: Prompt | None
+
+    def batch(self, spec: RunSpec, step: int) -> list[Problem]:
+        """The problems of `step`, counted from 1. Each pass over the data has its own order."""
+        size, count = spec.grpo.prompts_per_step, len(self.train)
+        places = range((step - 1) * size, step * size)
+        orders = {
+            epoch: Random(derive("order", spec.seed, epoch)).sample(self.train.kept, count)
+            for epoch in {place // count for place in places}
+        }
+        return [orders[place // count][place % count] for place in places]
+
+    def hash(self) -> str:
+        digest = hashlib.sha256()
+        for problems in (self.train, *self.sets.values()):
+            digest.update(ascii([(p.question, p.answer, p.solution) for p in problems]).encode())
+        return digest.hexdigest()
+
+
+def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
+    """`policy` gives the untrained model, and is called only to measure pass rates that are not cached."""
+    for name in spec.reward.custom:
+        find_function(name)
+    train, sets = _load(spec)
+    tokenizer, ends = load_tokenizer(spec.model), end_ids(spec.model)
+    shots = [_examples(spec, train, count) for count in (spec.prompt.shots, spec.eval.shots)]
+    prompt = build_prompt(spec.prompt, tokenizer, ends, shots[0])
+    few_shot = build_prompt(spec.prompt, tokenizer, ends, shots[1]) if spec.eval.shots else None
+    if shots[0]:
+        shown = {problem for problem, _ in shots[0]}
+        train = train.sift("example", lambda p: "shown in the prompt" if p in shown else None, "Lower prompt.shots.")
+
+    room = _prompt_room(spec)
+    sets = {name: _limited(_fitting(problems, prompt, tokenizer, room), spec) for name, problems in sets.items()}
+    if few_shot:
+        questions = [p.question for problems in sets.values() for p in problems]
+        if (longest := max(map(len, few_shot.encode(tokenizer, questions)))) > room:
+            raise ZerorlError(
+                f"The few-shot prompt takes up to {longest:,} tokens, and {spec.model} has room for {room:,} beside "
+                "the response. Lower eval.shots or max_new_tokens."
+            )
+    if spec.reward.check and spec.grpo.steps and (spec.reward.correct or spec.reward.custom):
+        check_reward(spec, prompt, tokenizer, _draw(train, CHECKED, spec.data.seed))
+    return Task(model_filters(train, spec, prompt, tokenizer, policy), sets, prompt, few_shot)
+
+
+def model_filters(
+    problems: Problems, spec: RunSpec, prompt: Prompt, tokenizer: Any, policy: Callable[[], "Policy"]
+) -> Problems:
+    """The filters that depend on the model: prompt length and pass rate."""
+    room = _prompt_room(spec)
+    problems = _fitting(problems, prompt, tokenizer, min(spec.data.max_prompt_tokens or room, room))
+    if not spec.data.pass_rate:
+        return problems
+    from zerorl.pass_rates import pass_rates
+
+    rates, (low, high) = pass_rates(problems, spec, prompt, policy), spec.data.pass_rate
+    return problems.sift(
+        "pass rate",
+        lambda p: None if low <= rates[p] <= high else f"solved {rates[p]:.0%} of the time",
+        f"The rates run from {min(rates.values()):.2f} to {max(rates.values()):.2f}. Widen data.pass_rate.",
+    )
+
+
+def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequence[Problem]) -> None:
+    """Send a right and a wrong answer to each problem down the path that the model's will take."""
+    episodes = []
+    for group, problem in enumerate(problems):
+        right = (problem.solution or "") if problem.numbers else problem.answer
+        for answer in (right, "987654") if right else ():
+            text = prompt.cut(write_response(spec.prompt, answer, boxed=spec.reward.extraction == "strict"))
+            turn = Turn([], tokenizer(text, add_special_tokens=False).input_ids, text, "end_token", 0.0)
+            verdict = grade_problem(text, problem)
+            episodes.append(Episode(problem, group, [turn], verdict, prompt.well_formed(text, verdict)))
+    # Controls and length penalties are not meant to prefer right answers.
+    others = dict.fromkeys(("random", "majority", "overlong", "repetition"), 0.0)
+    assign_rewards(episodes, spec.model_copy(update={"reward": spec.reward.model_copy(update=others)}))
+    pairs = list(zip(episodes[::2], episodes[1::2], strict=True))
+    failed = [right for right, wrong in pairs if right.reward is None or right.reward <= (wrong.reward or 0.0)]
+    if len(failed) > len(pairs) / 4:
+        raise ZerorlError(
+            f"Known-right answers earn no more than wrong ones on {len(failed)} of {len(pairs)} problems: "
+            f"{failed[0].response[:80]!r} got {failed[0].rewards} ({failed[0].verdict.reason}).\n"
+            "Check the reward, prompt.stop and the answer column. If this is meant, set reward.check=false."
+        )
+
+
+def reward_hash(spec: RunSpec) -> str:
+    """Changes when the text of a custom reward does."""
+    digest = hashlib.sha256()
+    for name in sorted(spec.reward.custom):
+        with suppress(OSError, TypeError):
+            digest.update(inspect.getsource(find_function(name)).encode())
+    return digest.hexdigest()
+
+
+def _load(spec: RunSpec) -> tuple[Problems, dict[str, Problems]]:
+    data = spec.data
+    train = apply_filters(collect(data.source, read_source(data.source, data)), data)
+    sets: dict[str, Problems] = {}
+    for source in spec.eval.sets:
+        if (name := set_name(source)) in sets:
+            raise ZerorlError(f"Two evaluation sets would both be called '{name}'. Rename a file, or leave one out.")
+        if source != "heldout":
+            # A benchmark stays whole: the training filters do not apply to it.
+            sets[name] = usable(collect(source, _read_set(source, spec)))
+        elif known_name(data.source) in FAMILIES:
+            sets[name] = collect(name, read_source(known_name(data.source), data, "test"))
+        else:
+            train, sets[name] = _hold_out(train, spec)
+    return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
+
+
+def _read_set(source: str, spec: RunSpec) -> list[Problem]:
+    """With the training file's column names if it has them, and otherwise with the usual ones."""
+    whole = spec.data.model_copy(update={"levels": None})
+    if whole.columns:
+        with suppress(ZerorlError):
+            return read_source(source, whole, "test")
+    return read_source(source, whole.model_copy(update={"columns": {}}), "test")
+
+
+def _hold_out(train: Problems, spec: RunSpec) -> tuple[Problems, Problems]:
+    chosen = _draw(train, min(spec.data.heldout, max(1, len(train) // 5)), spec.data.seed)
+    questions = {problem.question for problem in chosen}
+    advice = "Add problems, or name another set in eval.sets."
+    rest = train.sift("held out", lambda p: "held out" if p.question in questions else None, advice)
+    return rest, Problems("heldout", tuple(chosen))
+
+
+def _draw(problems: Iterable[Problem], count: int, seed: int) -> list[Problem]:
+    """A random subset that depends on the questions, not on their order or on what else is there."""
+    return sorted(problems, key=lambda problem: derive(problem.question, seed))[:count]
+
+
+def _limited(problems: Problems, spec: RunSpec) -> Problems:
+    chosen = set(_draw(problems, spec.eval.limit or len(problems), spec.data.seed))
+    return problems.sift("limit", lambda p: None if p in chosen else "beyond eval.limit", "")
+
+
+def _examples(spec: RunSpec, train: Problems, count: int) -> list[tuple[Problem, str]]:
+    """Worked examples from the training problems: short ones, so that the model can imitate them in full."""
+    worked = [problem for problem in train if problem.solution] or list(train)
+    if len(worked) > 100 and known_name(spec.data.source) not in FAMILIES:
+        worked = sorted(worked, key=lambda p: len(p.question) + len(p.solution or ""))[: len(worked) // 4]
+    examples = []
+    for problem in _draw(worked, count, spec.data.seed):
+        shown = replace(problem, answer=problem.solution or "", solution="") if problem.numbers else problem
+        boxed = spec.reward.extraction == "strict"
+        examples.append((problem, write_response(spec.prompt, shown.answer, shown.solution or "", boxed)))
+    return examples
+
+
+def _prompt_room(spec: RunSpec) -> int:
+    context = getattr(load_config(spec.model), "max_position_embeddings", None) or 10**9
+    if spec.max_new_tokens >= context:
+        raise ZerorlError(
+            f"max_new_tokens is {spec.max_new_tokens:,}, and {spec.model} reads {context:,} tokens in all. Lower it."
+        )
+    return context - spec.max_new_tokens
+
+
+def _fitting(problems: Problems, prompt: Prompt, tokenizer: Any, limit: int) -> Problems:
+    lengths: dict[Problem, int] = {}
+    for start in range(0, len(problems), 1024):
+        chunk = problems[start : start + 1024]
+        lengths |= zip(chunk, map(len, prompt.encode(tokenizer, [p.question for p in chunk])), strict=True)
+    return problems.sift(
+        "prompt length",
+        lambda p: f"{lengths[p]:,} tokens, over {limit:,}" if lengths[p] > limit else None,
+        "Raise data.max_prompt_tokens, or lower prompt.shots or max_new_tokens.",
+    )
