@@ -42,7 +42,7 @@ class RunFolder:
         info = _parse(read_text(file), str(file), "format_version")
         if info["format_version"] != FORMAT_VERSION:
             raise ZerorlError(
-                f"{self.path} has format {info['format_version']}, and this zerorl reads {FORMAT_VERSION}. Upgrade zerorl."
+                f"{self.path} has format {info['format_version']}, not {FORMAT_VERSION}. Upgrade zerorl to read it."
             )
         return info
 

@@ -68,9 +68,9 @@ def _out_of_reach(h: History) -> Finding | None:
         return None
     return Finding(
         "Problems out of reach",
-        f"Only {fmean(rates):.1%} of the training responses were right, and in {fmean(h.series('train/all_wrong')):.0%} "
-        "of the groups none was. GRPO can only strengthen what the model already does sometimes, and at this rate a "
-        "right answer is as likely to be a lucky guess.",
+        f"{fmean(rates):.1%} of the training responses were right, and in {fmean(h.series('train/all_wrong')):.0%} "
+        "of the groups none was. GRPO can only strengthen what the model already does sometimes, and at such a rate "
+        "a right answer may well be a lucky guess.",
         "Use easier problems (data.levels, data.pass_rate) or a stronger model.",
     )
 

@@ -75,7 +75,7 @@ class Summary:
                 f"{self.model} solves almost nothing here: {round(old * len(before))} of {problems} before "
                 f"{steps}, and {round(new * len(after))} after."
             )
-        return f"{steps} made no detectable difference to {self.model}: {old:.1%} before and {new:.1%} after, on {problems}."
+        return f"{steps} made no detectable difference to {self.model} on {problems}: {old:.1%} to {new:.1%}."
 
     def explanation(self) -> list[str]:
         """The sentences that a careful reader needs beside the headline."""
@@ -89,17 +89,14 @@ class Summary:
         said.append(f"The change in greedy accuracy is {points(change)}.")
         if change.low <= 0:
             return said + [finding.cause for finding in self.findings if finding.lasting][:2]
-        if few_shot:
-            lead = gain(few_shot, after)
-            prompted = f"With {self.spec.eval.shots} worked examples and no training, the model scores {accuracy(few_shot):.1%}"
-            if lead.low > 0:
-                share = min(1.0, max(0.0, (accuracy(few_shot) - accuracy(before)) / change.value))
-                said.append(
-                    f"{prompted}, so prompting alone gives {share:.0%} of the gain. Training is ahead of it by {points(lead)}."
-                )
-            else:
-                standing = "is behind" if lead.high < 0 else "cannot be told from"
-                said.append(
-                    f"{prompted}. The trained model {standing} that ({points(lead)}), so the gain may be all form."
-                )
-        return said
+        return [*said, self._against_few_shot(before, few_shot, after)] if few_shot else said
+
+    def _against_few_shot(self, before: list[Episode], few_shot: list[Episode], after: list[Episode]) -> str:
+        old, prompted, new = map(accuracy, (before, few_shot, after))
+        opening = f"With {self.spec.eval.shots} worked examples and no training, the model scores {prompted:.1%}"
+        lead = gain(few_shot, after)
+        if lead.low > 0:
+            share = max(0.0, (prompted - old) / (new - old))
+            return f"{opening}, so prompting alone gives {share:.0%} of the gain. Training leads it by {points(lead)}."
+        standing = "is behind" if lead.high < 0 else "cannot be told from"
+        return f"{opening}. The trained model {standing} that ({points(lead)}), so the gain may be all form."

@@ -1,4 +1,4 @@
-"""Whether two normalised answers mean the same. Structure and exact numbers are settled here, the rest by `Symbolic`."""
+"""Whether two normalised answers mean the same. Structure and exact numbers are settled without algebra."""
 
 import re
 from collections.abc import Callable, Sequence

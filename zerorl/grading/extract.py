@@ -33,7 +33,8 @@ _CORRECTION = re.compile(
 _RETRACTION = re.compile(
     r"(?<!if )(?<!whether )\b(?:(?:that|this|which|it)(?: answer| result| value)?(?:'s| is| was| must be| seems| looks)"
     r" (?:wrong|incorrect|not (?:right|correct)|a mistake)|(?:that|this) (?:can't|cannot) be (?:right|correct)"
-    r"|(?:that|this) isn't (?:right|correct)|i (?:withdraw|retract|was wrong|take (?:that|it) back|made an? (?:mistake|error))"
+    r"|(?:that|this) isn't (?:right|correct)"
+    r"|i (?:withdraw|retract|was wrong|take (?:that|it) back|made an? (?:mistake|error))"
     r"|scratch that)|^\W*(?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the answer))",
     re.IGNORECASE,
 )

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from zerorl.grading.marks import closing_brace
 
+_plain = partial(unicodedata.normalize, "NFKC")
 _SYMBOLS = str.maketrans(
     {"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2044": "/", "\u200b": "", "°": r"^\circ ", "\u00ba": r"^\circ "}
     | {"×": r"\times ", "·": r"\cdot ", "⋅": r"\cdot ", "÷": "/", "±": r"\pm ", "∓": r"\mp ", "π": r"\pi "}
@@ -67,12 +68,10 @@ def normalize(answer: str) -> str:
     if text.isascii() and text.isdigit():
         return text
     if not text.isascii():
-        text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda m: "^{" + unicodedata.normalize("NFKC", m[0]) + "}", text)
-        text = re.sub("[₀-₉]+", lambda m: "_{" + unicodedata.normalize("NFKC", m[0]) + "}", text)
-        text = re.sub(
-            "[¼-¾⅐-⅞]", lambda m: r"\frac{%s}{%s}" % (*unicodedata.normalize("NFKC", m[0]).split("\u2044"),), text
-        )
-        text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
+        text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda m: "^{" + _plain(m[0]) + "}", text)
+        text = re.sub("[₀-₉]+", lambda m: "_{" + _plain(m[0]) + "}", text)
+        text = re.sub("[¼-¾⅐-⅞]", lambda m: r"\frac{" + _plain(m[0]).replace("\u2044", "}{") + "}", text)
+        text = _plain(text.translate(_SYMBOLS)).translate(_SYMBOLS)
     while (styling := _STYLING.search(text)) and (end := closing_brace(text, styling.end())):
         text = text[: styling.start()] + text[styling.end() + 1 : end] + text[end + 1 :]
     for pattern, replacement in _REWRITES:

@@ -24,7 +24,8 @@ _POWER = r"(?: ?\^\{[23]\})?"
 _SHORT = "|".join(name for name in _UNITS if name.isalpha() and len(name) == 2)
 _SUFFIX = re.compile(
     rf"(?:(?: ?(?:[%°¤€£¢]|/? ?\\text\{{[^{{}}\d]*(?:\^\{{[23]\}})?\}}{_POWER}))+(?:(?<=°) ?[CF])?"
-    rf"|(?<=[\d}}])(?: (?:[A-Za-z]{{3,}}|[ap]\.m|sq|[mgshLl](?![a-z]))| ?(?:{_SHORT})\b)(?:[A-Za-z ./'-]|\^\{{[23]\}})*)$"
+    rf"|(?<=[\d}}])(?: (?:[A-Za-z]{{3,}}|[ap]\.m|sq|[mgshLl](?![a-z]))| ?(?:{_SHORT})\b)"
+    r"(?:[A-Za-z ./'-]|\^\{[23]\})*)$"
 )
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _MAX_EXPONENT = 1000

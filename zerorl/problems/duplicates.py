@@ -21,6 +21,7 @@ SIMILARITY = 0.7
 SKETCH = 6  # two near-repeats have none of their 6 lowest hashes in common about once in a thousand
 BUCKET = 16  # problems remembered for each hash, which bounds the work for text that every problem shares
 _LAYOUT = re.compile(r"\\(?:left|right|displaystyle|[,;:! ()\[\]])|\$")
+_NUMBER = re.compile(r"\d+|\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twice|half)\b")
 _TOKEN = re.compile(r"[a-z]+|\d+|[^\s.,;:?!{}\\'\"]")
 
 
@@ -67,4 +68,4 @@ def _fingerprint(problem: Problem) -> Fingerprint:
     text, answer = _LAYOUT.sub("", problem.question.casefold()), identity(problem.answer)
     texts = " ".join(text.split()), (re.sub(r"[\s{}]", "", text).rstrip(".?"), answer)
     pairs = frozenset(crc32(f"{a} {b}".encode()) for a, b in pairwise(["", *_TOKEN.findall(text), ""]))
-    return Fingerprint(texts, " ".join([str(answer), *sorted(re.findall(r"\d+", text))]), pairs)
+    return Fingerprint(texts, " ".join([str(answer), *sorted(_NUMBER.findall(text))]), pairs)

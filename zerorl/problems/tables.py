@@ -154,7 +154,7 @@ def _under_header(lines: Iterable[tuple[str, Sequence[Any]]], is_header: HeaderT
         named = max(i for i, name in enumerate(header) if name) + 1
         if separated and any(texts[named:]):
             raise ZerorlError(
-                f"{where}: {len(cells)} cells under {named} column names. Put a cell that holds the separator in quotes."
+                f"{where}: {len(cells)} cells under {named} column names. Quote a cell that holds the separator."
             )
         if separated and len(cells) < named and is_header(header) and not is_header(header[: len(cells)]):
             raise ZerorlError(f"{where}: {len(cells)} of {named} cells. The row is cut short, or is not a problem.")

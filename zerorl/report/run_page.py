@@ -88,7 +88,7 @@ def _charts(summary: Summary) -> list[dict[str, Any]]:
          curves(rows, {f"eval/{lead}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
          curves(rows, {"train/entropy": training})),
-        ("Groups", "Only a group whose rewards differ has advantages to learn from.", curves(rows, groups, fraction=True)),
+        ("Groups", "Only a group with mixed rewards has anything to teach.", curves(rows, groups, fraction=True)),
     ]  # fmt: skip
     if list(parts := summary.spec.reward.weights) != ["correct"]:
         labels = {f"reward/{part}": part.rpartition(":")[2] for part in parts}

@@ -1,0 +1,90 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import zerorl
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+os.environ.pop("ZERORL_DATA", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "device": "cpu",
+    "max_new_tokens": 4,
+    "checkpoint_every": 2,
+    "data.levels": 1,
+    "data.size": 100,
+    "data.heldout": 16,
+    "grpo.steps": 5,
+    "grpo.learning_rate": 1e-3,
+    "grpo.prompts_per_step": 4,
+    "eval.every": 2,
+    "eval.shots": 1,
+}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZERORL_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ZERORL_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not (folder / "math_train.jsonl").exists():
+        pytest.skip("the public data sets are not here; set ZERORL_TEST_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def guesser(tmp_path_factory):
+    import tiny
+
+    return tiny.save_guesser(tmp_path_factory.mktemp("guesser"))
+
+
+@pytest.fixture(scope="session", params=["llama", "qwen2", "qwen3"])
+def random_model(request, tmp_path_factory):
+    import tiny
+
+    return tiny.save_model(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="session")
+def tiny_spec(guesser):
+    return lambda changes=None: zerorl.load_spec("quickstart", TINY | {"model": guesser} | (changes or {}))
+
+
+@pytest.fixture(scope="session")
+def finished(tiny_spec, tmp_path_factory):
+    """An unbroken run. Tests must not change its folder."""
+    return zerorl.run(tiny_spec(), tmp_path_factory.mktemp("finished"))
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "zerorl", *map(str, arguments)]
+
+
+def cli(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def untimed(folder):
+    rows = read_lines(Path(folder) / "metrics.jsonl")
+    return [{key: value for key, value in row.items() if not key.startswith("time/")} for row in rows]

@@ -1,0 +1,170 @@
+"""The command and the notebooks, in processes of their own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import nbformat
+import pytest
+from conftest import ROOT, cli, command, untimed
+
+from zerorl import cli as cli_module
+from zerorl.settings import dump_spec
+
+HOLD = """
+import pathlib, time
+calls = 0
+def hold(response, problem):
+    global calls
+    calls += 1
+    if calls == 64 + 3 * 32 + 1 and pathlib.Path("hold").exists():  # the reward check, then three steps
+        pathlib.Path("hold").unlink()
+        time.sleep(100)
+    return 0.0
+"""
+
+
+@pytest.fixture
+def spec_file(tiny_spec, tmp_path):
+    (tmp_path / "tiny.yaml").write_text(dump_spec(tiny_spec()))
+    return tmp_path / "tiny.yaml"
+
+
+def papermill(notebook, *arguments, cwd):
+    call = [sys.executable, "-m", "papermill", ROOT / "notebooks" / notebook, "out.ipynb", *map(str, arguments)]
+    return subprocess.run(call, capture_output=True, text=True, cwd=cwd, timeout=600)
+
+
+def test_a_built_wheel_runs_outside_the_checkout(spec_file, finished, tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    (tmp_path / "site/zerorl/shipped/data/presets/tiny.yaml").write_text(spec_file.read_text())
+
+    done = cli("run", "tiny", **elsewhere)
+    assert done.returncode == 0, done.stderr
+    assert "GRPO 5/5" in done.stderr
+    assert "Warning:" not in done.stderr
+    assert done.stdout.endswith("Report: runs/tiny/report.html\n")
+    assert untimed(tmp_path / "runs/tiny") == untimed(finished.path)
+    executed = nbformat.read(tmp_path / "runs/tiny/train.ipynb", 4)
+    assert "site/zerorl/shipped" in executed.metadata.papermill.input_path
+    assert all(cell.execution_count for cell in executed.cells if cell.cell_type == "code")
+    assert "already finished" in cli("run", "tiny", **elsewhere).stderr
+
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "notebooks/train.ipynb").write_text("mine")
+    assert cli("init", **elsewhere).returncode == 0
+    assert (tmp_path / "notebooks/train.ipynb").read_text() == "mine"
+    assert (tmp_path / "data/presets/quickstart.yaml").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize("stop", ["ctrl-c", "kill -9"])
+def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
+    (tmp_path / "slow.py").write_text(HOLD)
+    (tmp_path / "hold").touch()
+    arguments = ["run", spec_file, "--set", "reward.custom=slow:hold", "--out", "run"]
+    first = subprocess.Popen(command(*arguments), cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True)
+    while (tmp_path / "hold").exists():
+        assert first.poll() is None, first.stderr.read()
+        time.sleep(0.05)
+    if stop == "ctrl-c":
+        second = cli(*arguments, cwd=tmp_path)
+        assert (second.returncode, "Another process is writing" in second.stderr) == (1, True)
+    os.killpg(first.pid, signal.SIGINT if stop == "ctrl-c" else signal.SIGKILL)
+    assert b"Traceback" not in first.communicate(timeout=60)[1]
+    assert first.returncode != 0
+    if stop == "ctrl-c":
+        assert json.loads((tmp_path / "run/run.json").read_text())["status"] == "interrupted"
+
+    again = cli(*arguments, cwd=tmp_path)
+    assert "Resuming after step 2" in again.stderr
+    resumed = [{k: v for k, v in row.items() if k != "reward/slow:hold"} for row in untimed(tmp_path / "run")]
+    assert resumed == untimed(finished.path)
+
+
+def test_plain_papermill_takes_settings_as_parameters(spec_file, tmp_path):
+    settings = ["-p", "grpo.steps", 1, "-p", "freeze_embeddings", "false", "-y", "grpo: {learning_rate: 1e-6}"]
+    done = papermill("train.ipynb", "-p", "spec", spec_file, "-p", "out", "run", *settings, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    spec = cli_module.load_spec(tmp_path / "run/spec.yaml")
+    assert (spec.grpo.steps, spec.freeze_embeddings, spec.grpo.learning_rate) == (1, False, 1e-6)
+    assert (tmp_path / "run/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("stpes", 5, "nearest is 'grpo.steps'"), ("grop.steps", 5, "nearest is 'grpo.steps'"), ("seed", "x", "integer")],
+)
+def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
+    done = papermill("train.ipynb", "-p", name, value, cwd=tmp_path)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+def test_the_other_notebooks_run(spec_file, tmp_path):
+    assert papermill("problems.ipynb", cwd=tmp_path).returncode == 0
+    assert "hedged" in (tmp_path / "out.ipynb").read_text()
+    done = papermill("grpo_step.ipynb", "-p", "spec", spec_file, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "train/grad_norm" in (tmp_path / "out.ipynb").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "quikstart"], "Did you mean 'quickstart'?"),
+        (["run", "quickstart", "--set", "grpo.stpes=5"], "nearest is 'grpo.steps'"),
+        (["run", "quickstart", "--set", "grpo.steps=many"], "grpo.steps cannot be 'many'"),
+        (["run", "quickstart", "--set", "data.source=gone.csv"], "There is no file gone.csv"),
+        (["problems", "stories", "--levels", "7"], "stories has levels 1-5"),
+        (["report", "."], "not a run folder"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(tmp_path, arguments, message):
+    done = cli(*arguments, cwd=tmp_path)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) <= 2
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(("gpu", "preset"), [(True, "qwen2.5-0.5b"), (False, "quickstart")])
+def test_the_default_preset_follows_the_hardware(monkeypatch, capsys, gpu, preset):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: gpu)
+    assert cli_module._preset_for_this_machine() == preset
+    assert preset in capsys.readouterr().err
+
+
+def test_problems_prints_rows_that_load_again(tmp_path):
+    first = cli("problems", ROOT / "data/samples/worksheet.csv", "--levels", "1-2")
+    (tmp_path / "again.jsonl").write_text(first.stdout)
+    assert [json.loads(line)["answer"] for line in first.stdout.splitlines()] == [
+        "025",
+        "1/2",
+        "NA",
+        "6,000",
+        r"75^\circ",
+    ]
+    assert "level" in first.stderr
+    assert cli("problems", tmp_path / "again.jsonl").stdout == first.stdout
+    dropped = cli("problems", ROOT / "data/samples/worksheet.csv", "--dropped").stdout.splitlines()
+    assert [json.loads(line)["reason"] for line in dropped] == ["no gold answer", "repeats 4"]
+
+
+def test_report_rebuilds_and_compares(finished, tmp_path):
+    for name in "ab":
+        shutil.copytree(finished.path, tmp_path / name)
+    (tmp_path / "a/report.html").unlink()
+    assert cli("report", "a", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "a/report.html").read_text() == (finished.path / "report.html").read_text()
+    assert cli("report", "a", "b", cwd=tmp_path).stdout == "Report: comparison.html\n"
+    assert "2 runs end between" in (tmp_path / "comparison.html").read_text()

@@ -1,0 +1,237 @@
+import copy
+import random
+
+import pytest
+import tiny
+import torch
+from conftest import write_lines
+
+import zerorl
+from zerorl.policy.hardware import Hardware
+from zerorl.policy.model import load_policy
+from zerorl.records import Episode, Problem, Turn, Verdict, groups
+from zerorl.spec import GrpoSpec, RunSpec
+from zerorl.train.advantages import assign_advantages
+from zerorl.train.grpo import Grpo, learning_rate
+
+REWARDS = [[1, 0, 0, 1], [0, 0, 0, 0], [1, 0.5, 0, 0.5], [1, 1, 1, 1]]
+LENGTH = 9
+
+
+def spec_of(folder, grpo, **settings):
+    grpo = {"prompts_per_step": 4, "samples_per_prompt": 4, "temperature": 0.8, "max_grad_norm": 1e9} | grpo
+    return RunSpec(model=folder, device="cpu", max_new_tokens=LENGTH, batch_tokens=30, grpo=grpo, **settings)
+
+
+def made_episodes(spec, rewards=REWARDS):
+    """Few distinct tokens, so that responses share openings. Each ends on the end token."""
+    rng, episodes = random.Random(0), []
+    for group, values in enumerate(rewards):
+        prompt = [rng.randrange(5, 400) for _ in range(rng.randint(3, 8))]
+        for reward in values:
+            turn = Turn(prompt, [*rng.choices([7, 8, 9], k=rng.randrange(LENGTH)), 0], "", "end_token", 0.0)
+            episodes.append(Episode(Problem("", "", ""), group, [turn], Verdict("wrong", None, ""), reward=reward))
+    assign_advantages(episodes, spec.grpo)
+    return episodes
+
+
+def nudge(model):
+    """Move the policy off its reference, where the KL term would have no gradient."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight += 0.02 * torch.randn(weight.shape, generator=generator)
+
+
+def gradient(model):
+    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
+
+
+def assert_close(a, b, tolerance=1e-4):
+    assert b.norm() > 0
+    assert (a - b).norm() / b.norm() < tolerance
+
+
+def naive_loss(model, old, reference, episodes, spec, vocabulary):
+    """One sequence at a time, nothing skipped, straight from the paper."""
+    grpo, sums = spec.grpo, []
+    for episode in episodes:
+        (turn,) = episode.turns
+
+        def scores(some_model, turn=turn):
+            logits = some_model(torch.tensor([turn.prompt_ids + turn.ids])).logits[0, len(turn.prompt_ids) - 1 : -1]
+            full = (logits[:, :vocabulary] / grpo.temperature).log_softmax(-1)
+            return full[range(len(turn.ids)), turn.ids], -(full.exp() * full).sum(-1)
+
+        logp, entropy = scores(model)
+        ratio, gap = (logp - scores(old)[0].detach()).exp(), scores(reference)[0].detach() - logp
+        clipped = ratio.clamp(1 - grpo.clip_low, 1 + grpo.clip_high)
+        surrogate = torch.minimum(ratio * turn.advantage, clipped * turn.advantage)
+        sums.append((-surrogate + grpo.kl * (gap.exp() - gap - 1) - grpo.entropy * entropy).sum())
+    totals, lengths = torch.stack(sums), torch.tensor([episode.tokens for episode in episodes])
+    return {
+        "token": totals.sum() / lengths.sum(),
+        "sequence": (totals / lengths).mean(),
+        "fixed": totals.mean() / LENGTH,
+    }[grpo.average]
+
+
+@pytest.mark.parametrize(
+    ("grpo", "settings"),
+    [
+        ({}, {}),
+        ({"average": "sequence", "kl": 0.3}, {}),
+        ({"average": "fixed", "advantage": "centered", "entropy": 0.1}, {"freeze_embeddings": True}),
+        ({"kl": 0.3}, {"lora": {"rank": 2}}),
+    ],
+)
+def test_gradient_equals_a_naive_loops(random_model, grpo, settings):
+    spec = spec_of(random_model, grpo, **settings)
+    policy = load_policy(spec)
+    trainer, reference, episodes = Grpo(policy, spec), copy.deepcopy(policy.model), made_episodes(spec)
+    nudge(policy.model)
+    twin = copy.deepcopy(policy.model)
+    batches = trainer.batches(episodes)
+    trainer.backward(batches)
+    naive_loss(twin, twin, reference, episodes, spec, policy.vocab_size).backward()
+    assert_close(gradient(policy.model), gradient(twin))
+    assert len(batches) > 1
+    assert sum(len(batch.pack.turns) for batch in batches) == (16 if spec.grpo.kl or spec.grpo.entropy else 6)
+
+
+def test_several_clipped_updates_equal_a_naive_loops(random_model):
+    # The second minibatch has only groups without advantages, which must still move Adam.
+    spec = spec_of(random_model, {"minibatches": 2, "epochs": 3, "learning_rate": 1e-3, "clip_high": 0.28})
+    policy, episodes = load_policy(spec), made_episodes(spec)
+    twin, old = copy.deepcopy(policy.model), copy.deepcopy(policy.model)
+    stats = Grpo(policy, spec).update(episodes)
+    optimizer = torch.optim.AdamW(twin.parameters(), lr=1e-3, weight_decay=0)
+    for part in [groups(episodes)[0::2], groups(episodes)[1::2]] * 3:
+        naive_loss(twin, old, old, [e for group in part for e in group], spec, policy.vocab_size).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    ours, theirs, start = (torch.nn.utils.parameters_to_vector(m.parameters()) for m in (policy.model, twin, old))
+    assert stats["train/clipped"] > 0.05
+    assert_close(ours - start, theirs - start, 0.01)
+
+
+def trl_gradients(folder, spec, episodes, options, scratch):
+    """What TRL's GRPOTrainer hands to its optimiser at each update, given these very samples and rewards."""
+    from datasets import Dataset
+    from transformers import AutoModelForCausalLM, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    grouped, found = groups(episodes), []
+
+    def replay(prompts, trainer):
+        chosen = [grouped[int(prompt)][i % 4] for i, prompt in enumerate(prompts)]
+        turns = [episode.turns[0] for episode in chosen]
+        ids = {"prompt_ids": [turn.prompt_ids for turn in turns], "completion_ids": [turn.ids for turn in turns]}
+        return ids | {"logprobs": None, "given": [float(episode.reward) for episode in chosen]}
+
+    def reward(given, **_):
+        return given
+
+    class Capture(TrainerCallback):
+        def on_pre_optimizer_step(self, *_, model, **__):
+            found.append(gradient(model).clone())
+
+    settings = GRPOConfig(
+        output_dir=scratch,
+        per_device_train_batch_size=16,
+        num_generations=4,
+        max_completion_length=LENGTH,
+        temperature=spec.grpo.temperature,
+        max_steps=spec.grpo.epochs,
+        num_iterations=spec.grpo.epochs,
+        learning_rate=spec.grpo.learning_rate,
+        lr_scheduler_type="constant",
+        max_grad_norm=1e9,
+        use_bias_correction_kl=False,
+        gradient_checkpointing=False,
+        bf16=False,
+        use_cpu=True,
+        report_to="none",
+        save_strategy="no",
+        disable_tqdm=True,
+        **options,
+    )
+    trainer = GRPOTrainer(
+        AutoModelForCausalLM.from_pretrained(folder),
+        reward,
+        settings,
+        Dataset.from_dict({"prompt": list("0123")}),
+        processing_class=tiny.tokenizer(),
+        rollout_func=replay,
+        callbacks=[Capture()],
+    )
+    nudge(trainer.model)
+    trainer.train()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("grpo", "options"),
+    [
+        ({"clip_high": 0.28}, {"loss_type": "dapo", "epsilon_high": 0.28}),
+        ({"average": "sequence", "kl": 0.3}, {"loss_type": "grpo", "beta": 0.3}),
+        ({"average": "fixed", "advantage": "centered"}, {"loss_type": "dr_grpo", "scale_rewards": "none"}),
+        ({"entropy": 0.1}, {"loss_type": "bnpo", "entropy_coef": 0.1}),
+    ],
+    ids=["dapo", "grpo", "dr_grpo", "entropy"],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_gradient_equals_trls_on_and_off_policy(tmp_path, grpo, options):
+    folder = tiny.save_model(tmp_path / "model", "qwen2", spare=0)
+    spec = spec_of(folder, grpo | {"epochs": 2, "learning_rate": 1e-3})
+    policy, episodes, ours = load_policy(spec), made_episodes(spec), []
+    trainer = Grpo(policy, spec)
+    nudge(policy.model)
+    trainer.optimizer.register_step_pre_hook(lambda *_: ours.append(gradient(policy.model).clone()))
+    assert trainer.update(episodes)["train/clipped"] > 0
+    theirs = trl_gradients(folder, spec, episodes, options, tmp_path / "trl")
+    assert len(ours) == len(theirs) == 2
+    assert_close(ours[0], theirs[0])
+    assert_close(ours[1], theirs[1], 1e-3)
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_the_gpu_settings_give_nearly_the_same_gradient(random_model, rank):
+    """bfloat16 arithmetic with gradient checkpointing, forced on the CPU."""
+    spec = spec_of(random_model, {}, lora={"rank": rank})
+    found = []
+    for dtype, length in [(torch.float32, LENGTH), (torch.bfloat16, 1000)]:
+        policy = load_policy(spec.model_copy(update={"max_new_tokens": length}), Hardware(torch.device("cpu"), dtype))
+        trainer = Grpo(policy, spec)
+        trainer.backward(trainer.batches(made_episodes(spec)))
+        found.append(gradient(policy.model))
+    assert policy.can_pack
+    assert policy.model.is_gradient_checkpointing
+    assert {weight.dtype for weight in trainer.weights} == {torch.float32}
+    assert_close(*found, 0.15)
+
+
+def test_advantages():
+    spec = spec_of("none", {"advantage": "centered"})
+    episodes = made_episodes(spec, [[1, 0, None, 0.5], [0.1, 0.1, 0.1], [1, None]])
+    assert [episode.turns[0].advantage for episode in episodes] == [0.5, -0.5, 0, 0, 0, 0, 0, 0, 0]
+    assign_advantages(episodes, GrpoSpec())
+    assert episodes[0].turns[0].advantage == pytest.approx(0.5 / 0.5001)
+
+
+def test_learning_rate_warms_up_then_falls():
+    spec = GrpoSpec(steps=6, warmup_steps=2, learning_rate=1, schedule="linear")
+    assert [learning_rate(spec, step) for step in range(1, 7)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize("tuning", [{"grpo.learning_rate": 3e-3}, {"lora.rank": 8, "grpo.learning_rate": 3e-3}])
+def test_reward_rises_on_a_task_that_needs_the_question(tiny_spec, tmp_path, tuning):
+    rows = [{"question": "Which goes with Tom?", "answer": "3"}, {"question": "Which goes with Mia?", "answer": "7"}]
+    source = write_lines(tmp_path / "pairs.jsonl", rows)
+    data = {"data.source": source, "data.levels": None, "data.drop_overlap": False, "eval.sets": [source]}
+    steps = {"grpo.steps": 60, "grpo.samples_per_prompt": 16, "grpo.temperature": 1.0, "grpo.schedule": "constant"}
+    spec = tiny_spec(data | steps | tuning | {"eval.every": 99, "checkpoint_every": 99})
+    reward = zerorl.run(spec, tmp_path / "run").metrics["train/reward"].dropna()
+    assert reward[:3].mean() < 0.25
+    assert reward[-5:].mean() > 0.8

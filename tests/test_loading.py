@@ -1,0 +1,280 @@
+import csv
+import datetime
+import io
+import json
+
+import datasets
+import openpyxl
+import pandas as pd
+import pytest
+from conftest import write_lines
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zerorl import ZerorlError, load_problems
+from zerorl.problems import tables
+from zerorl.problems.sources import read_source, set_name
+from zerorl.spec import DataSpec
+
+ROWS = [
+    ('A café sells 5, then 20 "large" cups; how many?', "025"),
+    ("Half of one,\nas a fraction?", "1/2"),
+    ("Which is missing (€)?", "NA"),
+    ("Ten percent of 15?", "1.50"),
+]
+RECORDS = [{"question": question, "answer": answer} for question, answer in ROWS]
+
+
+def pairs(source, **settings):
+    return [(problem.question, problem.answer) for problem in load_problems(source, **settings)]
+
+
+def delimited(rows, header=("question", "answer"), **options):
+    text = io.StringIO()
+    csv.writer(text, **options).writerows([header, *rows])
+    return text.getvalue()
+
+
+def workbook(path, *sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        page = book.create_sheet()
+        for row in rows:
+            page.append(row)
+    book.save(path)
+    return book
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
+        ("a.json", "\n".join(map(json.dumps, RECORDS))),
+        ("a.JSONL", json.dumps(RECORDS, indent=2, ensure_ascii=False)),
+        ("a.json", json.dumps({"name": "mine", "data": RECORDS})),
+        ("a.json", pd.DataFrame(RECORDS).to_json()),
+        ("a.json", pd.DataFrame(RECORDS).to_json(orient="split")),
+        ("a.json", pd.DataFrame(RECORDS).to_json(orient="index")),
+        ("a.csv", delimited(ROWS, (" PROBLEM ", "Final Answer"))),
+        ("a.csv", "sep=;\nMy sheet, 2026;\n;\n" + delimited([*ROWS, ("", "")], delimiter=";")),
+        ("a.csv", delimited(ROWS[:2]) + delimited(ROWS[2:])),
+        ("a.tsv", delimited(ROWS, delimiter="\t")),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.replace("\r\n", "\n").replace("\n", "\r\n").encode(encoding))
+    assert pairs(tmp_path / name) == ROWS
+
+
+def test_tables_in_memory_and_binary_files(tmp_path):
+    frame = pd.DataFrame(RECORDS)
+    frame.to_parquet(tmp_path / "a.parquet")
+    workbook(tmp_path / "a.xlsx", [["Notes"]], [["Title"], [], ["Question", "Answer"], *ROWS[:2], [], *ROWS[2:]])
+    dataset = datasets.Dataset.from_list(RECORDS)
+    in_memory = [frame, RECORDS, dataset, datasets.DatasetDict(train=dataset), load_problems(frame)]
+    assert [pairs(source) for source in [*in_memory, tmp_path / "a.parquet", tmp_path / "a.xlsx"]] == [ROWS] * 7
+
+
+def test_numbers_stay_as_written(tmp_path):
+    written = ["1.10", "12345678901234567890123", "1e-7", "0"]
+    (tmp_path / "a.jsonl").write_text("".join(f'{{"question": "q{n}", "answer": {n}}}\n' for n in written))
+    assert [answer for _, answer in pairs(tmp_path / "a.jsonl")] == written
+    frame = pd.DataFrame({"question": list("abc"), "answer": [1e-7, None, 3.0], "level": [1, None, 2]})
+    assert [(p.answer, p.level) for p in load_problems(frame)] == [("0.0000001", 1), ("3.0", 2)]
+
+
+def test_a_workbooks_number_formats_are_part_of_the_answer(tmp_path):
+    path, cells = tmp_path / "a.xlsx", [(25, "000"), (0.35, "0%"), (1 / 3, "# ?/?"), (0.1 + 0.2, "General")]
+    book = workbook(path, [["question", "answer"], *([f"q{i}", value] for i, (value, _) in enumerate(cells))])
+    for row, (_, style) in enumerate(cells, 2):
+        book.worksheets[1].cell(row, 2).number_format = style
+    book.save(path)
+    assert [answer for _, answer in pairs(path)] == ["025", "35%", "1/3", "0.3"]
+
+
+def test_a_workbook_with_dates_or_several_sheets_is_not_guessed_at(tmp_path):
+    path, header = tmp_path / "a.xlsx", ["question", "answer"]
+    workbook(path, [header, ["Half?", datetime.date(2026, 1, 2)]], [header, ["One?", 1]])
+    with pytest.raises(ZerorlError, match="sheets Sheet1, Sheet2"):
+        load_problems(path)
+    with pytest.raises(ZerorlError, match="row 2: the answer is the date"):
+        load_problems(f"{path}:Sheet1")
+    assert pairs(f"{path}:Sheet2") == [("One?", "1")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "One and one?",
+        "Question:\nOne and one?\nAnswer:\nLet's think step by step.\n",
+        "<|im_start|>system\nHelp.<|im_end|>\n<|im_start|>user\nOne and one?\nPlease reason step by step, and box it."
+        "<|im_end|>\n<|im_start|>assistant\n",
+    ],
+)
+def test_the_verl_layout(tmp_path, content):
+    row = {
+        "data_source": "mine",
+        "prompt": [{"role": "system", "content": "Help."}, {"role": "user", "content": content}],
+        "reward_model": {"style": "rule", "ground_truth": "02"},
+        "extra_info": {"index": 7, "level": 3},
+    }
+    pd.DataFrame([row]).to_parquet(tmp_path / "train.parquet")
+    for source in (tmp_path / "train.parquet", pd.read_parquet(tmp_path / "train.parquet")):
+        (problem,) = load_problems(source)
+        assert (problem.id, problem.question, problem.answer, problem.level) == ("7", "One and one?", "02", 3)
+
+
+def test_golds_come_from_worked_solutions():
+    rows = [
+        {"question": "a", "answer": "2 * 3 = <<2*3=6>>6\n#### 6"},
+        {"problem": "b", "solution": r"So $\boxed{1}$ and $\boxed{2}$.", "level": "Level 4", "type": "Algebra"},
+        {"problem": "c", "solution": "34", "level": "Level ?"},
+        {"problem": "d", "solution": "We add them up and get 7."},
+    ]
+    problems = load_problems(rows)
+    assert [(p.answer, p.level, p.subject) for p in problems] == [
+        ("6", None, None),
+        ("1, 2", 4, "Algebra"),
+        ("34", None, None),
+    ]
+    assert problems[0].solution == rows[0]["answer"]
+    assert list(problems.dropped().question) == ["d"]
+
+
+def test_columns_can_be_named(tmp_path):
+    (tmp_path / "a.csv").write_text(delimited(ROWS, ("Aufgabe", "Lösung")), encoding="utf-8")
+    assert pairs(tmp_path / "a.csv", columns={"question": "aufgabe", "answer": "Lösung"}) == ROWS
+    with pytest.raises(ZerorlError, match="no question column among 'Aufgabe', 'Lösung'"):
+        load_problems(tmp_path / "a.csv")
+    with pytest.raises(ZerorlError, match="Did you mean 'Lösung'"):
+        load_problems(tmp_path / "a.csv", columns={"question": "Aufgabe", "answer": "Losung"})
+
+
+GOOD = b'{"question": "a", "answer": "1"}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", GOOD + b'{"question": "b", "answer": "2"\n' + GOOD, "line 2: not valid JSON"),
+        ("a.jsonl", GOOD + b'{"question": "b', "line 2: not valid JSON"),
+        ("a.jsonl", GOOD + b"\n[1]\n", "line 3: expected an object"),
+        ("a.jsonl", GOOD + b'{"answer": "2"}', "line 2: no question column"),
+        ("a.jsonl", GOOD + b'{"question": "b", "answer": "\\frac12"}', "line 2: .* lost its backslash"),
+        ("a.jsonl", GOOD + b'{"question": "\\ud83d", "answer": "1"}', "line 2: .* half of a Unicode"),
+        ("a.jsonl", b'{"question": "a", "answer": "1", "answer": "2"}', "line 1: .* two values"),
+        ("a.json", b'[\n{"question": "a", "answer": "1"},\n]', "line 3: not valid JSON|line 2: not valid JSON"),
+        ("a.json", b"[" * 100_000, "not valid JSON"),
+        ("a.csv", b'question,answer\n"a,1\nb,2\n', "line 2: a quotation mark"),
+        ("a.csv", b'question,answer\n"a\nb",1\nOne, two,3\n', "line 4: 3 cells under 2"),
+        ("a.csv", b"question,answer\na,1\nb\n", "line 3: 1 of 2 cells"),
+        ("a.csv", b"question,answer,Answer\na,1,2\n", "two columns are called"),
+        ("a.csv", b"question,notes\na,1\n", "no answer column"),
+        ("a.csv", "question,answer\né,1\n".encode() + b"\xe9,2\n", "line 3: byte 0xe9"),
+        ("a.csv", "question,answer\nСколько,1\n".encode("cp1251"), "line 2: .* another encoding"),
+        ("a.csv", b"question,answer\na,1\n\0\0\0", "line 3: a NUL byte"),
+        ("a.csv", b"question,answer\n", "has no rows"),
+        ("a.csv", b"", "has no rows"),
+        ("a.xlsx", b"question,answer", "not a readable xlsx"),
+        ("a.parquet", b"question,answer", "not a readable Parquet"),
+        ("a.docx", b"", "save it as"),
+    ],
+)
+def test_a_broken_file_gets_its_name_line_and_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ZerorlError, match=message) as error:
+        load_problems(tmp_path / name)
+    assert name in str(error.value)
+
+
+def test_a_tsv_without_quoting(tmp_path):
+    (tmp_path / "a.tsv").write_text('question\tanswer\n"Pi" to one digit?\t3\n')
+    assert pairs(tmp_path / "a.tsv") == [('"Pi" to one digit?', "3")]
+
+
+def test_limits_are_refused(tmp_path, monkeypatch):
+    with (tmp_path / "big.jsonl").open("wb") as file:
+        file.truncate(2**30 + 2**20)
+    with pytest.raises(ZerorlError, match="over the limit of 1,024 MB"):
+        load_problems(tmp_path / "big.jsonl")
+    monkeypatch.setattr(tables, "MAX_PROBLEMS", 3)
+    (tmp_path / "a.csv").write_text(delimited(ROWS), encoding="utf-8")
+    for source in (RECORDS, tmp_path / "a.csv", write_lines(tmp_path / "a.jsonl", RECORDS)):
+        with pytest.raises(ZerorlError, match="over 3 rows"):
+            load_problems(source)
+
+
+def test_the_catalogue_reads_a_local_folder(tmp_path, monkeypatch):
+    write_lines(tmp_path / "gsm8k_train.jsonl", RECORDS[:2])
+    write_lines(tmp_path / "gsm8k_test.jsonl", RECORDS[1:])
+    write_lines(tmp_path / "math500.jsonl", RECORDS[:1])
+    assert pairs("MATH-500", folder=tmp_path) == ROWS[:1]
+    monkeypatch.setenv("ZERORL_DATA", str(tmp_path))
+    assert pairs("GSM8K:test") == ROWS[1:]
+    assert pairs("gsm8k", exclude="gsm8k") == ROWS[:1]
+    with pytest.raises(ZerorlError, match=r"has no aime24\.jsonl"):
+        load_problems("aime24")
+    with pytest.raises(ZerorlError, match="Did you mean 'gsm8k'"):
+        load_problems("gms8k")
+    assert [set_name(s) for s in ("MATH-500", "gsm8k:test", "a/b c.csv", "org/set")] == [
+        "math500",
+        "gsm8k-test",
+        "b-c",
+        "set",
+    ]
+
+
+def test_hub_ids_go_through_datasets(tmp_path, monkeypatch):
+    """A repository laid out on disk as on the hub, with a config for each subject."""
+    repository = tmp_path / "repository"
+    repository.mkdir()
+    card = "---\nconfigs:\n"
+    for config, (train, test) in {"algebra": (0, 1), "geometry": (2, 3)}.items():
+        card += f"- config_name: {config}\n  data_files:\n"
+        for split, row in (("train", train), ("test", test)):
+            pd.DataFrame([RECORDS[row]]).to_parquet(repository / f"{config}-{split}.parquet")
+            card += f"  - split: {split}\n    path: {config}-{split}.parquet\n"
+    (repository / "README.md").write_text(card + "---\n")
+    with pytest.raises(ZerorlError, match="Cannot load 'org/set' from the hub"):
+        load_problems("org/set")
+    load, names = datasets.load_dataset, datasets.get_dataset_config_names
+    monkeypatch.setattr(datasets, "load_dataset", lambda _, name: load(str(repository), name, cache_dir=tmp_path / "c"))
+    monkeypatch.setattr(datasets, "get_dataset_config_names", lambda _: names(str(repository)))
+    assert pairs("org/set") == [ROWS[0], ROWS[2]]
+    assert pairs("org/set:test") == [ROWS[1], ROWS[3]]
+    assert pairs("org/set:geometry") == [ROWS[2]]
+    assert pairs("org/set:geometry:test") == [ROWS[3]]
+
+
+cell = st.text("ab é€\"',;|\t\n0123/.\\{}-", min_size=1, max_size=12).map(str.strip).filter(bool)
+
+
+@given(
+    st.lists(st.tuples(cell, cell), min_size=1, max_size=5),
+    st.sampled_from([",", ";", "\t", "json"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.booleans(),
+)
+def test_any_table_comes_back_as_written(tmp_path_factory, rows, form, encoding, newline, title):
+    if form == "json":
+        text = "".join(json.dumps({"Problem": q, "ANSWER": a}, ensure_ascii=False) + "\n" for q, a in rows)
+    else:
+        text = "Sheet one\n\n" * title + delimited(rows, delimiter=form, lineterminator="\n")
+    path = tmp_path_factory.getbasetemp() / ("any.jsonl" if form == "json" else "any.csv")
+    path.write_bytes(text.replace("\n", newline).encode(encoding))
+    assert [(p.question, p.answer) for p in read_source(path, DataSpec())] == rows
+
+
+@given(st.integers(0, 10**6))
+def test_a_cut_jsonl_file_is_never_read_short_in_silence(tmp_path_factory, cut):
+    text = "".join(json.dumps(record) + "\n" for record in RECORDS)
+    text = text[: 1 + cut % len(text)]
+    path = tmp_path_factory.getbasetemp() / "cut.jsonl"
+    path.write_text(text)
+    if text.rstrip().endswith("}"):
+        assert pairs(path) == ROWS[: text.count("}")]
+    else:
+        with pytest.raises(ZerorlError, match=f"line {text.count(chr(10)) + 1}"):
+            load_problems(path)

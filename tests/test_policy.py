@@ -1,0 +1,172 @@
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zerorl.errors import ZerorlError
+from zerorl.policy import hardware
+from zerorl.policy import model as model_module
+from zerorl.policy.hardware import Hardware, choose_hardware
+from zerorl.policy.model import load_policy
+from zerorl.policy.packing import pack_turns
+from zerorl.policy.prompt import Prompt
+from zerorl.policy.sampling import sample
+from zerorl.problems.generated import generate
+from zerorl.records import Turn
+from zerorl.spec import RunSpec
+
+QUESTIONS = [problem.question for problem in generate("stories", 6)]
+PROMPT = Prompt("plain", "A long opening that every prompt shares. Question: ", "\nAnswer:", (), (0,))
+
+
+def policy_of(folder, **settings):
+    return load_policy(RunSpec(model=folder, device="cpu", **settings))
+
+
+def draw(policy, prompt=PROMPT, questions=QUESTIONS, **options):
+    options = {"samples": 1, "max_new_tokens": 12, "temperature": 0.0, "seed": 0} | options
+    return sample(policy, prompt, questions, **options)
+
+
+def assert_greedy_equals_generate(policy):
+    spare = list(range(policy.vocab_size, policy.model.config.vocab_size)) or None
+    for group in draw(policy, samples=2):
+        ids = torch.tensor([group[0].prompt_ids])
+        expected = policy.model.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=12, do_sample=False, suppress_tokens=spare
+        )
+        assert group[0].ids == group[1].ids == expected[0, ids.shape[1] :].tolist()
+
+
+def plain_logp(policy, turn):
+    logits = policy.model(torch.tensor([turn.prompt_ids + turn.ids])).logits[0, len(turn.prompt_ids) - 1 : -1]
+    return logits[:, : policy.vocab_size].log_softmax(-1)
+
+
+def assert_packed_equals_plain(policy):
+    turns = [turn for group in draw(policy, samples=3, temperature=0.5) for turn in group]
+    for pack in policy.pack(turns):
+        logp, entropy = policy.logprobs(pack, entropy=True)
+        full = torch.cat([plain_logp(policy, turns[i]) for i in pack.turns])
+        torch.testing.assert_close(logp, full[range(len(full)), pack.targets], atol=1e-4, rtol=0)
+        torch.testing.assert_close(entropy, -(full.exp() * full).sum(-1), atol=1e-4, rtol=0)
+
+
+def test_greedy_sampling_equals_generate(random_model):
+    assert_greedy_equals_generate(policy_of(random_model))
+
+
+def test_packed_rows_and_a_chunked_head_give_the_plain_probabilities(random_model, monkeypatch):
+    monkeypatch.setattr(model_module, "HEAD_LOGITS", 5000)
+    policy = policy_of(random_model)
+    assert policy.can_pack
+    assert_packed_equals_plain(policy)
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra", "packs"),
+    [
+        ("gpt2", {}, True),
+        ("llama", {"hidden_size": 256, "intermediate_size": 256, "mlp_bias": True, "initializer_range": 0.05}, True),
+        ("mistral", {"sliding_window": 8}, False),
+        ("granite", {"logits_scaling": 4.0}, False),
+        ("bloom", {}, False),
+        ("mamba", {}, False),
+    ],
+    ids=["gpt2", "repacked weights", "window", "scaled head", "alibi", "recurrent"],
+)
+def test_other_architectures(tmp_path, kind, extra, packs):
+    policy = policy_of(tiny.save_model(tmp_path, kind, **extra))
+    assert policy.can_pack == packs
+    assert_greedy_equals_generate(policy)
+    assert_packed_equals_plain(policy)
+
+
+def test_samples_follow_the_models_distribution_and_never_use_spare_logits(random_model):
+    policy = policy_of(random_model)
+    (turns,) = draw(policy, questions=QUESTIONS[:1], samples=4000, max_new_tokens=1, temperature=0.5)
+    expected = (plain_logp(policy, turns[0])[0] / 0.5).softmax(-1)
+    seen = torch.bincount(torch.tensor([turn.ids[0] for turn in turns]), minlength=policy.vocab_size) / len(turns)
+    assert len(seen) == policy.vocab_size == policy.model.config.vocab_size - tiny.SPARE_LOGITS
+    assert (seen - expected).abs().max() < 0.025
+
+
+def test_rows_that_split_and_leave_keep_their_own_cache(random_model):
+    policy = policy_of(random_model)
+    prompt = Prompt("plain", "Q: ", "", (), tuple(range(60)))
+    turns = [turn for group in draw(policy, prompt, samples=6, temperature=1.0) for turn in group]
+    assert {turn.stop for turn in turns} == {"end_token", "length"}
+    for turn in turns:
+        logp = plain_logp(policy, turn)
+        assert turn.entropy == pytest.approx(-(logp.exp() * logp).sum(-1).mean().item(), abs=1e-4)
+        assert (turn.ids[-1] < 60) == (turn.stop == "end_token")
+        assert min(turn.ids[:-1], default=60) >= 60
+
+
+def test_each_prompt_is_read_once_and_finished_rows_cost_nothing(guesser):
+    policy, rows = policy_of(guesser), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
+    prompt = Prompt("plain", "Question: ", "\nAnswer:", (), (0,))
+    groups = draw(policy, prompt, samples=8, temperature=1.0, max_new_tokens=50)
+    assert rows[0] == len(QUESTIONS)
+    prefixes = {(i, *t.ids[:n]) for i, group in enumerate(groups) for t in group for n in range(1, len(t.ids))}
+    assert sum(rows[1:]) == len(prefixes)
+
+
+def test_a_stop_string_across_tokens_ends_the_turn_and_keeps_its_ids(guesser):
+    policy = policy_of(guesser)
+    prompt = Prompt("plain", "Question: ", "\nAnswer:", (" 3", " 4"), (0,))
+    turns = [turn for group in draw(policy, prompt, samples=8, temperature=1.0) for turn in group]
+    stopped = [turn for turn in turns if turn.stop == "stop_string"]
+    assert 0 < len(stopped) < len(turns)
+    for turn in stopped:
+        assert policy.tokenizer.decode(turn.ids) in (turn.text + " 3", turn.text + " 4")
+
+
+tokens = st.lists(st.integers(0, 2), min_size=1, max_size=5)
+
+
+@given(st.lists(st.tuples(tokens, tokens), min_size=1, max_size=8), st.integers(0, 30))
+def test_every_packed_token_sees_exactly_its_own_past(pairs, limit):
+    turns = [Turn(prompt, ids, "", "length", 0.0) for prompt, ids in pairs]
+    packs = pack_turns(turns, limit)
+    assert sorted(i for pack in packs for i in pack.turns) == list(range(len(turns)))
+    for pack in packs:
+        assert len(pack.ids) <= limit or len(pack.turns) == 1
+        pasts = [turns[i].prompt_ids + turns[i].ids[:n] for i in pack.turns for n in range(len(turns[i].ids))]
+        for place, past in zip(pack.sources, pasts, strict=True):
+            assert [pack.ids[j] for j in range(place + 1) if place < pack.ends[j]] == past
+            assert pack.positions[place] == len(past) - 1
+
+
+@pytest.mark.parametrize(
+    ("gpus", "capability", "mps", "device", "dtype"),
+    [
+        (1, 9, False, "cuda", torch.bfloat16),
+        (1, 7, False, "cuda", torch.float32),
+        (0, 0, True, "mps", torch.float32),
+        (0, 0, False, "cpu", torch.float32),
+    ],
+)
+def test_hardware_decides_device_and_precision(monkeypatch, gpus, capability, mps, device, dtype):
+    monkeypatch.setattr(hardware.torch.cuda, "is_available", lambda: bool(gpus))
+    monkeypatch.setattr(hardware.torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(hardware.torch.cuda, "get_device_capability", lambda _: (capability, 0))
+    monkeypatch.setattr(hardware.torch.backends.mps, "is_available", lambda: mps)
+    assert choose_hardware() == Hardware(torch.device(device), dtype)
+    with pytest.raises(ZerorlError, match="no device 'cuda:3'"):
+        choose_hardware("cuda:3")
+
+
+def test_a_model_too_large_for_the_gpu_is_refused_with_a_fix():
+    with torch.device("meta"):
+        seven_billion = torch.nn.Linear(70_000, 100_000)
+    with pytest.raises(ZerorlError, match=r"114 GB .* 80 GB.*lora\.rank"):
+        model_module._check_memory(seven_billion, RunSpec(), 80 * 10**9)
+
+
+@pytest.mark.parametrize("model", ["./nowhere", "nobody/no-such-model"])
+def test_a_missing_model_is_named(model):
+    with pytest.raises(ZerorlError, match=model):
+        policy_of(model)

@@ -1,0 +1,108 @@
+import shutil
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from zerorl import grade, load_run
+from zerorl.analysis.summary import Summary
+from zerorl.report.comparison_page import write_comparison
+from zerorl.report.markup import answer, prose
+from zerorl.report.run_page import write_report
+from zerorl.settings import dump_spec, load_spec
+from zerorl.store import RunFolder, write_lines
+
+ATTACK = r"<script>alert(1)</script> $\text{<img src=x onerror=alert(1)>}$ $\href{http://x.test}{y}$ {{ 7 * 7 }}"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.text += text
+
+    def assert_inert(self):
+        assert not self.tags & {"script", "iframe", "a", "object", "form"}
+        assert not any(name.startswith("on") for name, _ in self.attributes)
+        assert all(value.startswith("data:") for name, value in self.attributes if name in ("src", "href"))
+        assert "url(" not in self.text
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return RunFolder(shutil.copytree(finished.path, tmp_path / "run"))
+
+
+def set_right(folder, step, mode, count):
+    episodes = folder.episodes(step, "heldout", mode)
+    graded = [replace(e, verdict=grade("1" if i < count else "2", "1")) for i, e in enumerate(episodes)]
+    folder.write_episodes(step, "heldout", mode, graded)
+
+
+@pytest.mark.parametrize(
+    ("before", "few_shot", "after", "expected"),
+    [
+        (2, 5, 14, ["from 12.5% to 87.5% on 16 held-out problems", "+75.0 points", "alone gives 25% of the gain"]),
+        (2, 13, 14, ["raised", "cannot be told from that", "may be all form"]),
+        (14, 14, 2, ["lowered"]),
+        (6, 6, 7, ["no detectable difference"]),
+        (0, 0, 0, ["solves almost nothing here: 0 of 16"]),
+    ],
+)
+def test_the_opening_follows_from_the_episodes(folder, before, few_shot, after, expected):
+    for step, mode, count in [(0, "greedy", before), (0, "few_shot", few_shot), (5, "greedy", after)]:
+        set_right(folder, step, mode, count)
+    write_lines(
+        folder.path / "metrics.jsonl",
+        [row | {"train/accuracy": 0.5} if row["step"] else row for row in folder.metrics()],
+    )
+    summary = Summary(folder)
+    said = " ".join([summary.headline(), *summary.explanation()])
+    assert [phrase for phrase in expected if phrase not in said] == []
+
+
+def test_text_from_anywhere_stays_text_and_nothing_is_requested(folder, finished, tmp_path):
+    for step in (0, 5):
+        episodes = folder.episodes(step, "heldout", "greedy")
+        for episode in episodes:
+            episode.problem = replace(episode.problem, question=ATTACK + r" $\frac{1}{2}$", answer=ATTACK)
+            episode.turns[0].text = ATTACK
+            episode.verdict = replace(episode.verdict, extracted=ATTACK, reason='" onclick="x')
+        folder.write_episodes(step, "heldout", "greedy", episodes)
+    spec = load_spec(folder.spec(), {"model": "<iframe>", "data.source": "<object>"})
+    (folder.path / "spec.yaml").write_text(dump_spec(spec))
+    folder.update(status="failed", error=ATTACK, prompt=folder.info()["prompt"] | {"before": ATTACK})
+    write_report(folder)
+    write_comparison([folder, RunFolder(finished.path)], tmp_path / "both.html")
+
+    page, both = Page(folder.report.read_text()), Page((tmp_path / "both.html").read_text())
+    for each in (page, both, Page(load_run(folder.path)._repr_html_())):
+        each.assert_inert()
+        assert "<script>alert(1)</script>" in each.text
+    assert "mfrac" in page.tags
+    assert "These runs differ in their problems, the prompt." in both.text
+
+
+def test_mathematics_is_rendered_and_money_and_bad_latex_are_not():
+    assert "<msqrt>" in prose(r"So \(\sqrt{2}\) and $x < y$.")
+    assert "<menclose" in prose(r"so \boxed{\frac{1}{2}}")
+    assert "<mfrac>" in answer(r"\frac12")
+    assert prose("It costs $5 and then $30.") == "It costs $5 and then $30."
+    assert prose(r"$\left( x^$") == r"\left( x^"
+    assert len(prose("x" * 10**6)) < 3100
+
+
+def test_a_run_with_only_step_zero_or_nothing_has_a_report(folder):
+    folder.update(status="interrupted")
+    for step, expected in [(0, "Untrained, "), (-1, "Nothing has been evaluated yet")]:
+        folder.rewind(step)
+        write_report(folder)
+        assert expected in folder.report.read_text()
+        assert "has not finished (interrupted)" in folder.report.read_text()

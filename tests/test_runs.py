@@ -1,0 +1,254 @@
+import errno
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from conftest import read_lines, untimed, write_lines
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import zerorl
+from zerorl import ZerorlError
+from zerorl.experiment import Experiment
+from zerorl.settings import presets
+from zerorl.store import RunFolder
+from zerorl.train import grpo
+
+SUMS = [{"question": f"What is {a} plus {b}?", "answer": a + b, "level": 3} for a in range(1, 6) for b in range(5, 9)]
+
+
+def weights(folder):
+    return torch.nn.utils.parameters_to_vector(AutoModelForCausalLM.from_pretrained(folder).parameters())
+
+
+def interrupt_at(monkeypatch, at):
+    update = grpo.Grpo.update
+
+    def interrupted(self, episodes, step):
+        if step == at:
+            monkeypatch.setattr(grpo.Grpo, "update", update)
+            raise KeyboardInterrupt
+        return update(self, episodes, step)
+
+    monkeypatch.setattr(grpo.Grpo, "update", interrupted)
+
+
+def test_a_run_folder_holds_what_the_docs_say(finished, guesser):
+    names = {file.name for file in finished.path.glob("[!.]*")}
+    files = {"spec.yaml", "run.json", "metrics.jsonl", "dropped.jsonl", "checkpoint.pt", "report.html"}
+    assert names == files | {"episodes", "model"}
+    info = json.loads((finished.path / "run.json").read_text())
+    assert (info["format_version"], info["status"], info["hardware"]["dtype"]) == (1, "finished", "float32")
+    metrics = finished.metrics.set_index("step")
+    assert list(metrics.index) == [0, 1, 2, 3, 4, 5]
+    assert list(metrics["eval/heldout/greedy"].dropna().index) == [0, 2, 4, 5]
+    assert list(metrics["eval/heldout/pass@1"].dropna().index) == [0, 5]
+    assert list(metrics["eval/heldout/few_shot"].dropna().index) == [0]
+    training = finished.episodes.query("set == 'train'").groupby("step").correct
+    assert list(training.size()) == [32] * 5
+    assert list(training.mean()) == list(metrics["train/accuracy"].dropna())
+    assert not torch.equal(weights(finished.path / "model"), weights(guesser))
+    assert AutoTokenizer.from_pretrained(finished.path / "model").chat_template
+    assert json.loads((finished.path / "model" / "prompt.json").read_text())["after"] == "\nAnswer:"
+
+
+@pytest.mark.parametrize("at", [2, 4])
+@pytest.mark.parametrize("changes", [{}, {"lora.rank": 2, "grpo.kl": 0.1, "reward.random": 0.5}, {"grpo.kl": 0.1}])
+def test_an_interrupted_run_ends_as_an_unbroken_one(tiny_spec, tmp_path, monkeypatch, changes, at):
+    unbroken = zerorl.run(tiny_spec(changes), tmp_path / "a")
+    interrupt_at(monkeypatch, at)
+    experiment = Experiment(tiny_spec(changes), tmp_path / "b")
+    with pytest.raises(KeyboardInterrupt):
+        experiment.train()
+    assert zerorl.load_run(tmp_path / "b").status == "interrupted"
+    resumed = experiment.finish()  # the same object, as when a notebook's cell is run again
+    assert untimed(resumed.path) == untimed(unbroken.path)
+    assert resumed.episodes.equals(unbroken.episodes)
+    assert torch.equal(weights(resumed.path / "model"), weights(unbroken.path / "model"))
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(tiny_spec, tmp_path, monkeypatch):
+    spec = tiny_spec({"grpo.steps": 3, "eval.shots": 0, "eval.samples": 0, "data.size": 20})
+    monkeypatch.setattr("zerorl.experiment.write_report", lambda folder: None)
+    writes, room = [], float("inf")
+
+    def fsync(_):
+        writes.append(1)
+        if len(writes) > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    expected = untimed(zerorl.run(spec, tmp_path / "whole").path)
+    for fails_at in range(len(writes)):
+        writes.clear()
+        room = fails_at
+        with pytest.raises(ZerorlError, match="No space left"):
+            zerorl.run(spec, tmp_path / str(fails_at))
+        room = float("inf")
+        assert untimed(zerorl.run(spec, tmp_path / str(fails_at)).path) == expected
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")
+def test_a_checkpoint_that_does_not_fit_is_a_message(tiny_spec, finished, tmp_path):
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
+    try:
+        with pytest.raises(ZerorlError, match=r"Cannot write .*checkpoint\.pt"):
+            zerorl.run(tiny_spec(), tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert untimed(zerorl.run(tiny_spec(), tmp_path).path) == untimed(finished.path)
+
+
+def test_a_finished_run_is_not_redone_and_opens_without_torch(finished):
+    stamps = {file: file.stat().st_mtime_ns for file in finished.path.rglob("*.*")}
+    code = (
+        "import sys, zerorl; run = zerorl.load_run(sys.argv[1]); zerorl.run(run.spec, run.path); run._repr_html_();"
+        "zerorl.grade('x+1', '1+x'); zerorl.load_problems('riddles', 1); print(len(run.episodes), 'torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code, finished.path], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [str(len(finished.episodes)), "False"]
+    assert stamps == {file: file.stat().st_mtime_ns for file in finished.path.rglob("*.*")}
+
+
+def test_a_changed_spec_is_refused(tiny_spec, finished):
+    with pytest.raises(ZerorlError, match=r"grpo\.steps is 5 there, not 6"):
+        zerorl.run(tiny_spec({"grpo.steps": 6}), finished.path)
+
+
+def test_changed_data_is_refused(tiny_spec, tmp_path):
+    source = write_lines(tmp_path / "sums.jsonl", SUMS)
+    spec = tiny_spec({"data.source": source, "data.levels": 3})
+    Experiment(spec, tmp_path / "run").evaluate_untrained()
+    write_lines(source, SUMS[1:])
+    with pytest.raises(ZerorlError, match=r"The data .* changed"):
+        zerorl.run(spec, tmp_path / "run")
+
+
+def test_a_second_writer_and_a_strangers_folder_are_refused(tiny_spec, tmp_path, monkeypatch):
+    monkeypatch.setattr("zerorl.store.LOCK_SECONDS", 0)
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(ZerorlError, match="Another process is writing"):
+        zerorl.run(tiny_spec(), tmp_path / "run")
+    (tmp_path / "thesis.tex").write_text("mine")
+    with pytest.raises(ZerorlError, match="holds other files"):
+        zerorl.run(tiny_spec(), tmp_path)
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tiny_spec, tmp_path, monkeypatch):
+    real = grpo.Grpo.update
+
+    def poisoned(self, episodes, step):
+        if step == 4:
+            episodes[0].turns[0].advantage = float("nan")
+        return real(self, episodes, step)
+
+    monkeypatch.setattr(grpo.Grpo, "update", poisoned)
+    with pytest.raises(ZerorlError, match=r"not finite at step 4\.\nThe last good checkpoint"):
+        zerorl.run(tiny_spec(), tmp_path)
+    state = torch.load(tmp_path / "checkpoint.pt")
+    assert state["step"] == 2
+    assert all(weight.isfinite().all() for weight in state["weights"].values())
+    assert zerorl.load_run(tmp_path).status == "failed"
+    assert "not finite at step 4" in (tmp_path / "report.html").read_text()
+
+
+def test_weights_that_overflow_are_never_checkpointed(tiny_spec, tmp_path):
+    with pytest.raises(ZerorlError, match="not finite"):
+        zerorl.run(tiny_spec({"grpo.learning_rate": 1e30, "checkpoint_every": 1, "reward.random": 1}), tmp_path)
+    assert not (tmp_path / "checkpoint.pt").exists()
+
+
+def test_warnings_come_before_the_first_update(tiny_spec, tmp_path, monkeypatch, capsys):
+    interrupt_at(monkeypatch, 1)
+    with pytest.raises(KeyboardInterrupt):
+        zerorl.run(tiny_spec({"max_new_tokens": 1}), tmp_path)
+    said = capsys.readouterr().err
+    assert re.search(r"Responses are truncated: 100% .* Raise max_new_tokens", said)
+    assert re.search(r"No mixed groups: .* every response is wrong\. Use easier", said)
+
+
+def pays_nothing(response, problem):
+    return 0.0
+
+
+@pytest.mark.parametrize(
+    "changes", [{"prompt.stop": "is"}, {"reward.correct": -1}, {"reward.correct": 0, "reward.custom": pays_nothing}]
+)
+def test_a_reward_that_fails_right_answers_is_refused_before_weights_load(tiny_spec, tmp_path, monkeypatch, changes):
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
+    with pytest.raises(ZerorlError, match="Known-right answers earn no more than wrong ones on 32 of 32"):
+        zerorl.run(tiny_spec(changes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_overlap_and_long_prompts_are_dropped_and_listed(tiny_spec, tmp_path):
+    long = {"question": "Count " + "and count " * 50, "answer": 1, "level": 3}
+    source = write_lines(tmp_path / "sums.jsonl", [*SUMS, long])
+    exam = write_lines(tmp_path / "exam.jsonl", [{"problem": "what is 1  plus 5", "answer": "6.0"}])
+    changes = {"data.source": source, "data.levels": 3, "eval.sets": [exam], "data.max_prompt_tokens": 40}
+    run = zerorl.run(tiny_spec(changes | {"grpo.steps": 0}), tmp_path / "run")
+    assert [(row["filter"], row["id"]) for row in read_lines(run.path / "dropped.jsonl")] == [
+        ("overlap", "0"),
+        ("prompt length", "20"),
+    ]
+    assert repr(run).endswith("of 1 exam problems.")
+
+
+def test_held_out_problems_are_never_trained_on(tiny_spec, tmp_path):
+    spec = tiny_spec({"data.source": write_lines(tmp_path / "sums.jsonl", SUMS), "data.levels": 3})
+    task = Experiment(spec, tmp_path / "run").task
+    first_pass = [problem for step in range(1, 5) for problem in task.batch(spec, step)]
+    assert len(task.sets["heldout"]) == 4
+    assert sorted(p.question for p in [*first_pass, *task.sets["heldout"]]) == sorted(r["question"] for r in SUMS)
+    assert not any(problem.question in task.few_shot.before for problem in task.sets["heldout"])
+
+
+def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch):
+    options = {"model": guesser, "max_new_tokens": 4, "size": 40, "pass_rate_samples": 32}
+    some = zerorl.load_problems("stories", 1, pass_rate=[0.01, 1], **options)
+    assert some
+    assert all(int(problem.answer) < 10 for problem in some)  # the model writes one digit
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
+    never = zerorl.load_problems("stories", 1, pass_rate=[0, 0], **options)
+    assert [problem.id for problem in never] == list(some.dropped("pass rate").id)
+    with pytest.raises(ZerorlError, match="'pass rate' filter drops all"):
+        zerorl.load_problems("stories", 1, pass_rate=[1, 1], **options)
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_every_preset_runs_with_a_tiny_model_and_local_data(preset, guesser, tmp_path):
+    for i, name in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23"]):
+        write_lines(tmp_path / f"{name}.jsonl", [row | {"question": f"{i}: {row['question']}"} for row in SUMS])
+    small = {"grpo.steps": 2, "grpo.prompts_per_step": 4, "max_new_tokens": 6, "eval.limit": 3, "data.size": 50}
+    spec = zerorl.load_spec(preset, small | {"model": guesser, "data.folder": tmp_path, "device": "cpu"})
+    run = zerorl.run(spec, tmp_path / "run")
+    assert run.status == "finished"
+    assert all(0 <= run.metrics.iloc[-1][f"eval/{name}/greedy"] <= 1 for name in spec.eval.sets)
+    assert weights(run.path / "model").shape == weights(guesser).shape
+
+
+def test_countdown_trains(tiny_spec, tmp_path):
+    run = zerorl.run(tiny_spec({"data.source": "countdown", "grpo.steps": 1, "prompt.style": "r1"}), tmp_path)
+    assert run.episodes.question.str.startswith("Make ").all()
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("run.json", '{"format_version": 2}', "Upgrade zerorl"),
+        ("run.json", "{", r"run\.json is damaged"),
+        ("metrics.jsonl", '{"step": 0}\n{"st', r"metrics\.jsonl, line 2 is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_folder_is_named(finished, tmp_path, file, text, message):
+    shutil.copytree(finished.path, tmp_path / "run")
+    (tmp_path / "run" / file).write_text(text)
+    with pytest.raises(ZerorlError, match=message):
+        len(zerorl.load_run(tmp_path / "run").metrics)

@@ -1,0 +1,65 @@
+"""Tiny models, built without a download."""
+
+import random
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from zerorl.problems.generated import generate
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+SPARE_LOGITS = 40
+
+
+def tokenizer():
+    """Like Qwen's: it ships ChatML and names <|im_end|> as its end, though the base model ends on <|endoftext|>."""
+    inner = Tokenizer(models.BPE())
+    inner.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    )
+    inner.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=480,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    inner.train_from_iterator([f"Question: {p.question}\nAnswer:" for p in generate("stories", 300)], trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=inner, eos_token="<|im_end|>", pad_token="<|endoftext|>", chat_template=CHATML
+    )
+
+
+def save_model(folder, kind, spare=SPARE_LOGITS, **extra):
+    words = tokenizer()
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}
+    if kind not in ("gpt2", "bloom"):
+        sizes |= {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8}
+    ids = {"vocab_size": len(words) + spare, "eos_token_id": 0, "bos_token_id": 0, "pad_token_id": None}
+    config = AutoConfig.for_model(kind, **sizes | ids | {"max_position_embeddings": 8192} | extra)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
+def save_guesser(folder):
+    """A model that answers any question with a random digit and stops, so its groups have mixed rewards."""
+    save_model(folder, "llama", initializer_range=0.02)
+    words, model = tokenizer(), AutoModelForCausalLM.from_pretrained(folder)
+    optimizer, rng = torch.optim.AdamW(model.parameters(), lr=1e-2), random.Random(0)
+    questions = [p.question for p in generate("stories", 200, [1])] + [
+        f"Which goes with {w}?" for w in ("Tom", "Mia")
+    ] * 40
+    for _ in range(80):
+        texts = [f"Question: {q}\nAnswer: {rng.randint(2, 9)}<|endoftext|>" for q in rng.sample(questions, 16)]
+        batch = words(texts, padding=True, return_tensors="pt")
+        model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    return str(folder)
