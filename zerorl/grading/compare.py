@@ -11,9 +11,11 @@ Symbolic = Callable[[str, str], bool]
 
 _NAME = re.compile(
     r"(?:\\(?:angle|triangle|overline|mathbf) ?)?(?:\{?[A-Za-z]+\}?|\\[a-z]+)(?:_\{\w+\}|\^\{-1\}|')?(?:\([^()]*\))?"
+    r"|\([a-z](?:, ?[a-z])+\)"
 )
 _CHOICE = re.compile(r"(?:(?i:option|choice) )?(?:\(([A-Ea-e])\)|([A-Ea-e])\)?$|([A-E])[).:] )\s*(.*)")
-_BASE = re.compile(r"(-?[\dA-Z.]*\d[\dA-Z.]*) ?(?:_\{ ?(\d+) ?\}|\(?(?:in )?base (\d+)\)?)")
+_BASE = re.compile(r"\(?(-?[\dA-Z.]*\d[\dA-Z.]*|[A-F]{2,})\)? ?(?:_\{ ?(\w+) ?\}|\(?(?:in )?base (\w+)\)?)")
+_MIXED = re.compile(r"(\d+) and (\d+/\d+|\\frac\{\d+\}\{\d+\})")
 _CLOCK = re.compile(r"0?(\d+) ?: ?(\d+) ?(?:([ap])\.? ?m\.?)?", re.IGNORECASE)
 
 
@@ -45,6 +47,12 @@ class Comparer:
         if squeeze(answer) == squeeze(gold):
             return True
         given, wanted = items(answer), items(gold)
+        if len(wanted) == 1 and (mixed := _MIXED.fullmatch(answer)):
+            given = [f"{mixed[1]} {mixed[2]}"]
+        elif len(wanted) == 1 and r"\cup" in gold and all(map(bracketed, given)):
+            given = [r"\cup".join(given)]
+        elif " and " in answer and (between := _intersection(given)):
+            given = [between]
         if len(given) < len(wanted):
             given = items(answer, thousands=False)  # 100,200 is two numbers where two are wanted
         elif len(wanted) < len(given) and "," in gold and len(items(gold, thousands=False)) == len(given) > 2:
@@ -56,6 +64,8 @@ class Comparer:
             return self._item(regions[0], regions[1])
         if len(wanted) == 1 < len(given) and (point := bracketed(_value(wanted[0]))):
             # "x = 3, y = -8" gives a point; "3 or -8" does not.
+            if "".join(sorted(_assignment(member)[0] or "?" for member in given)) in ("xy", "xyz", "ab", "abc"):
+                given = sorted(given)
             return point[0] == "()" and not re.search(r"\bor\b|\\\{|\\pm", answer) and self._in_order(given, point[1])
         return self._in_any_order(given, wanted)
 
@@ -112,7 +122,7 @@ class Comparer:
         numerals = _BASE.fullmatch(plain[0]), _BASE.fullmatch(plain[1])
         if any(numerals):
             digits = {(m[1] if m else text).lstrip("0") for m, text in zip(numerals, plain, strict=True)}
-            return len(digits) == 1 and len({m[2] or m[3] for m in numerals if m}) == 1
+            return len(digits) == 1 and len({rational(m[2] or m[3]) or m[0] for m in numerals if m}) == 1
         if (is_words(answer) or is_words(gold)) and None in (rational(plain[0]), rational(plain[1])):
             return len({re.sub(r"^(?:an?|the) |[ .-]", "", text.casefold()) for text in plain}) == 1
         return self._quantity(
@@ -146,6 +156,8 @@ def _value(text: str) -> str:
     """Without a name before it, the working that leads to it or an approximation after it."""
     exact = split(text, r"\\approx")
     text = exact[-1] if not exact[0] or _NAME.fullmatch(exact[0]) else exact[0]
+    if reverse := re.fullmatch(r"([^=A-Za-z]+)= ?[a-z]", text):
+        return reverse[1].strip()
     name, value = _assignment(text)
     working = text[: len(text) - len(value)]
     is_arithmetic = not re.search(
@@ -164,6 +176,14 @@ def _grid(text: str) -> tuple[str, list[list[str]]] | None:
             return "()", [row[1] for row in nested if row]
         return entries[0], [[entry] for entry in entries[1]]
     return None
+
+
+def _intersection(members: Sequence[str]) -> str | None:
+    """A lower and an upper bound on one variable, as the interval between them."""
+    sides = [as_interval(member) or "" for member in members]
+    above = [side.removesuffix(r",\infty)") for side in sides if side.endswith(r",\infty)")]
+    below = [side.removeprefix(r"(-\infty,") for side in sides if side.startswith(r"(-\infty,")]
+    return f"{above[0]},{below[0]}" if len(sides) == 2 and len(above) == len(below) == 1 else None
 
 
 def _region(members: Sequence[str]) -> str | None:

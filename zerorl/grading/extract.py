@@ -24,10 +24,11 @@ _RUN_ON = re.compile(
     r"(?:(?i:question|problem|exercise)|Q|User|Human)(?: ?#?\d+[ *]{0,3}[:.)\n]|[ *]{0,3}[:\]])"
     r"|(?<=[.$}>)\]!\d]) ?(?:Human|User|Question):|<\|(?:endoftext|im_end|im_start|eot_id|end_of_text)\|>|</s>"
 )
+_RUN_ON_AFTER_BOX = re.compile(r"\n[ \t#*]{0,8}(?:Example(?: \d+)?|Problem|Question|Exercise)[ *]{0,3}[:\n]")
 _RUN_ON_HINTS = ("uestion", "UESTION", "roblem", "ROBLEM", "xercise", "\nQ", "User", "Human", "<|", "</s>")
 _CORRECTION = re.compile(
     r"\b(?:wait|oops|actually|sorry|correction|corrected|mistake|error|wrong|incorrect|i mean|rather|instead|withdraw"
-    r"|scratch that|on second thought|no[,.]|not right|forgot|missed|recheck\w*|miscount\w*|should be)",
+    r"|scratch that|on (?:second thought|reflection)|no[,.]|not right|forgot|missed|recheck\w*|miscount\w*|should be)",
     re.IGNORECASE,
 )
 _RETRACTION = re.compile(
@@ -39,11 +40,13 @@ _RETRACTION = re.compile(
     re.IGNORECASE,
 )
 _REPLACEMENT = re.compile(
-    rf"\b(?:i meant?|make that|(?:should|must) be|it(?: is|'s)(?: actually| really)?|(?:correct|right) \w+ is)"
+    rf"\b(?:i meant?|make that|(?:should|must) be|it(?: is|'s)(?: actually| really)?|(?:correct|right) \w+ is"
+    r"|correction:)"
     rf" \**({VALUE})[\s.!*]*\Z",
     re.IGNORECASE,
 )
-_DECORATION = re.compile(r"\\text|\\q?quad|\\[()\[\],;: ]|[${}*~]|^\s*(?:[-•]|\(?(?:\d{1,2}|[a-eA-E])[.)])\s", re.M)
+_DECORATION = re.compile(r"(?i:option|candidate|possibility|guess|answer) \w[:.)]|" 
+    r"\\text|\\q?quad|\\[()\[\],;: ]|[${}*~]|^\s*(?:[-•]|\(?(?:\d{1,2}|[a-eA-E])[.)])\s", re.M)
 _SIDE_BY_SIDE = re.compile(
     r"(?:[\s,;./&]|\b(?:or|and|(?:the )?(?:final )?(?:answer)?(?: is|:)|the(?: final)?|final)(?!\w)"
     r"|\b[a-z](?:_\w|\(\w\))? ?=)*",
@@ -60,8 +63,10 @@ _OR_AFTER = re.compile(
     re.IGNORECASE,
 )
 _OR_BEFORE = re.compile(rf"\b(?:either|(?:answer|it) (?:is|could be|might be)) ({VALUE}),? or (?:\$|\\\()?\Z", re.I)
-_NEGATED = re.compile(r"(?:\b(?:is|it's|be|but|and|definitely|certainly|,) not|isn't|can(?:no|')t be) (?:\$|\\\()?\Z")
-_CONCLUDES = re.compile(r"(?:\A|[.!\n])[\s*$]*(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final )?\Z", re.I)
+_NEGATED = re.compile(r"(?:(?:\b(?:is|it's|be|but|and|definitely|certainly)|,) not|isn't|can(?:no|')t be) (?:\$|\\\()?\Z")
+_UNFINISHED = re.compile(r"(?:</think>|answer is|answer:)[\s:*$]*\Z", re.IGNORECASE)
+_NAMED = re.compile(r"\b([a-z]) ?= ?\$?\Z")
+_CONCLUDES = re.compile(r"\bfinal \Z|(?:\A|[.!\n])[\s*$]*(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final )?\Z", re.I)
 _NEARBY = 300  # characters within which a phrase bears on a mark
 _MOST_PARTS = 64
 
@@ -74,6 +79,8 @@ def extract(response: str) -> Extraction:
     elif found[-1].text is not None and (later := _restated(text, found[-1])):
         found = [later]
     if not found:
+        if _UNFINISHED.search(text[-40:]) or "<think>" in text:
+            return Extraction(why_none="the response ends before it gives its answer")
         value = last_value(text)
         return Extraction((value,), "bare") if value else Extraction()
 
@@ -91,6 +98,8 @@ def extract(response: str) -> Extraction:
         concluded = value and re.search(r"\d", value)
         return Extraction((value or "",), "bare") if concluded else Extraction(why_none="the answer was taken back")
     if _NEGATED.search(text[max(0, last.start - 30) : last.start]):
+        if len(found) > 1 and found[-2].text != last.text and text[found[-2].end : last.start].strip("$, ") == "not":
+            return extract(text[: found[-2].end])
         return Extraction(why_none="the response says what the answer is not")
     return _gather(text, found)
 
@@ -102,6 +111,8 @@ def own_text(response: str) -> str:
             if not _introduces_problem(response, run_on.start()):
                 response = response[: run_on.start()]
                 break
+    if (box := response.find("\\boxed")) >= 0 and (heading := _RUN_ON_AFTER_BOX.search(response, box)):
+        response = response[: heading.start()]
     said = response.rpartition("</think>")[2]
     return said if said.strip() else response
 
@@ -162,6 +173,9 @@ def _gather(text: str, found: list[Mark]) -> Extraction:
     while first and side_by_side(text[found[first - 1].end : found[first].start]):
         first -= 1
     parts = [mark.text or "" for mark in found[first:]]
+    names = [named[1] for mark in found[first:] if (named := _NAMED.search(text[max(0, mark.start - 6) : mark.start]))]
+    if len(set(names)) == len(parts) > 1 and " or " not in text[found[first].end : found[-1].start]:
+        parts = [", ".join(f"{name} = {part}" for name, part in zip(names, parts, strict=True))]
     if other := _OR_BEFORE.search(text[max(0, found[first].start - 100) : found[first].start]):
         parts.insert(0, other[1])
     if other := _OR_AFTER.match(text[found[-1].end : found[-1].end + 200]):

@@ -76,15 +76,20 @@ def _judge(found: Extraction, gold: str) -> tuple[Outcome, str]:
     same = Comparer(symbolic).same
     parts = [normalize(part) for part in found.parts]
     wanted = len(items(gold))
+
+    def all_same(forms: list[str]) -> bool:
+        # 25% and 0.25% each pass for 0.25, but not for each other.
+        return all(same(form, gold) for form in forms) and all(same(form, forms[0]) for form in forms[1:])
+
     # Parts side by side are right if each is the answer in another form, or if together they make it up.
-    right = all(same(part, gold) for part in parts)
+    right = all_same(parts)
     if not right and wanted > 1:
         pieces = [piece for piece in found.earlier if len(piece) <= MAX_ANSWER]
         lists = [parts, list(dict.fromkeys([*map(normalize, pieces), *parts]))]
         right = any(len(members) > 1 and same(" and ".join(members), gold) for members in lists)
     given = items(" and ".join(parts))
     if not right and wanted == 1 < len(given):
-        right = " or " in parts[0] and all(same(member, gold) for member in given)  # "1/2 or 0.5"
+        right = " or " in parts[0] and all_same(given)  # "1/2 or 0.5"
         if not right and not bracketed(gold):
             return "hedged", "several different answers were given where one is wanted"
     how = "symbolically" if symbolic.used else "exactly"

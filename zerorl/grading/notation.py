@@ -14,6 +14,7 @@ _SYMBOLS = str.maketrans(
     | {"√": r"\sqrt ", "∛": r"\sqrt[3]", "∅": r"\emptyset ", "ℝ": r"\mathbb{R}", "⟨": "(", "⟩": ")"}
     | {"θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "λ": r"\lambda ", "φ": r"\phi ", "ω": r"\omega "}
 )
+_TH = "(?:st|nd|rd|th)"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -23,11 +24,19 @@ _REWRITES = [
         (r"\\[,;: ]|\\q?quad|~|\\hspace\{[^{}]*\}", " "),
         (r"\\\$|\\textdollar\b|\\dollar\b|(?<![^\s-])\$(?=[\d.])(?![^$]*\$)", "¤"),
         (r"\$|`|^\*\*|\*\*(?=\s|$)(?! ?[\d(])", ""),
+        (r"\\(?:text)?color\s*\{\w+\}", ""),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\[dt]binom", r"\\binom"),
         (r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|math(?:rm|it|sf)|mbox|hbox|emph)\s*\{", r"\\text{"),
         (r"\\text\{\s*\}", " "),
         (r"\\text\{\s*([ei]|[-\d.,/]+|,? ?(?:or|and)(?: [a-z]+)?)\s*\}", r" \1 "),
+        (rf"(?<=\d)(?:\^\{{(?:\\text\{{ ?{_TH}\}}|{_TH})\}}|\^?\\text\{{ ?{_TH}\}})", ""),
+        (r"(?:(?<=1)st|(?<=2)nd|(?<=3)rd|(?<=\d)th)\b", ""),
+        (r"^(?:\\text\{\s*USD\s*\}|USD)", "¤"),
+        (r"(?i)^(?:\\text\{\s*)?all real(?:s| numbers)(?:\s*\})?$", r"\\mathbb{R}"),
+        (r"(?i)^(?:\\text\{\s*)?(?:no (?:real )?solutions?|(?:the )?empty set)(?:\s*\})?$", r"\\emptyset"),
+        (r"^\\\{\s*[a-z](?:\s*\\in\s*\\mathbb\{R\})?\s*(?:\\mid|[|:])(.*)\\\}$", r"\1"),
+        (r"(?<=[)\]])\s*U\s*(?=[(\[])", r"\\cup"),
         (r"\\%", "%"),
         (r"\^\s*\{\s*(?:\\circ|o)\s*\}|\^\s*\\circ|\\(?:text)?degree\b", "°"),
         (r"\\(le|ge|ne)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
@@ -46,6 +55,7 @@ _REWRITES = [
         (r"(?<![^(\[,\s])\+\s*\\infty", r"\\infty"),
         (r"\\mathbb\s*\{R\}", r"(-\\infty,\\infty)"),
         (r"\\sqrt\s*(\[\w+\])?\s*(?:\(([^()]*)\)|(\d+|[a-zA-Z]|\\pi))", r"\\sqrt\1{\2\3}"),
+        (r"\\sqrt\[([3579])\]\{-(\d+|\\frac\{\d+\}\{\d+\})\}", r"(-\\sqrt[\1]{\2})"),  # the real root
         (r"\\frac\s*(\w|\\pi)", r"\\frac{\1}"),
         (r"(\\frac\s*\{(?:[^{}]|\{[^{}]*\})*\})\s*(\w|\\pi)", r"\1{\2}"),
         (r"\^\s*\((-?[\w/]+)\)", r"^{\1}"),

@@ -15,7 +15,8 @@ _WINDOW = 1500
 _CLAUSE = re.compile(
     rf"(?:{MATH}|[ap]\.m\.|"
     r"(?![.!?][*_\"']*(?:\s|$)|,? (?:because|since|which|as|so|but|if|when|where|after|given)\b|; [a-z]{2}"
-    r"|, (?!(?:or|and|maybe|perhaps|possibly)\b)[a-zA-Z]{2}|,? and [a-zA-Z]{2}| \([a-z]{2,}[ .]|\s[\u2013\u2014]\s|</)"
+    r"|, (?!(?:or|and|maybe|perhaps|possibly)\b)[a-zA-Z]{2}|,? and [a-zA-Z]{2}| \([a-z]{2,}[ .]|\s[\u2013\u2014]\s|</"
+    r"|(?<=\d) \((?:[\d. ]{1,20}[-+*x×/÷=]){1,9}[\d. ]{1,20}\))"
     r"[^\n])+"
 )
 _FILLER = re.compile(r"(?:[\s:]|(?:therefore|thus|then|simply|just|indeed|actually|exactly|equal to|that)\b,?)*")

@@ -16,7 +16,7 @@ _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "bi
 _POWERS = {"square": "2", "sq": "2", "squared": "2", "cubic": "3", "cu": "3", "cubed": "3"}
 # Words after a number that change or qualify its value, and so are not units.
 _NOT_UNITS = re.compile(
-    r"\b(?:or|not|plus|minus|factorial|root|over|half|halves|thirds?|fourths?|fifths?|tenths?|hundredths?"
+    r"\b(?:or|not|plus|minus|factorial|root|over|half|halves|(?:third|fourth|fifth|tenth|hundredth)s?(?![ -]grade)"
     r"|at (?:least|most)|maybe|wrong|incorrect|mod|pi)\b|^(?:squared|cubed)$"
 )
 _WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
@@ -63,6 +63,8 @@ def units_agree(a: frozenset[str], b: frozenset[str]) -> bool:
     """A missing unit agrees with any. Measures must be the same; other nouns need one word in common."""
     if not a or not b:
         return True
+    if all(scale & (a | b) for scale in ({"c", "celsius"}, {"f", "fahrenheit"})) and a != b:
+        return False
     known = {*_UNITS.values(), "2", "3"}
     if a & known and b & known:
         return a & known == b & known

@@ -147,8 +147,8 @@ def _under_header(lines: Iterable[tuple[str, Sequence[Any]]], is_header: HeaderT
         if not any(texts) or texts == header:
             continue
         if not header:
-            header = texts
-            if twice := [name for name in header if name and header.count(name) > 1]:
+            header, folded = texts, [name.casefold() for name in texts]
+            if twice := [name for name in header if name and folded.count(name.casefold()) > 1]:
                 raise ZerorlError(f"{where}: two columns are called '{twice[0]}'. Rename one.")
             continue
         named = max(i for i, name in enumerate(header) if name) + 1
