@@ -111,7 +111,8 @@ def test_a_finished_run_is_not_redone_and_opens_without_torch(finished):
     stamps = {file: file.stat().st_mtime_ns for file in finished.path.rglob("*.*")}
     code = (
         "import sys, zerorl; run = zerorl.load_run(sys.argv[1]); zerorl.run(run.spec, run.path); run._repr_html_();"
-        "zerorl.grade('x+1', '1+x'); zerorl.load_problems('riddles', 1); print(len(run.episodes), 'torch' in sys.modules)"
+        "zerorl.grade('x+1', '1+x'); zerorl.load_problems('riddles', 1);"
+        "print(len(run.episodes), 'torch' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code, finished.path], capture_output=True, text=True, check=True)
     assert done.stdout.split() == [str(len(finished.episodes)), "False"]

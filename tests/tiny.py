@@ -58,7 +58,8 @@ def save_guesser(folder):
     for _ in range(80):
         texts = [f"Question: {q}\nAnswer: {rng.randint(2, 9)}<|endoftext|>" for q in rng.sample(questions, 16)]
         batch = words(texts, padding=True, return_tensors="pt")
-        model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
+        to_end = batch.attention_mask.flip(1).cumsum(1).flip(1)
+        model(**batch, labels=batch.input_ids.masked_fill((to_end == 0) | (to_end > 3), -100)).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder)

@@ -16,6 +16,7 @@ from zerorl.spec import RunSpec, spec_fields
 
 KEYS = tuple(key for key, _ in spec_fields())
 SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS if "." in key))
+FREE_TEXT = ("model", "data.source", "data.folder", "prompt.template")  # these may begin with a bracket
 MAX_SPEC_BYTES = 2**20
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
@@ -162,7 +163,7 @@ def _plain(key: str, value: Any) -> Any:
         return {_plain(key, name) if callable(name) else name: inner for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    is_free_text = key == "prompt.template" or (key == "prompt.stop" and not str(value).startswith('["'))
+    is_free_text = key in FREE_TEXT or (key == "prompt.stop" and not str(value).startswith('["'))
     if isinstance(value, str) and value.startswith(("[", "{")) and not is_free_text:
         try:
             return yaml.load(value, TextLoader)

@@ -45,8 +45,11 @@ _REPLACEMENT = re.compile(
     rf" \**({VALUE})[\s.!*]*\Z",
     re.IGNORECASE,
 )
-_DECORATION = re.compile(r"(?i:option|candidate|possibility|guess|answer) \w[:.)]|" 
-    r"\\text|\\q?quad|\\[()\[\],;: ]|[${}*~]|^\s*(?:[-•]|\(?(?:\d{1,2}|[a-eA-E])[.)])\s", re.M)
+_DECORATION = re.compile(
+    r"(?i:option|candidate|possibility|guess|answer) \w[:.)]|"
+    r"\\text|\\q?quad|\\[()\[\],;: ]|[${}*~]|^\s*(?:[-•]|\(?(?:\d{1,2}|[a-eA-E])[.)])\s",
+    re.M,
+)
 _SIDE_BY_SIDE = re.compile(
     r"(?:[\s,;./&]|\b(?:or|and|(?:the )?(?:final )?(?:answer)?(?: is|:)|the(?: final)?|final)(?!\w)"
     r"|\b[a-z](?:_\w|\(\w\))? ?=)*",
@@ -63,10 +66,14 @@ _OR_AFTER = re.compile(
     re.IGNORECASE,
 )
 _OR_BEFORE = re.compile(rf"\b(?:either|(?:answer|it) (?:is|could be|might be)) ({VALUE}),? or (?:\$|\\\()?\Z", re.I)
-_NEGATED = re.compile(r"(?:(?:\b(?:is|it's|be|but|and|definitely|certainly)|,) not|isn't|can(?:no|')t be) (?:\$|\\\()?\Z")
+_NEGATED = re.compile(
+    r"(?:(?:\b(?:is|it's|be|but|and|definitely|certainly)|,) not|isn't|can(?:no|')t be) (?:\$|\\\()?\Z"
+)
 _UNFINISHED = re.compile(r"(?:</think>|answer is|answer:)[\s:*$]*\Z", re.IGNORECASE)
 _NAMED = re.compile(r"\b([a-z]) ?= ?\$?\Z")
-_CONCLUDES = re.compile(r"\bfinal \Z|(?:\A|[.!\n])[\s*$]*(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final )?\Z", re.I)
+_CONCLUDES = re.compile(
+    r"\bfinal \Z|(?:\A|[.!\n])[\s*$]*(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final )?\Z", re.I
+)
 _NEARBY = 300  # characters within which a phrase bears on a mark
 _MOST_PARTS = 64
 

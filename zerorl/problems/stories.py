@@ -9,6 +9,7 @@
 | 5 | four, with a number that does not matter | up to 99 |
 """
 
+import itertools
 from random import Random
 
 from zerorl.problems.drafts import NAMES, THINGS, Draft, apply, chain_content, working
@@ -82,8 +83,11 @@ def draft(rng: Random, level: int) -> Draft:
 def _arithmetic(rng: Random, level: int) -> tuple[int, list[tuple[str, int]]]:
     """A start and steps whose every result is a whole number of at least 2, so that all nouns are plural."""
     count, operations, term, factor = _LEVELS[level]
-    chosen = rng.choices(operations, k=count)
-    while True:
+    # Operations are kept over many tries, so that those with few valid numbers stay as common as the rest. Some have
+    # none: no start is large enough for four divisions.
+    for attempt in itertools.count():
+        if attempt % 500 == 0:
+            chosen = rng.choices(operations, k=count)
         steps = [(operation, rng.randint(2, term if operation in "+-" else factor)) for operation in chosen]
         start = rng.randint(2, term if chosen[0] in "+-" else factor) * (steps[0][1] if chosen[0] == "/" else 1)
         value: int | None = start
@@ -91,4 +95,5 @@ def _arithmetic(rng: Random, level: int) -> tuple[int, list[tuple[str, int]]]:
             value = None if value is None else apply(value, operation, n)
         # Level 2 does not repeat level 1's sums.
         if value is not None and not (level == 2 and chosen[0] in "+-" and max(start, steps[0][1]) <= 12):
-            return start, steps
+            break
+    return start, steps
