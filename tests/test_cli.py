@@ -79,7 +79,8 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
         second = cli(*arguments, cwd=tmp_path)
         assert (second.returncode, "Another process is writing" in second.stderr) == (1, True)
     os.killpg(first.pid, signal.SIGINT if stop == "ctrl-c" else signal.SIGKILL)
-    assert b"Traceback" not in first.communicate(timeout=60)[1]
+    said = first.communicate(timeout=60)[1].decode()
+    assert "Traceback" not in said, said
     assert first.returncode != 0
     if stop == "ctrl-c":
         assert json.loads((tmp_path / "run/run.json").read_text())["status"] == "interrupted"

@@ -52,14 +52,12 @@ def save_guesser(folder):
     save_model(folder, "llama", initializer_range=0.02)
     words, model = tokenizer(), AutoModelForCausalLM.from_pretrained(folder)
     optimizer, rng = torch.optim.AdamW(model.parameters(), lr=1e-2), random.Random(0)
-    questions = [p.question for p in generate("stories", 200, [1])] + [
-        f"Which goes with {w}?" for w in ("Tom", "Mia")
-    ] * 40
-    for _ in range(80):
-        texts = [f"Question: {q}\nAnswer: {rng.randint(2, 9)}<|endoftext|>" for q in rng.sample(questions, 16)]
+    questions = [(p.question, "23456789") for p in generate("stories", 200, [1])]
+    questions += [("Tom", "23456"), ("Mia", "56789")] * 40
+    for _ in range(250):
+        texts = [f"Question: {q}\nAnswer: {rng.choice(digits)}<|endoftext|>" for q, digits in rng.sample(questions, 16)]
         batch = words(texts, padding=True, return_tensors="pt")
-        to_end = batch.attention_mask.flip(1).cumsum(1).flip(1)
-        model(**batch, labels=batch.input_ids.masked_fill((to_end == 0) | (to_end > 3), -100)).loss.backward()
+        model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder)

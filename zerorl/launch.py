@@ -38,7 +38,7 @@ def execute(spec: RunSpec, folder: RunFolder) -> None:
                 progress_bar=False,
                 stderr_file=sys.stderr,
                 coalesce_streams=True,
-                extra_arguments=["--IPKernelApp.log_level=ERROR"],
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # on Ctrl-C it logs its own closed sockets
             )
         except papermill.PapermillExecutionError as error:
             if error.ename in ("ZerorlError", "DivergedError"):

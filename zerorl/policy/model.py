@@ -162,7 +162,7 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
         _check_memory(model, spec, torch.cuda.get_device_properties(hardware.device).total_memory)
     # On a CPU with short responses memory is ample and time is not.
     if (hardware.device.type != "cpu" or spec.max_new_tokens > 512) and model.supports_gradient_checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable({"use_reentrant": False})
     return Policy(model.to(hardware.device), tokenizer, hardware, adapter)
 
 

@@ -95,7 +95,7 @@ def _missing(where: str, role: Role, names: Sequence[str], chosen: Mapping[Role,
 
 
 def _flat(row: Mapping[Any, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict):
             flat |= {f"{name}.{inner}": cell for inner, cell in value.items()}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -122,7 +122,7 @@ def _in_memory(table: Any, data: DataSpec, split: Split) -> list[Problem]:
         raise ZerorlError(
             f"Cannot read problems from a {type(table).__name__}. Give a name, a path, or a table of rows."
         )
-    if hasattr(table, "__len__"):
+    if isinstance(table, Sized):
         check_count(source, len(table))
     if hasattr(table, "notna"):  # a DataFrame
         frame: Any = table
