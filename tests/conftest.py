@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,14 @@ def tiny_spec(guesser):
 def finished(tiny_spec, tmp_path_factory):
     """An unbroken run. Tests must not change its folder."""
     return zerorl.run(tiny_spec(), tmp_path_factory.mktemp("finished"))
+
+
+def wait_for(condition, process=None, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None
+        time.sleep(0.05)
 
 
 def command(*arguments):

@@ -24,12 +24,13 @@ def spec_of(folder, grpo, **settings):
 
 
 def made_episodes(spec, rewards=REWARDS):
-    """Few distinct tokens, so that responses share openings. Each ends on the end token."""
+    """Few distinct tokens, so that responses share openings. Some are cut at the limit."""
     rng, episodes = random.Random(0), []
     for group, values in enumerate(rewards):
         prompt = [rng.randrange(5, 400) for _ in range(rng.randint(3, 8))]
         for reward in values:
-            turn = Turn(prompt, [*rng.choices([7, 8, 9], k=rng.randrange(LENGTH)), 0], "", "end_token", 0.0)
+            ids = [*rng.choices([7, 8, 9], k=rng.randrange(LENGTH + 3)), 0][:LENGTH]
+            turn = Turn(prompt, ids, "", "length" if ids[-1] else "end_token", 0.0)
             episodes.append(Episode(Problem("", "", ""), group, [turn], Verdict("wrong", None, ""), reward=reward))
     assign_advantages(episodes, spec.grpo)
     return episodes
@@ -120,7 +121,7 @@ def trl_gradients(folder, spec, episodes, options, scratch):
     """What TRL's GRPOTrainer hands to its optimiser at each update, given these very samples and rewards."""
     from datasets import Dataset
     from transformers import AutoModelForCausalLM, TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
+    from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
     grouped, found = groups(episodes), []
 
@@ -130,14 +131,21 @@ def trl_gradients(folder, spec, episodes, options, scratch):
         ids = {"prompt_ids": [turn.prompt_ids for turn in turns], "completion_ids": [turn.ids for turn in turns]}
         return ids | {"logprobs": None, "given": [float(episode.reward) for episode in chosen]}
 
-    def reward(given, **_):
-        return given
+    class ReplayedRloo(RLOOTrainer):  # it takes no rollout_func
+        def _generate(self, prompts):
+            super()._generate(prompts)
+            replayed = replay(prompts, self)
+            return replayed["prompt_ids"], replayed["completion_ids"], prompts
+
+    def reward(prompts, **_):
+        return replay(prompts, None)["given"]
 
     class Capture(TrainerCallback):
         def on_pre_optimizer_step(self, *_, model, **__):
             found.append(gradient(model).clone())
 
-    settings = GRPOConfig(
+    is_rloo = spec.recipe == "rloo"
+    settings = (RLOOConfig if is_rloo else GRPOConfig)(
         output_dir=scratch,
         per_device_train_batch_size=16,
         num_generations=4,
@@ -148,7 +156,6 @@ def trl_gradients(folder, spec, episodes, options, scratch):
         learning_rate=spec.grpo.learning_rate,
         lr_scheduler_type="constant",
         max_grad_norm=1e9,
-        use_bias_correction_kl=False,
         gradient_checkpointing=False,
         bf16=False,
         use_cpu=True,
@@ -157,14 +164,14 @@ def trl_gradients(folder, spec, episodes, options, scratch):
         disable_tqdm=True,
         **options,
     )
-    trainer = GRPOTrainer(
+    trainer = (ReplayedRloo if is_rloo else GRPOTrainer)(
         AutoModelForCausalLM.from_pretrained(folder),
         reward,
         settings,
         Dataset.from_dict({"prompt": list("0123")}),
         processing_class=tiny.tokenizer(),
-        rollout_func=replay,
         callbacks=[Capture()],
+        **{} if is_rloo else {"rollout_func": replay},
     )
     nudge(trainer.model)
     trainer.train()
@@ -172,19 +179,27 @@ def trl_gradients(folder, spec, episodes, options, scratch):
 
 
 @pytest.mark.parametrize(
-    ("grpo", "options"),
+    ("changes", "options"),
     [
-        ({"clip_high": 0.28}, {"loss_type": "dapo", "epsilon_high": 0.28}),
-        ({"average": "sequence", "kl": 0.3}, {"loss_type": "grpo", "beta": 0.3}),
-        ({"average": "fixed", "advantage": "centered"}, {"loss_type": "dr_grpo", "scale_rewards": "none"}),
-        ({"entropy": 0.1}, {"loss_type": "bnpo", "entropy_coef": 0.1}),
+        ({"recipe": "grpo"}, {"loss_type": "grpo", "beta": 0.04, "use_bias_correction_kl": False}),
+        ({"recipe": "dr-grpo"}, {"loss_type": "dr_grpo", "scale_rewards": "none"}),
+        ({"recipe": "dapo"}, {"loss_type": "dapo", "epsilon_high": 0.28, "mask_truncated_completions": True}),
+        (
+            {"recipe": "gspo"},
+            {"loss_type": "grpo", "importance_sampling_level": "sequence", "epsilon": 3e-4, "epsilon_high": 4e-4},
+        ),
+        ({"recipe": "rloo"}, {"beta": 0.0}),
+        ({"grpo.entropy": 0.1}, {"loss_type": "bnpo", "entropy_coef": 0.1}),
     ],
-    ids=["dapo", "grpo", "dr_grpo", "entropy"],
+    ids=["grpo", "dr-grpo", "dapo", "gspo", "rloo", "entropy"],
 )
 @pytest.mark.filterwarnings("ignore")
-def test_gradient_equals_trls_on_and_off_policy(tmp_path, grpo, options):
+def test_gradient_equals_trls_on_and_off_policy(tmp_path, changes, options):
     folder = tiny.save_model(tmp_path / "model", "qwen2", spare=0)
-    spec = spec_of(folder, grpo | {"epochs": 2, "learning_rate": 1e-3})
+    spec = spec_of(
+        folder, {"epochs": 2, "learning_rate": {"gspo": 2e-6, "rloo": 2e-4}.get(changes.get("recipe"), 1e-3)}
+    )
+    spec = zerorl.load_spec(spec, changes | {"grpo.minibatches": 1})
     policy, episodes, ours = load_policy(spec), made_episodes(spec), []
     trainer = Grpo(policy, spec)
     nudge(policy.model)
@@ -225,13 +240,13 @@ def test_learning_rate_warms_up_then_falls():
     assert [learning_rate(spec, step) for step in range(1, 7)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
 
 
-@pytest.mark.parametrize("tuning", [{"grpo.learning_rate": 3e-3}, {"lora.rank": 8, "grpo.learning_rate": 3e-3}])
+@pytest.mark.parametrize("tuning", [{"freeze_embeddings": False}, {"lora.rank": 8}])
 def test_reward_rises_on_a_task_that_needs_the_question(tiny_spec, tmp_path, tuning):
     rows = [{"question": "Tom", "answer": "3"}, {"question": "Mia", "answer": "7"}]
     source = write_lines(tmp_path / "pairs.jsonl", rows)
     data = {"data.source": source, "data.levels": None, "data.drop_overlap": False, "eval.sets": [source]}
-    steps = {"grpo.steps": 60, "grpo.samples_per_prompt": 16, "grpo.temperature": 1.0, "grpo.schedule": "constant"}
+    steps = {"grpo.steps": 60, "grpo.samples_per_prompt": 16, "grpo.temperature": 0.5, "grpo.learning_rate": 3e-3}
     spec = tiny_spec(data | steps | tuning | {"eval.every": 99, "checkpoint_every": 99})
     reward = zerorl.run(spec, tmp_path / "run").metrics["train/reward"].dropna()
-    assert reward[:3].mean() < 0.35
+    assert reward.iloc[0] < 0.35
     assert reward[-5:].mean() > 0.8

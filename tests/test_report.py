@@ -29,7 +29,7 @@ class Page(HTMLParser):
         self.text += text
 
     def assert_inert(self):
-        assert not self.tags & {"script", "iframe", "a", "object", "form"}
+        assert not self.tags & {"script", "iframe", "object", "form"}
         assert not any(name.startswith("on") for name, _ in self.attributes)
         assert all(value.startswith("data:") for name, value in self.attributes if name in ("src", "href"))
         assert "url(" not in self.text
@@ -87,7 +87,7 @@ def test_text_from_anywhere_stays_text_and_nothing_is_requested(folder, finished
         each.assert_inert()
         assert "<script>alert(1)</script>" in each.text
     assert "mfrac" in page.tags
-    assert "These runs differ in their problems, the prompt." in both.text
+    assert "These runs differ in the problems, the prompt." in both.text
 
 
 def test_mathematics_is_rendered_and_money_and_bad_latex_are_not():

@@ -211,6 +211,11 @@ def test_held_out_problems_are_never_trained_on(tiny_spec, tmp_path):
     assert not any(problem.question in task.few_shot.before for problem in task.sets["heldout"])
 
 
+def test_few_shot_examples_show_different_operations(tiny_spec, tmp_path):
+    shown = Experiment(tiny_spec({"data.levels": "1-2", "eval.shots": 4}), tmp_path).task.few_shot.before
+    assert sorted(re.findall(r"\d (.) \d+ =", shown)) == sorted("+-*/")
+
+
 def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch):
     options = {"model": guesser, "max_new_tokens": 4, "size": 40, "pass_rate_samples": 32}
     some = zerorl.load_problems("stories", 1, pass_rate=[0.01, 1], **options)

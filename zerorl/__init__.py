@@ -11,18 +11,20 @@ if TYPE_CHECKING:
     from zerorl.errors import ZerorlError
     from zerorl.experiment import run
     from zerorl.grading.grader import grade
+    from zerorl.markers import reflections
     from zerorl.results import load_run
     from zerorl.selection import load_problems
     from zerorl.settings import load_spec
 
 __version__ = "0.1.0"
-__all__ = ["ZerorlError", "grade", "load_problems", "load_run", "load_spec", "run"]
+__all__ = ["ZerorlError", "grade", "load_problems", "load_run", "load_spec", "reflections", "run"]
 _HOMES = {
     "ZerorlError": "errors",
     "grade": "grading.grader",
     "load_problems": "selection",
     "load_run": "results",
     "load_spec": "settings",
+    "reflections": "markers",
     "run": "experiment",
 }
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +33,7 @@ def _settings_help(prefix: str = "") -> str:
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
-    """Copy out the notebooks, presets and sample files. Nothing is overwritten."""
+    """Copy out the notebooks, presets, studies and sample files. Nothing is overwritten."""
     for pattern in ("notebooks/*.ipynb", "data/*/*.*"):
         for source in sorted(shipped().glob(pattern)):
             target = folder / source.relative_to(shipped())
@@ -60,9 +61,11 @@ def run(
     overrides = flatten(settings)
     name = name or _preset_for_this_machine()
     spec = load_spec(name, overrides)
+    if not spec.sft_steps and any(key.startswith("sft.") for key in overrides):
+        raise ZerorlError(f"The sft settings do nothing while stages is {spec.stages}. Set stages=sft or sft+grpo.")
     folder = RunFolder(out or default_folder(name, spec))
     folder.check(spec)
-    if folder.finished() and folder.report.exists():
+    if folder.complete():
         say(f"The run in {folder.path} is already finished.")
     else:
         from zerorl.launch import execute
@@ -84,21 +87,83 @@ def _preset_for_this_machine() -> str:
 
 
 @app.command()
+def ablate(
+    name: Annotated[
+        str, typer.Argument(metavar="STUDY", help=f"A YAML file or a study: {', '.join(presets('studies'))}.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study, of every arm, or arms.NAME.KEY."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The study folder. Default: under runs/.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs, and start none.")] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Runs at once, each with its own GPU or cores.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask cluster instead.")] = None,
+) -> None:
+    """Run every arm of a study with every seed, and write one report. The same command resumes a broken study."""
+    from zerorl.study import ablate as study
+    from zerorl.study.executors import locally, on_cluster, worker_shares
+    from zerorl.study.plan import load_plan
+
+    if workers and scheduler:
+        raise ZerorlError("Give --workers or --scheduler, not both: a cluster has its own workers.")
+    plan = load_plan(name, settings)
+    shares = worker_shares(workers or 1, {arm.spec.device for arm in plan.arms})
+    out = out or plan.default_folder
+    jobs = study.jobs_of(plan, out)
+    if dry_run:
+        print(study.listing(plan, jobs, out))
+        return
+    executor = partial(on_cluster, address=scheduler) if scheduler else partial(locally, shares=shares)
+    outcome = study.ablate(plan, jobs, out, executor)
+    print(f"{outcome.headline()}\nReport: {out / 'report.html'}")
+    if outcome.missing:
+        raise ZerorlError(f"{len(outcome.missing)} of {len(jobs)} runs failed. The same command tries them again.")
+
+
+@app.command()
+def audit(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="JSONL, JSON, CSV, xlsx or Parquet, or a folder of them.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report and the graded responses go.")],
+    markers: Annotated[str, typer.Option(help="default, strict, zoo, oat, dr-grpo, or your own phrases.")] = "default",
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=NAME", help="Name the response, thinking, question, answer, step or tokens column."),
+    ] = None,
+    problems: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="Take gold answers from these problems, found in the prompts.")
+    ] = None,
+) -> None:
+    """Grade another tool's rollouts and analyse their reflection markers."""
+    from zerorl.audit import audit
+
+    print(f"{audit(file, out, markers, column or (), problems)}\nReport: {out / 'report.html'}")
+
+
+@app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: DIR/report.html, or comparison.html for several.")
     ] = None,
 ) -> None:
-    """Rebuild a run's report, or compare several runs."""
+    """Rebuild the report of a run or a study, or compare several runs."""
     from zerorl.report.comparison_page import write_comparison
     from zerorl.report.run_page import write_report
+    from zerorl.report.study_page import write_study_report
     from zerorl.store import RunFolder
 
     if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
         raise ZerorlError(f"--out takes a file that ends in .html, not {out}.")
     runs = [RunFolder(folder) for folder in folders]
-    if len(runs) == 1:
+    if len(runs) == 1 and (folders[0] / "study.json").is_file():
+        write_study_report(folders[0], out)
+        out = out or folders[0] / "report.html"
+    elif len(runs) == 1:
         write_report(runs[0], out := out or runs[0].report)
     else:
         write_comparison(runs, out := out or Path("comparison.html"))

@@ -1,10 +1,11 @@
 """The stages of one run. Each does only what the run folder does not hold yet, so running them again resumes."""
 
+import gc
 import json
 import os
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -13,24 +14,26 @@ from typing import TYPE_CHECKING, Any
 
 from zerorl import __version__
 from zerorl.analysis.health import History, current_findings
-from zerorl.analysis.metrics import accuracy, describe, training_metrics
+from zerorl.analysis.metrics import marker_metrics, training_metrics
+from zerorl.collection import collect
 from zerorl.errors import DivergedError, ZerorlError
+from zerorl.evaluation import Evaluation
 from zerorl.files import replacing, write_text
+from zerorl.policy.pretrained import model_identity
 from zerorl.problems.funnel import stage_rows
 from zerorl.progress import bar, say
 from zerorl.report.run_page import write_report
 from zerorl.results import Run
-from zerorl.rewards import assign_rewards
-from zerorl.seeds import derive
 from zerorl.settings import load_spec
+from zerorl.sft_stage import sft_start
 from zerorl.spec import RunSpec
-from zerorl.store import Metrics, RunFolder, write_lines
+from zerorl.store import Metrics, RunFolder, read_episodes, write_lines
 from zerorl.task import Task, prepare_task, reward_hash
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
 
-LIBRARIES = ("torch", "transformers", "peft", "datasets", "math-verify")
+LIBRARIES = ("torch", "transformers", "peft", "trl", "datasets", "math-verify")
 
 
 def run(spec: RunSpec | str | os.PathLike[str], out: str | os.PathLike[str]) -> Run:
@@ -61,19 +64,21 @@ class Experiment:
         if not self.folder.metrics():
             with self._writing():
                 if not self.folder.metrics():
-                    self.folder.log({"step": 0} | self._evaluate(self.policy, 0))
+                    self.folder.log(
+                        {"step": 0} | self._evaluate(lambda: self.policy, 0, model_identity(self.spec.model))
+                    )
         return Run(self.folder.path)
 
     def train(self) -> Run:
-        """Take the remaining steps, evaluate the result and save the model."""
+        """Take the remaining steps of each stage, evaluate the result and save the model."""
         self.evaluate_untrained()
         if not self.folder.finished():
             with self._writing():
                 if not self.folder.finished():
-                    policy = self.policy
-                    del self.policy  # if this is interrupted, the next call must not take it for untrained
-                    if self.spec.grpo.steps:
-                        self._grpo(policy)
+                    if self.spec.last_step:
+                        policy = self._sft() if self.spec.sft_steps else self._take_policy()
+                        if self.spec.grpo_steps:
+                            self._grpo(policy)
                         self._save(policy)
                     self.folder.update(status="finished")
         return Run(self.folder.path)
@@ -86,44 +91,53 @@ class Experiment:
                 write_report(self.folder)
         return result
 
+    def _take_policy(self) -> "Policy":
+        policy = self.policy
+        del self.policy  # if training is interrupted, the next call must not take it for untrained
+        return policy
+
+    def _sft(self) -> "Policy":
+        """The fine-tuned model, always as read back from disk, so that it is the same whichever run made it."""
+        from zerorl.policy.model import load_policy
+
+        spec, folder = self.spec, self.folder
+        start = sft_start(spec, self.task, folder, self._take_policy)
+        vars(self).pop("policy", None)
+        gc.collect()  # the trainer's cycles hold a model and its optimiser
+        policy = load_policy(spec.model_copy(update={"model": str((start / "model").resolve())}))
+        if folder.metrics()[-1]["step"] < spec.sft_steps:
+            *rows, last = json.loads((start / "metrics.json").read_text())
+            folder.write_episodes(1, "train", "sft", read_episodes(start / "examples.jsonl"))
+            folder.log(*rows, last | self._evaluate(lambda: policy, spec.sft_steps, start.name))
+        return policy
+
     def _grpo(self, policy: "Policy") -> None:
-        from zerorl.rollout import rollout
-        from zerorl.train.advantages import assign_advantages
         from zerorl.train.checkpoint import load_checkpoint, save_checkpoint
         from zerorl.train.grpo import Grpo
 
-        spec, grpo, folder = self.spec, self.spec.grpo, self.folder
+        spec, folder, first = self.spec, self.folder, self.spec.sft_steps
         trainer = Grpo(policy, spec)
         done = load_checkpoint(folder.checkpoint, trainer)
-        if len(folder.metrics()) > 1:
-            say(f"Resuming after step {done}.")
-        folder.rewind(done)
-        with bar("GRPO", grpo.steps, done, leave=True) as shown:
-            for step in range(done + 1, grpo.steps + 1):
-                start = time.perf_counter()
-                episodes = rollout(
-                    policy,
-                    self.task.prompt,
-                    self.task.batch(spec, step),
-                    samples=grpo.samples_per_prompt,
-                    max_new_tokens=spec.max_new_tokens,
-                    temperature=grpo.temperature,
-                    seed=derive("train", spec.seed, step),
-                )
-                assign_rewards(episodes, spec, step)
-                assign_advantages(episodes, grpo)
-                row = {"step": step, "time/rollout": time.perf_counter() - start} | training_metrics(episodes)
+        if folder.metrics()[-1]["step"] > first:
+            say(f"Resuming after step {first + done}.")
+        folder.rewind(first + done)
+        with bar("GRPO", spec.grpo.steps, done, leave=True) as shown:
+            for step in range(done + 1, spec.grpo.steps + 1):
+                start, last = time.perf_counter(), step == spec.grpo.steps
+                episodes, chosen = collect(policy, self.task, spec, step)
+                row = {"step": first + step, "time/rollout": time.perf_counter() - start}
+                row |= training_metrics(episodes) | marker_metrics(episodes, spec, "train")
                 self._warn(row)
-                row |= trainer.update(episodes, step)
+                row |= trainer.update(chosen, step)
                 row["time/step"] = time.perf_counter() - start
 
-                folder.write_episodes(step, "train", "training", episodes)
-                if step % spec.eval.every == 0 or step == grpo.steps:
+                folder.write_episodes(first + step, "train", "training", episodes)
+                if step % spec.eval.every == 0 or last:
                     shown.clear()
-                    row |= self._evaluate(policy, step)
+                    row |= self._evaluate(lambda: policy, first + step)
                     self._warn(row)
                 folder.log(row)
-                if step % spec.checkpoint_every == 0 or step == grpo.steps:
+                if step % spec.checkpoint_every == 0 or last:
                     policy.check_finite(episodes[0].turns[0])  # a checkpoint must be good, not only the latest
                     save_checkpoint(folder.checkpoint, trainer, step)
                 shown.set_postfix_str(
@@ -131,38 +145,8 @@ class Experiment:
                 )
                 shown.update()
 
-    def _evaluate(self, policy: "Policy", step: int) -> Metrics:
-        from zerorl.rollout import rollout
-
-        spec, task, start = self.spec, self.task, time.perf_counter()
-        # For each mode: its metric, prompt, samples and temperature.
-        modes = {"greedy": ("greedy", task.prompt, 1, 0.0)}
-        complete = step in (0, spec.grpo.steps)
-        if complete and spec.eval.samples:
-            modes["sampled"] = ("pass@1", task.prompt, spec.eval.samples, spec.eval.temperature)
-        if step == 0 and task.few_shot:
-            modes["few_shot"] = ("few_shot", task.few_shot, 1, 0.0)
-        row: Metrics = {}
-        for name, problems in list(task.sets.items())[: None if complete else 1]:
-            scores = []
-            for mode, (metric, prompt, samples, temperature) in modes.items():
-                with bar(f"step {step}, {name}, {metric}", len(problems) * samples) as shown:
-                    episodes = rollout(
-                        policy,
-                        prompt,
-                        problems,
-                        samples=samples,
-                        max_new_tokens=spec.max_new_tokens,
-                        temperature=temperature,
-                        seed=derive("eval", spec.seed, name),
-                        progress=shown.update,
-                    )
-                self.folder.write_episodes(step, name, mode, episodes)
-                row[f"eval/{name}/{metric}"] = accuracy(episodes)
-                row |= describe(episodes, f"eval/{name}") if mode == "greedy" else {}
-                scores.append(f"{metric} {accuracy(episodes):.1%}")
-            say(f"Step {step}, {name} ({len(problems):,} problems): {', '.join(scores)}")
-        return row | {"time/eval": time.perf_counter() - start}
+    def _evaluate(self, policy: Callable[[], "Policy"], step: int, weights: object = None) -> Metrics:
+        return Evaluation(self.spec, self.task, self.folder, policy, step, weights).run()
 
     def _warn(self, row: Metrics) -> None:
         name, problems = next(iter(self.task.sets.items()))
@@ -184,11 +168,7 @@ class Experiment:
             folder.check(self.spec)
             if not folder.metrics():
                 self._create(identity)
-            elif changed := [key.removesuffix("_hash") for key in identity if identity[key] != folder.info()[key]]:
-                raise ZerorlError(
-                    f"The {changed[0]} of the run in {folder.path} changed since it began. "
-                    "Restore it, or choose another folder with --out."
-                )
+            folder.check_inputs(identity)
             if not folder.finished():
                 folder.update(status="running", error=None)
                 folder.report.unlink(missing_ok=True)
@@ -199,7 +179,7 @@ class Experiment:
                 folder.update(status="failed", error=message)
                 write_report(folder)
                 kept = f"The last good checkpoint is {folder.checkpoint}. " if folder.checkpoint.exists() else ""
-                raise DivergedError(f"{message}\n{kept}Start a new run with a lower grpo.learning_rate.") from error
+                raise DivergedError(f"{message}\n{kept}Start a new run with a lower learning rate.") from error
             except BaseException as error:
                 stopped = isinstance(error, KeyboardInterrupt)
                 with suppress(ZerorlError):  # the disk may be full

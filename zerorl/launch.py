@@ -1,8 +1,12 @@
 """Execute the training notebook with papermill, and keep the executed copy in the run folder."""
 
+import os
+import signal
 import sys
 import tempfile
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +24,47 @@ from zerorl.store import RunFolder
 class OwnKernel(AsyncKernelManager):
     """This interpreter, whatever the user has registered under the name python3."""
 
+    latest: Any = None
+
     def __init__(self, **options: Any) -> None:
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+        OwnKernel.latest = self
+
+
+@contextmanager
+def _ctrl_c_for_the_kernel() -> Iterator[None]:
+    """Let Ctrl-C fail the running cell, so that the run records it and papermill winds up as after any error.
+
+    If the kernel is not in a cell it ignores the signal, which is therefore repeated.
+    """
+    pressed, over = threading.Event(), threading.Event()
+
+    def forward() -> None:
+        while pressed.wait() and not over.is_set():
+            with suppress(AttributeError, OSError):  # no kernel yet, or none any more
+                OwnKernel.latest.provisioner.process.send_signal(signal.SIGINT)
+            over.wait(3)
+
+    if os.name != "posix":
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    threading.Thread(target=forward, daemon=True).start()
+    try:
+        yield
+    except Exception:
+        if pressed.is_set():
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        over.set()
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
 
 
 def execute(spec: RunSpec, folder: RunFolder) -> None:
     """Run `spec` into `folder`. The notebook is given every setting, so its executed copy stands alone."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _ctrl_c_for_the_kernel():
         executed = Path(scratch, "train.ipynb")
         try:
             papermill.execute_notebook(
@@ -38,13 +76,11 @@ def execute(spec: RunSpec, folder: RunFolder) -> None:
                 progress_bar=False,
                 stderr_file=sys.stderr,
                 coalesce_streams=True,
-                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # on Ctrl-C it logs its own closed sockets
+                extra_arguments=["--IPKernelApp.log_level=ERROR"],
             )
         except papermill.PapermillExecutionError as error:
             if error.ename in ("ZerorlError", "DivergedError"):
                 raise ZerorlError(error.evalue) from None
-            if error.ename == "KeyboardInterrupt":
-                raise KeyboardInterrupt from None
             raise
         except DeadKernelError:
             raise ZerorlError(

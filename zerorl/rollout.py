@@ -1,5 +1,6 @@
 """The episode loop. Training, evaluation and the pass-rate filter all go through it."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from zerorl.grading.grader import grade_problem
@@ -18,6 +19,8 @@ def rollout(
     max_new_tokens: int,
     temperature: float,
     seed: int = 0,
+    openings: Sequence[list[int]] | None = None,
+    banned: re.Pattern[str] | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> list[Episode]:
     """`samples` graded episodes for each problem, grouped by the problem's place in `problems`."""
@@ -29,6 +32,8 @@ def rollout(
         max_new_tokens=max_new_tokens,
         temperature=temperature,
         seed=seed,
+        openings=openings,
+        banned=banned,
         progress=progress,
     )
     episodes = []

@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from zerorl.errors import ZerorlError, nearest
 from zerorl.files import read_text, shipped
+from zerorl.recipes import RECIPES
 from zerorl.spec import RunSpec, spec_fields
 
 KEYS = tuple(key for key, _ in spec_fields())
 SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS if "." in key))
-FREE_TEXT = ("model", "data.source", "data.folder", "prompt.template")  # these may begin with a bracket
+FREE_TEXT = ("model", "data.source", "data.folder", "prompt.template", "sft.teacher")  # these may begin with a bracket
 MAX_SPEC_BYTES = 2**20
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
@@ -36,8 +37,8 @@ class TextLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def presets() -> list[str]:
-    return sorted(path.stem for path in shipped("data", "presets").glob("*.yaml"))
+def presets(kind: str = "presets") -> list[str]:
+    return sorted(path.stem for path in shipped("data", kind).glob("*.yaml"))
 
 
 def load_spec(name_or_path: str | os.PathLike[str] | RunSpec = "quickstart", overrides: Overrides = None) -> RunSpec:
@@ -46,11 +47,16 @@ def load_spec(name_or_path: str | os.PathLike[str] | RunSpec = "quickstart", ove
     `overrides` maps dotted keys to values, as in `{"grpo.steps": 5}`, or is a list of `KEY=VALUE` texts.
     """
     if isinstance(name_or_path, RunSpec):
-        return build_spec(name_or_path.flat() | flatten(overrides))
+        return build_spec(name_or_path.flat() | with_recipe(flatten(overrides)))
     if not isinstance(name_or_path, str | os.PathLike):
         raise ZerorlError(f"A spec is a preset's name or a YAML file, not {name_or_path!r}.")
     path = find_yaml(name_or_path, "presets")
-    return build_spec(flatten(read_yaml(path), f"{path}: ") | flatten(overrides))
+    return build_spec(with_recipe(flatten(read_yaml(path), f"{path}: ")) | with_recipe(flatten(overrides)))
+
+
+def with_recipe(flat: dict[str, Any]) -> dict[str, Any]:
+    """A recipe stands for its settings at the place where it is named."""
+    return RECIPES.get(str(flat.get("recipe")), {}) | flat
 
 
 def find_yaml(name_or_path: str | os.PathLike[str], kind: str) -> Path:
@@ -81,7 +87,7 @@ def flatten(settings: Overrides, where: str = "") -> dict[str, Any]:
     """Nested, dotted or `KEY=VALUE` settings by dotted key. Unknown keys are refused."""
     if isinstance(settings, str) or not isinstance(settings, Iterable | None):
         settings = [str(settings)]
-    pairs = list(settings.items()) if isinstance(settings, Mapping) else list(map(_assignment, settings or ()))
+    pairs = list(settings.items()) if isinstance(settings, Mapping) else list(map(assignment, settings or ()))
     flat: dict[str, Any] = {}
     for key, value in pairs:
         if key in SECTIONS and (value is None or isinstance(value, Mapping)):
@@ -138,7 +144,7 @@ def dump_spec(spec: RunSpec) -> str:
     return yaml.dump(spec.model_dump(mode="json"), Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def _assignment(text: object) -> tuple[str, Any]:
+def assignment(text: object) -> tuple[str, Any]:
     key, equals, value = str(text).partition("=")
     if not equals:
         raise ZerorlError(f"'{text}' is not a setting. Write KEY=VALUE, as in grpo.steps=20.")

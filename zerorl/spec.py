@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
+
+from zerorl.markers import choose_markers
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
 Role = Literal["question", "answer", "solution", "level", "subject", "id"]
@@ -158,8 +160,14 @@ class GrpoSpec(Section):
     """Parts that a rollout's groups are dealt into, with one update for each."""
     epochs: int = Field(1, ge=1)
     """Passes over each rollout. Clipping acts only when this or `minibatches` is above 1."""
-    advantage: Literal["normalized", "centered"] = "normalized"
-    """Reward less the group's mean: normalized divides by the group's deviation, centered does not."""
+    advantage: Literal["normalized", "centered", "leave_one_out"] = "normalized"
+    """Reward less the group's mean: normalized by its deviation, only centered, or leave_one_out of the mean."""
+    ratio: Literal["token", "sequence", "product"] = "token"
+    """The probability ratio is each token's, the sequence's geometric mean of those, or their product."""
+    refills: int = Field(0, ge=0)
+    """Dynamic sampling: further rollouts in a step, at most, to replace groups that are all right or all wrong."""
+    mask_truncated: bool = False
+    """Leave the tokens of responses that ran into `max_new_tokens` out of the loss."""
     average: Literal["token", "sequence", "fixed"] = "token"
     """The loss is a mean over tokens, a mean of each sequence's mean, or a sum over a fixed `max_new_tokens`."""
     clip_low: float = Field(0.2, gt=0, le=1)
@@ -180,15 +188,51 @@ class GrpoSpec(Section):
         return self
 
 
+class SftSpec(Section):
+    traces: Literal["solutions", "checked", "self", "teacher"] = "solutions"
+    """Worked solutions; those rewritten so that they are checked and corrected; or right samples of self or teacher."""
+    teacher: Text | None = None
+    """The model that writes the traces: a Hugging Face id or a folder."""
+    steps: int = Field(40, ge=1)
+    """Updates."""
+    examples_per_step: int = Field(12, ge=1)
+    """Traces in each update."""
+    learning_rate: float = Field(3e-5, gt=0)
+    """AdamW's first rate, which falls in a line towards 0."""
+    samples: int = Field(4, ge=1)
+    """Attempts at each problem by self or teacher. The first right one is kept."""
+    temperature: float = Field(0.7, gt=0)
+    """Temperature of those attempts."""
+
+    @model_validator(mode="after")
+    def _has_teacher(self) -> Self:
+        if (self.traces == "teacher") != bool(self.teacher):
+            raise ValueError("set sft.teacher and sft.traces=teacher together")
+        return self
+
+
+class ReflectionSpec(Section):
+    markers: Annotated[tuple[Text, ...], Commas] = Field(("default",), min_length=1)
+    """Lists (default, strict, zoo, oat, dr-grpo) or your own phrases, each as `phrase` or `behaviour:phrase`."""
+    probes: bool = False
+    """At the end, sample the first set again with the markers banned, and with "Wait" forced after the answer."""
+
+    @field_validator("markers")
+    @classmethod
+    def _usable(cls, markers: tuple[str, ...]) -> tuple[str, ...]:
+        choose_markers(markers)
+        return markers
+
+
 class EvalSpec(Section):
     sets: Annotated[tuple[Text, ...], Commas] = Field(("heldout",), min_length=1)
-    """`heldout`, catalogue names, hub ids or files. The first leads the report."""
+    """`heldout`, catalogue names, hub ids or files; `math500@4-5` keeps those levels. The first leads the report."""
     limit: int | None = Field(None, ge=1)
     """Problems from each set at most, drawn with `data.seed`."""
     every: int = Field(10, ge=1)
     """Steps between greedy evaluations of the first set. Every set is evaluated before and after training."""
     samples: int = Field(1, ge=0)
-    """Sampled responses per problem before and after training, for pass@1."""
+    """Sampled responses per problem before and after training, for pass@k and the majority vote."""
     temperature: float = Field(1.0, gt=0)
     """Temperature of those samples."""
     shots: int = Field(4, ge=0)
@@ -209,6 +253,10 @@ class RunSpec(Section):
     """A causal language model: a Hugging Face id or a folder."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the order of problems, the sampling and the adapters."""
+    stages: Literal["none", "sft", "grpo", "sft+grpo"] = "grpo"
+    """What trains the model: none, sft, grpo or sft+grpo."""
+    recipe: Literal["grpo", "dr-grpo", "dapo", "gspo", "rloo"] | None = None
+    """Sets the loss's keys as in grpo, dr-grpo, dapo, gspo or rloo. Keys given beside it or later win."""
     max_new_tokens: int = Field(48, ge=1)
     """Length limit of a response."""
     checkpoint_every: int = Field(10, ge=1)
@@ -223,8 +271,30 @@ class RunSpec(Section):
     data: DataSpec = DataSpec()
     prompt: PromptSpec = PromptSpec()
     reward: RewardSpec = RewardSpec()
+    sft: SftSpec = SftSpec()
     grpo: GrpoSpec = GrpoSpec()
     eval: EvalSpec = EvalSpec()
+    reflection: ReflectionSpec = ReflectionSpec()
+
+    @field_validator("reflection")
+    @classmethod
+    def _has_samples(cls, reflection: ReflectionSpec, info: ValidationInfo) -> ReflectionSpec:
+        if reflection.probes and "eval" in info.data and not info.data["eval"].samples:
+            raise ValueError("reflection.probes needs eval.samples of 1 or more")
+        return reflection
+
+    @property
+    def sft_steps(self) -> int:
+        return self.sft.steps if "sft" in self.stages else 0
+
+    @property
+    def grpo_steps(self) -> int:
+        return self.grpo.steps if "grpo" in self.stages else 0
+
+    @property
+    def last_step(self) -> int:
+        """Steps are counted through both stages, SFT's first."""
+        return self.sft_steps + self.grpo_steps
 
     def flat(self) -> dict[str, Any]:
         """Each dotted key and its value."""

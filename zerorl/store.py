@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,22 +29,26 @@ class RunFolder:
         self.notebook = self.path / "train.ipynb"
         self.report = self.path / "report.html"
 
+    @property
+    def shared(self) -> Path | None:
+        """For a run at `STUDY/runs/ARM/SEED`, where the study keeps the work that its runs have in common."""
+        study = self.path.resolve().parent.parent.parent
+        return study / "shared" if (study / "study.json").is_file() else None
+
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
     def finished(self) -> bool:
         return self.exists() and self.info()["status"] == "finished"
 
+    def complete(self) -> bool:
+        return self.finished() and self.report.exists()
+
     def info(self) -> dict[str, Any]:
         file = self.path / "run.json"
         if not self.exists():
             raise ZerorlError(f"{self.path} is not a run folder: it has no run.json.")
-        info = _parse(read_text(file), str(file), "format_version")
-        if info["format_version"] != FORMAT_VERSION:
-            raise ZerorlError(
-                f"{self.path} has format {info['format_version']}, not {FORMAT_VERSION}. Upgrade zerorl to read it."
-            )
-        return info
+        return read_versioned(file)
 
     def spec(self) -> RunSpec:
         self.info()
@@ -77,23 +81,15 @@ class RunFolder:
                 "Choose another folder with --out, or restore the setting to resume."
             )
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when its process ends, however it ends."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=LOCK_SECONDS)
-        except Timeout:
+    def check_inputs(self, hashes: Mapping[str, str]) -> None:
+        if changed := [key.removesuffix("_hash") for key in hashes if hashes[key] != self.info()[key]]:
             raise ZerorlError(
-                f"Another process is writing to {self.path}. Wait for it, stop it, or choose another folder with --out."
-            ) from None
-        except OSError as error:
-            raise ZerorlError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
+                f"The {changed[0]} of the run in {self.path} changed since it began. "
+                "Restore it, or choose another folder with --out."
+            )
+
+    def locked(self) -> AbstractContextManager[None]:
+        return sole_writer(self.path)
 
     def create(self, spec: RunSpec, info: Mapping[str, Any]) -> None:
         write_text(self.path / "spec.yaml", dump_spec(spec))
@@ -102,13 +98,13 @@ class RunFolder:
     def update(self, **changes: Any) -> None:
         self._write_info(self.info() | changes)
 
-    def log(self, row: Metrics) -> None:
-        write_lines(self.path / "metrics.jsonl", [*self.metrics(), row])
+    def log(self, *rows: Metrics) -> None:
+        write_lines(self.path / "metrics.jsonl", [*self.metrics(), *rows])
 
     def write_episodes(self, step: int, set_name: str, mode: str, episodes: Iterable[Episode]) -> None:
         label = {"step": step, "set": set_name, "mode": mode}
         file = self.path / "episodes" / f"{_episode_stem(step, set_name, mode)}.jsonl"
-        write_lines(file, (label | asdict(episode) for episode in episodes))
+        write_episodes(file, episodes, label)
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after `step`, since the weights that did it are gone."""
@@ -121,8 +117,49 @@ class RunFolder:
         write_text(self.path / "run.json", json.dumps(info, indent=2) + "\n")
 
 
+@contextmanager
+def sole_writer(folder: Path, patience: float | None = None) -> Iterator[None]:
+    """Be the only writer. The system frees the lock when its process ends, however it ends."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=patience or LOCK_SECONDS)
+    except Timeout:
+        raise ZerorlError(
+            f"Another process is writing to {folder}. Wait for it, stop it, or choose another folder with --out."
+        ) from None
+    except OSError as error:
+        raise ZerorlError(f"Cannot write to {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def study_run(arm_folder: str, seed: int) -> str:
+    """Where a run is, from its study's folder."""
+    return f"runs/{arm_folder}/seed{seed}"
+
+
 def write_lines(file: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_episodes(file: Path, episodes: Iterable[Episode], label: Mapping[str, Any] | None = None) -> None:
+    write_lines(file, ({**(label or {}), **asdict(episode)} for episode in episodes))
+
+
+def read_episodes(file: Path) -> list[Episode]:
+    return [to_episode(row) for row in _read_lines(file, "turns")]
+
+
+def read_versioned(file: Path) -> dict[str, Any]:
+    info = _parse(read_text(file), str(file), "format_version")
+    if info["format_version"] != FORMAT_VERSION:
+        raise ZerorlError(
+            f"{file.parent} has format {info['format_version']}, not {FORMAT_VERSION}. Upgrade zerorl to read it."
+        )
+    return info
 
 
 def _episode_stem(step: int, set_name: str, mode: str) -> str:

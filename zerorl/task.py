@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,14 +13,15 @@ from zerorl.errors import ZerorlError
 from zerorl.grading.grader import grade_problem
 from zerorl.policy.pretrained import end_ids, load_config, load_tokenizer
 from zerorl.policy.prompt import Prompt, build_prompt, write_response
-from zerorl.problems.filters import apply_filters, collect, usable, without_overlap
+from zerorl.problems.filters import apply_filters, by_level, collect, usable, without_overlap
 from zerorl.problems.funnel import Problems
 from zerorl.problems.generated import FAMILIES
 from zerorl.problems.sources import known_name, read_source, set_name
 from zerorl.records import Episode, Problem, Turn
 from zerorl.rewards import assign_rewards, find_function
 from zerorl.seeds import derive
-from zerorl.spec import RunSpec
+from zerorl.spec import RunSpec, parse_levels
+from zerorl.traces import teacher_prompt, written_examples
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -34,14 +36,15 @@ class Task:
     prompt: Prompt
     few_shot: Prompt | None
 
-    def batch(self, spec: RunSpec, step: int) -> list[Problem]:
-        """The problems of `step`, counted from 1. Each pass over the data has its own order."""
+    def order(self, spec: RunSpec, epoch: int = 0, refill: int = 0) -> list[Problem]:
+        """One pass over the data. SFT and GRPO begin with the same, so that they learn from the same problems."""
+        return Random(derive("order", spec.seed, epoch) + refill).sample(self.train.kept, len(self.train))
+
+    def batch(self, spec: RunSpec, step: int, refill: int = 0) -> list[Problem]:
+        """The problems of a GRPO step, counted from 1. Each of dynamic sampling's refills has its own order."""
         size, count = spec.grpo.prompts_per_step, len(self.train)
         places = range((step - 1) * size, step * size)
-        orders = {
-            epoch: Random(derive("order", spec.seed, epoch)).sample(self.train.kept, count)
-            for epoch in {place // count for place in places}
-        }
+        orders = {epoch: self.order(spec, epoch, refill) for epoch in {place // count for place in places}}
         return [orders[place // count][place % count] for place in places]
 
     def hash(self) -> str:
@@ -73,8 +76,12 @@ def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
                 f"The few-shot prompt takes up to {longest:,} tokens, and {spec.model} has room for {room:,} beside "
                 "the response. Lower eval.shots or max_new_tokens."
             )
-    if spec.reward.check and spec.grpo.steps and (spec.reward.correct or spec.reward.custom):
+    if spec.reward.check and spec.grpo_steps and (spec.reward.correct or spec.reward.custom):
         check_reward(spec, prompt, tokenizer, _draw(train, CHECKED, spec.data.seed))
+    if spec.sft_steps and spec.sft.traces in ("solutions", "checked"):
+        written_examples(spec, train, prompt, 1)
+    elif spec.sft_steps and spec.sft.teacher:
+        teacher_prompt(spec)
     return Task(model_filters(train, spec, prompt, tokenizer, policy), sets, prompt, few_shot)
 
 
@@ -132,12 +139,13 @@ def _load(spec: RunSpec) -> tuple[Problems, dict[str, Problems]]:
     data = spec.data
     train = apply_filters(collect(data.source, read_source(data.source, data)), data)
     sets: dict[str, Problems] = {}
-    for source in spec.eval.sets:
-        if (name := set_name(source)) in sets:
+    for entry in spec.eval.sets:
+        source, levels = _with_levels(entry)
+        if (name := set_name(source) + entry.removeprefix(source)) in sets:
             raise ZerorlError(f"Two evaluation sets would both be called '{name}'. Rename a file, or leave one out.")
         if source != "heldout":
             # A benchmark stays whole: the training filters do not apply to it.
-            sets[name] = usable(collect(source, _read_set(source, spec)))
+            sets[name] = usable(by_level(collect(source, _read_set(source, spec, levels)), levels))
         elif known_name(data.source) in FAMILIES:
             sets[name] = collect(name, read_source(known_name(data.source), data, "test"))
         else:
@@ -145,9 +153,18 @@ def _load(spec: RunSpec) -> tuple[Problems, dict[str, Problems]]:
     return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
 
 
-def _read_set(source: str, spec: RunSpec) -> list[Problem]:
+def _with_levels(entry: str) -> tuple[str, tuple[int, ...] | None]:
+    if not (match := re.fullmatch(r"(.+)@(\d{1,3}(?:-\d{1,3})?)", entry)):
+        return entry, None
+    with suppress(ValueError):
+        if match[1] != "heldout":
+            return match[1], parse_levels(match[2])
+    raise ZerorlError(f"eval.sets cannot hold '{entry}'. Name a source and its levels, as in math500@3-5.")
+
+
+def _read_set(source: str, spec: RunSpec, levels: tuple[int, ...] | None) -> list[Problem]:
     """With the training file's column names if it has them, and otherwise with the usual ones."""
-    whole = spec.data.model_copy(update={"levels": None})
+    whole = spec.data.model_copy(update={"levels": levels})
     if whole.columns:
         with suppress(ZerorlError):
             return read_source(source, whole, "test")
@@ -178,20 +195,36 @@ def _examples(spec: RunSpec, train: Problems, count: int) -> list[tuple[Problem,
     if len(worked) > 100 and known_name(spec.data.source) not in FAMILIES:
         worked = sorted(worked, key=lambda p: len(p.question) + len(p.solution or ""))[: len(worked) // 4]
     examples = []
-    for problem in _draw(worked, count, spec.data.seed):
+    for problem in _varied(_draw(worked, 16 * count, spec.data.seed), count):
         shown = replace(problem, answer=problem.solution or "", solution="") if problem.numbers else problem
         boxed = spec.reward.extraction == "strict"
         examples.append((problem, write_response(spec.prompt, shown.answer, shown.solution or "", boxed)))
     return examples
 
 
+def _varied(pool: Sequence[Problem], count: int) -> list[Problem]:
+    """Each next solution has the least in common with those before. Shown three subtractions, a model subtracts."""
+    terms = {problem: set(re.findall(r"[^\W\d]+|[^\w\s]", problem.solution or "")) for problem in pool}
+    chosen: list[Problem] = []
+
+    def likeness(problem: Problem) -> float:
+        return sum(len(terms[problem] & terms[other]) / max(1, len(terms[problem] | terms[other])) for other in chosen)
+
+    while len(chosen) < min(count, len(terms)):
+        chosen.append(min((problem for problem in pool if problem not in chosen), key=likeness))
+    return chosen
+
+
 def _prompt_room(spec: RunSpec) -> int:
     context = getattr(load_config(spec.model), "max_position_embeddings", None) or 10**9
-    if spec.max_new_tokens >= context:
+    # A probe adds a cue and a second response to the first.
+    needed = 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens
+    if needed >= context:
         raise ZerorlError(
-            f"max_new_tokens is {spec.max_new_tokens:,}, and {spec.model} reads {context:,} tokens in all. Lower it."
+            f"A response takes up to {needed:,} tokens, and {spec.model} reads {context:,} in all. "
+            "Lower max_new_tokens."
         )
-    return context - spec.max_new_tokens
+    return context - needed
 
 
 def _fitting(problems: Problems, prompt: Prompt, tokenizer: Any, limit: int) -> Problems:

@@ -20,7 +20,10 @@ class Estimate(NamedTuple):
 
 def proportion(scores: Sequence[float]) -> Estimate:
     """Wilson's interval for the mean of one score per problem. It errs wide where a score is a mean of samples."""
-    n, p = len(scores), fmean(scores)
+    return wilson(fmean(scores), len(scores))
+
+
+def wilson(p: float, n: float) -> Estimate:
     centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
     half = Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     return Estimate(p, max(0.0, min(p, centre - half)), min(1.0, max(p, centre + half)))

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from zerorl.analysis.reflection import own_hits
+from zerorl.markers import choose_markers
 from zerorl.records import Episode, groups
+from zerorl.spec import RunSpec
 
 
 def accuracy(episodes: Sequence[Episode]) -> float:
@@ -23,6 +26,16 @@ def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
         **{outcome: outcomes.count(outcome) / len(episodes) for outcome in ("no_answer", "hedged", "timeout", "error")},
     }
     return {f"{prefix}/{name}": value for name, value in figures.items()}
+
+
+def marker_metrics(episodes: Sequence[Episode], spec: RunSpec, prefix: str) -> dict[str, float]:
+    """Reflection markers for each response and for each thousand tokens. The loose tier includes the strict."""
+    markers, tokens = choose_markers(spec.reflection.markers), sum(episode.tokens for episode in episodes)
+    hits = [hit for episode in episodes for hit in own_hits(markers, episode.response, episode.problem)]
+    row: dict[str, float] = {}
+    for tier, count in (("strict", sum(hit.tier == "strict" for hit in hits)), ("loose", len(hits))):
+        row |= {f"{prefix}/{tier}_markers": count / len(episodes), f"{prefix}/{tier}_per_1k": 1000 * count / tokens}
+    return row
 
 
 def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -31,14 +31,18 @@ _STYLE: Any = {
 
 
 @contextmanager
-def chart(xlabel: str, size: tuple[float, float] = (4.6, 3.0)) -> Iterator[tuple[Figure, Axes]]:
+def chart(
+    xlabel: str, size: tuple[float, float] = (4.6, 3.0), name_one_line: bool = False
+) -> Iterator[tuple[Figure, Axes]]:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.subplots()
         axes.set_xlabel(xlabel)
         yield figure, axes
-        if len(axes.get_legend_handles_labels()[1]) > 1:
-            figure.legend(loc="outside upper left", ncols=3, columnspacing=1.2, handlelength=1.4)
+        if len(labels := axes.get_legend_handles_labels()[1]) > 1 or name_one_line:
+            columns = 3 if len(labels) <= 3 or max(map(len, labels)) <= 16 else 2
+            figure.set_figheight(size[1] + 0.2 * ((len(labels) - 1) // columns))
+            figure.legend(loc="outside upper left", ncols=columns, columnspacing=1.2, handlelength=1.4)
 
 
 def curves(rows: Sequence[Mapping[str, Any]], keys: Mapping[str, str], fraction: bool = False) -> Figure:
@@ -52,10 +56,17 @@ def curves(rows: Sequence[Mapping[str, Any]], keys: Mapping[str, str], fraction:
                     *zip(*points, strict=True), color=colour, marker=marker, markersize=4, label=label, clip_on=False
                 )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_ylim(min(0.0, axes.dataLim.ymin), 1 if fraction else None)
+        axes.set_ylim(min(0.0, axes.dataLim.ymin) if axes.lines else 0, 1 if fraction else None)
         if fraction:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
+
+
+def png(figure: Figure) -> bytes:
+    data = io.BytesIO()
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(data, format="png", dpi=min(150, 1500 / figure.get_figheight()), metadata={"Software": None})
+    return data.getvalue()
 
 
 def svg(figure: Figure) -> str:

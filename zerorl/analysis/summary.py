@@ -10,7 +10,7 @@ from zerorl.analysis.metrics import accuracy
 from zerorl.records import Episode, groups
 from zerorl.store import RunFolder
 
-CHANGES = ("Newly solved", "Newly answered", "Lost", "Still wrong", "Still right")
+CHANGES = ("Newly solved", "Format fixed", "Lost", "Still wrong", "Still right")
 
 
 def score(episodes: Sequence[Episode]) -> Estimate:
@@ -27,12 +27,12 @@ def points(change: Estimate) -> str:
 
 
 def change_of(before: Episode, after: Episode) -> str:
-    """One of `CHANGES`. A problem is newly answered when the untrained model gave no single answer to it."""
+    """One of `CHANGES`. The format was at fault if the earlier response never finished with a single answer."""
     if before.verdict.correct:
         return "Still right" if after.verdict.correct else "Lost"
     if not after.verdict.correct:
         return "Still wrong"
-    return "Newly answered" if before.verdict.outcome in ("no_answer", "hedged") else "Newly solved"
+    return "Format fixed" if before.verdict.outcome in ("no_answer", "hedged") or before.truncated else "Newly solved"
 
 
 class Summary:
@@ -53,6 +53,22 @@ class Summary:
     def after(self, name: str, mode: str = "greedy") -> list[Episode]:
         return self.episodes(step, name, mode) if (step := self.last_step(name)) else []
 
+    def final(self, name: str, mode: str = "greedy") -> list[Episode]:
+        """After training, or before it if there has been none."""
+        return self.episodes(self.last_step(name), name, mode)
+
+    def conditions(self, name: str) -> dict[str, object]:
+        """What must be equal for two scores on a set to be compared."""
+        return {
+            "the problems": [(e.problem.question, e.problem.answer) for e in self.before(name)],
+            "the prompt": [self.info["prompt"][part] for part in ("before", "after", "stop")],
+            "max_new_tokens": self.spec.max_new_tokens,
+            "eval.samples": self.spec.eval.samples,
+            "eval.temperature": self.spec.eval.temperature,
+            "reflection.markers": self.spec.reflection.markers,
+            "the precision": self.info["hardware"]["dtype"],
+        }
+
     @cached_property
     def findings(self) -> list[Finding]:
         return all_findings(History(self.rows, self.spec, self.lead, self.sizes[self.lead]))
@@ -65,7 +81,8 @@ class Summary:
         if not after:
             return f"Untrained, {self.model} solves {accuracy(before):.1%} of {problems}."
         step, change = self.last_step(self.lead), gain(before, after)
-        steps = f"{step} GRPO step{'s' * (step != 1)}"
+        stages = {"SFT": min(step, self.spec.sft_steps), "GRPO": step - self.spec.sft_steps}
+        steps = " and ".join(f"{n} {stage} step{'s' * (n != 1)}" for stage, n in stages.items() if n > 0)
         old, new = accuracy(before), accuracy(after)
         if change.excludes_zero:
             verb = "raised" if change.value > 0 else "lowered"

@@ -111,8 +111,24 @@ def extract(response: str) -> Extraction:
     return _gather(text, found)
 
 
+def first_answer_end(response: str) -> int | None:
+    """Where the sentence ends in which the response first states or marks an answer."""
+    found = [mark for mark in (*_delimited(response), *marks.statements(response)) if mark.text]
+    if not found:
+        return None
+    end = min(mark.end for mark in found)
+    closing = re.match(r"(?:[ $*]|\\[)\]]|</answer>)*[.!]?", response[end : end + 40])
+    return end + len(closing[0].rstrip() if closing else "")
+
+
 def own_text(response: str) -> str:
     """The response without its private thinking, and without any question that the model went on to invent."""
+    response = without_run_on(response)
+    said = response.rpartition("</think>")[2]
+    return said if said.strip() else response
+
+
+def without_run_on(response: str) -> str:
     if any(hint in response for hint in _RUN_ON_HINTS):
         for run_on in _RUN_ON.finditer(response):
             if not _introduces_problem(response, run_on.start()):
@@ -120,8 +136,7 @@ def own_text(response: str) -> str:
                 break
     if (box := response.find("\\boxed")) >= 0 and (heading := _RUN_ON_AFTER_BOX.search(response, box)):
         response = response[: heading.start()]
-    said = response.rpartition("</think>")[2]
-    return said if said.strip() else response
+    return response
 
 
 def _introduces_problem(response: str, end: int) -> bool:

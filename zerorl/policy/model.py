@@ -37,9 +37,11 @@ class Policy:
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
+    def batch_tokens(self, asked: int | None = None) -> int:
+        return asked or (512 if self.hardware.device.type == "cpu" else 4096)
+
     def pack(self, turns: Sequence[Turn], max_tokens: int | None = None) -> list[Pack]:
-        default = 512 if self.hardware.device.type == "cpu" else 4096
-        return pack_turns(turns, (max_tokens or default) if self.can_pack else 0)
+        return pack_turns(turns, self.batch_tokens(max_tokens) if self.can_pack else 0)
 
     def logprobs(self, pack: Pack, temperature: float = 1.0, entropy: bool = False) -> tuple[Tensor, Tensor | None]:
         """The log-probability of each of `pack.targets` and, on request, the entropy there: both [tokens]."""
@@ -73,13 +75,9 @@ class Policy:
         if self.adapter is not None:
             # Merged in float32: a small update would not survive rounding to bfloat16.
             self.model, self.adapter = self.adapter.to("cpu", torch.float32).merge_and_unload(), None
-        try:
+        with full_disk_as_oserror():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-        except Exception as error:  # the Rust writers report a full disk with types of their own
-            if "os error" in str(error):
-                raise OSError(brief(error)) from error
-            raise
 
     def _tensor(self, values: list[int]) -> Tensor:
         return torch.tensor(values, device=self.hardware.device)
@@ -140,6 +138,17 @@ class Policy:
         return bool((packed - plain).abs().mean() < (1e-4 if self.hardware.dtype == torch.float32 else 0.1))
 
 
+@contextmanager
+def full_disk_as_oserror() -> Iterator[None]:
+    """The Rust and C++ writers report a failed write with types of their own."""
+    try:
+        yield
+    except Exception as error:
+        if any(sign in str(error) for sign in ("os error", "inline_container", "file write failed")):
+            raise OSError(brief(error)) from error
+        raise
+
+
 def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     """The untrained model of `spec`, ready to sample and to train."""
     hardware = hardware or choose_hardware(spec.device)
@@ -168,8 +177,8 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
 
 def _check_memory(model: nn.Module, spec: RunSpec, available: int) -> None:
     weights = sum(p.nbytes for p in model.parameters())
-    trained = sum(p.nbytes for p in model.parameters() if p.requires_grad) if spec.grpo.steps else 0
-    reference = weights if spec.grpo.kl and not spec.lora.rank else 0
+    trained = sum(p.nbytes for p in model.parameters() if p.requires_grad) if spec.last_step else 0
+    reference = weights if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank else 0
     needed = weights + 3 * trained + reference + 6 * 4 * HEAD_LOGITS  # a gradient and two moments for each weight
     if needed > available:
         fix = "Choose a smaller model." if spec.lora.rank else "Set lora.rank=32, or choose a smaller model."

@@ -4,7 +4,9 @@ The batch has one row for each distinct prefix, not for each sample. A prompt is
 until their tokens differ, and a row leaves the batch when it meets a stop rule.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from random import Random
 from typing import Any
 
 import torch
@@ -27,24 +29,37 @@ def sample(
     max_new_tokens: int,
     temperature: float,
     seed: int,
+    openings: Sequence[list[int]] | None = None,
+    banned: re.Pattern[str] | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> list[list[Turn]]:
-    """`samples` turns for each question. Temperature 0 is greedy."""
-    prompts = prompt.encode(policy.tokenizer, questions)
-    turns = [[Turn(ids, [], "", "length", 0.0) for _ in range(samples)] for ids in prompts]
+    """`samples` turns for each question. Temperature 0 is greedy.
+
+    `openings` are tokens that each question's responses must begin with: they are in a turn's text and its prompt ids.
+    A token that would complete a match of `banned` is never drawn.
+    """
+    prompts = zip(prompt.encode(policy.tokenizer, questions), openings or [[] for _ in questions], strict=True)
+    turns = [
+        [Turn(ids + opening, [], _text(policy, opening), "length", 0.0) for _ in range(samples)]
+        for ids, opening in prompts
+    ]
     flat = sorted((turn for group in turns for turn in group), key=lambda turn: len(turn.prompt_ids))
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad(), policy.hardware.autocast(), packed_weights(policy.model, policy.hardware):
         for batch in _batches(policy, flat, max_new_tokens):
             draws = torch.rand(len(batch), max_new_tokens, generator=generator).to(policy.hardware.device)
-            _decode(policy, prompt, batch, draws, temperature)
+            _decode(policy, prompt, batch, draws, temperature, banned)
             if progress:
                 progress(len(batch))
     for turn in flat:
         written = turn.ids[:-1] if turn.stop == "end_token" else turn.ids
-        turn.text = prompt.cut(policy.tokenizer.decode(written, clean_up_tokenization_spaces=False))
+        turn.text += prompt.cut(_text(policy, written))
         turn.entropy /= len(turn.ids)
     return turns
+
+
+def _text(policy: Policy, ids: list[int]) -> str:
+    return policy.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
 
 def _batches(policy: Policy, turns: list[Turn], max_new_tokens: int) -> Iterator[list[Turn]]:
@@ -107,7 +122,9 @@ class _Rows:
         self.logits = logits[:, : self.policy.vocab_size].float()  # [rows, vocabulary]
 
 
-def _decode(policy: Policy, prompt: Prompt, turns: list[Turn], draws: Tensor, temperature: float) -> None:
+def _decode(
+    policy: Policy, prompt: Prompt, turns: list[Turn], draws: Tensor, temperature: float, banned: re.Pattern[str] | None
+) -> None:
     """Fill in `turns`. `draws` is [turns, max_new_tokens], uniform in [0, 1)."""
     distinct: dict[tuple[int, ...], int] = {}
     row_of = {i: distinct.setdefault(tuple(turn.prompt_ids), len(distinct)) for i, turn in enumerate(turns)}
@@ -117,7 +134,7 @@ def _decode(policy: Policy, prompt: Prompt, turns: list[Turn], draws: Tensor, te
     def stop_reason(ids: list[int]) -> Stop | None:
         if ids[-1] in prompt.end_ids:
             return "end_token"
-        text = policy.tokenizer.decode(ids[-tail:], clean_up_tokenization_spaces=False) if prompt.stop else ""
+        text = _text(policy, ids[-tail:]) if prompt.stop else ""
         if any(stop in text for stop in prompt.stop):
             return "stop_string"
         return "length" if len(ids) == draws.shape[1] else None
@@ -126,6 +143,10 @@ def _decode(policy: Policy, prompt: Prompt, turns: list[Turn], draws: Tensor, te
         tokens, entropies = _draw(rows.logits, list(row_of.values()), draws[list(row_of), position], temperature)
         children: dict[tuple[int, int], int] = {}
         for (i, row), token in zip(list(row_of.items()), tokens, strict=True):
+            while banned and _completes(policy, banned, turns[i].ids, token):
+                rows.logits[row, token] = -torch.inf
+                fresh = torch.tensor([Random(f"{draws[i, position]} {token}").random()], device=draws.device)
+                (token,), _ = _draw(rows.logits[row : row + 1], [0], fresh, temperature)
             turns[i].ids.append(token)
             turns[i].entropy += entropies[row]
             if (row, token) not in children and (stop := stop_reason(turns[i].ids)):
@@ -136,6 +157,13 @@ def _decode(policy: Policy, prompt: Prompt, turns: list[Turn], draws: Tensor, te
         if not children:
             return
         rows.extend(list(children))
+
+
+def _completes(policy: Policy, banned: re.Pattern[str], ids: list[int], token: int) -> bool:
+    """Judged on text, so that no other way of spelling a phrase in tokens gets through."""
+    recent = ids[-32:]
+    before = len(_text(policy, recent))
+    return any(match.end() > before for match in banned.finditer(_text(policy, [*recent, token])))
 
 
 def _draw(logits: Tensor, rows: list[int], draws: Tensor, temperature: float) -> tuple[list[int], list[float]]:

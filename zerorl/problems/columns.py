@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -35,17 +36,21 @@ _TEMPLATED = re.compile(
 )
 
 
-def _key(name: object) -> str:
+def column_key(name: object) -> str:
     return re.sub(r"[\s_-]+", "", str(name)).casefold().rstrip(":*")
 
 
 def find_columns(names: Iterable[str], chosen: Mapping[Role, str]) -> dict[Role, list[str]]:
     """For each role, the columns that may hold it, best first."""
-    by_key = {_key(name): name for name in names}
-    taken = {_key(name) for name in chosen.values()}
+    by_key = {column_key(name): name for name in names}
+    taken = {column_key(name) for name in chosen.values()}
     found = {}
     for role, usual in USUAL.items():
-        keys = [_key(chosen[role])] if role in chosen else [k for k in map(_key, usual.split()) if k not in taken]
+        keys = (
+            [column_key(chosen[role])]
+            if role in chosen
+            else [k for k in map(column_key, usual.split()) if k not in taken]
+        )
         found[role] = [by_key[key] for key in keys if key in by_key]
     return found
 
@@ -61,7 +66,7 @@ def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str]) ->
     problems: list[Problem] = []
     ids: Counter[str] = Counter()
     for where, nested in rows:
-        row = _flat(nested)
+        row = flat_row(nested)
         if all(value is None or (isinstance(value, str) and not value.strip()) for value in row.values()):
             continue
         if (names := tuple(row)) not in layouts:
@@ -69,10 +74,9 @@ def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str]) ->
         columns = layouts[names]
         if not columns["question"]:
             raise _missing(where, "question", names, chosen)
-        text = {role: _text(row[found[0]], f"{where}: the {role}") if found else "" for role, found in columns.items()}
-        name = text["id"] or str(len(problems))
-        ids[name] += 1
-        problems.append(_problem(name if ids[name] == 1 else f"{name}#{ids[name]}", text, row))
+        problem = row_problem(where, row, columns, str(len(problems)))
+        ids[problem.id] += 1
+        problems.append(problem if ids[problem.id] == 1 else replace(problem, id=f"{problem.id}#{ids[problem.id]}"))
         check_count(source, len(problems))
     if not problems:
         raise ZerorlError(f"{source} has no rows. It needs a question and an answer in each.")
@@ -94,7 +98,7 @@ def _missing(where: str, role: Role, names: Sequence[str], chosen: Mapping[Role,
     )
 
 
-def _flat(row: Mapping[Any, Any]) -> dict[str, Any]:
+def flat_row(row: Mapping[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict):
@@ -104,7 +108,9 @@ def _flat(row: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def _problem(name: str, text: Mapping[Role, str], row: Mapping[str, Any]) -> Problem:
+def row_problem(where: str, row: Mapping[str, Any], columns: Mapping[Role, list[str]], name: str = "") -> Problem:
+    """`name` is the id of a row that has none."""
+    text = {role: _text(row[found[0]], f"{where}: the {role}") if found else "" for role, found in columns.items()}
     answer, solution = text["answer"], text["solution"]
     # Some sets keep the working in the answer column, and some keep the bare answer in the solution column.
     if is_worked(answer) or re.search(r"\nA: |(?i:answer is)", answer):
@@ -121,7 +127,7 @@ def _problem(name: str, text: Mapping[Role, str], row: Mapping[str, Any]) -> Pro
     if templated := _TEMPLATED.fullmatch(question):  # SimpleRL's files have its prompt written around the question
         question = (templated[1] or templated[2] or "").strip()
     return Problem(
-        name,
+        text["id"] or name,
         question,
         answer,
         solution or None,

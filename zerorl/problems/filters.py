@@ -29,15 +29,7 @@ def collect(source: str, problems: Sequence[Problem]) -> Problems:
 
 
 def apply_filters(problems: Problems, data: DataSpec) -> Problems:
-    if levels := data.levels:
-        present = sorted({p.level for p in problems if p.level is not None})
-        problems = problems.sift(
-            "level",
-            lambda p: None if p.level in levels else "no level" if p.level is None else f"level {p.level}",
-            f"Its levels are {', '.join(map(str, present))}."
-            if present
-            else "It has no levels. Leave the levels unset, or filter by data.pass_rate.",
-        )
+    problems = by_level(problems, data.levels)
     if data.subjects:
         wanted = set(map(_subject, data.subjects))
         problems = problems.sift(
@@ -59,6 +51,19 @@ def apply_filters(problems: Problems, data: DataSpec) -> Problems:
     if data.drop_duplicates:
         problems = problems.sift("duplicate", partial(_repeats, Index()), "")
     return problems
+
+
+def by_level(problems: Problems, levels: Sequence[int] | None) -> Problems:
+    if not levels:
+        return problems
+    present = sorted({p.level for p in problems if p.level is not None})
+    return problems.sift(
+        "level",
+        lambda p: None if p.level in levels else "no level" if p.level is None else f"level {p.level}",
+        f"Its levels are {', '.join(map(str, present))}."
+        if present
+        else "It has no levels. Leave the levels unset, or filter by data.pass_rate.",
+    )
 
 
 def usable(problems: Problems) -> Problems:

@@ -39,15 +39,6 @@ def write_comparison(folders: Sequence[RunFolder], out: Path) -> None:
     write_text(out, page)
 
 
-def conditions(run: Summary, name: str) -> dict[str, object]:
-    """What must be equal for two scores on a set to be compared."""
-    return {
-        "their problems": [(e.problem.question, e.problem.answer) for e in run.before(name)],
-        "the prompt": [run.info["prompt"][part] for part in ("before", "after", "stop")],
-        "max_new_tokens": run.spec.max_new_tokens,
-    }
-
-
 def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
     runs = {label: run for label, run in runs.items() if name in run.sizes}
     rows = [
@@ -57,11 +48,11 @@ def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
             "step": run.last_step(name),
             "before": accuracy(run.before(name)),
             "few_shot": accuracy(shots) if (shots := run.before(name, "few_shot")) else None,
-            "after": score(run.after(name) or run.before(name)),
+            "after": score(run.final(name)),
         }
         for label, run in runs.items()
     ]
-    first, *others = [conditions(run, name) for run in runs.values()]
+    first, *others = [run.conditions(name) for run in runs.values()]
     return {"name": name, "rows": rows, "mismatch": [key for key in first if any(o[key] != first[key] for o in others)]}
 
 

@@ -1,7 +1,9 @@
 """The only places where text becomes HTML. Everything else goes through Jinja's escaping."""
 
 import base64
+import json
 import re
+from collections.abc import Sequence
 from functools import cache
 
 import nh3
@@ -10,11 +12,14 @@ from latex2mathml.converter import convert
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
-from zerorl.analysis.plots import svg
+from zerorl.analysis.plots import png, svg
 from zerorl.grading.prose import MATH
+from zerorl.markers import Hit
+from zerorl.report.exhibits import shown
 
 MAX_SHOWN = 3000
 MAX_FORMULA = 1000
+MAX_SVG = 100_000
 _TAGS = "math mrow mi mn mo ms mtext mspace msub msup msubsup mfrac msqrt mroot mover munder munderover mtable mtr mtd "
 _TAGS += "menclose mstyle mpadded mphantom"
 _ATTRIBUTES = {"display", "mathvariant", "stretchy", "fence", "form", "accent", "linethickness", "columnalign"}
@@ -55,8 +60,34 @@ def answer(text: str) -> Markup:
     return formula(text) if re.search(r"[\\^_]", text) and "$" not in text.replace(r"\$", "") else prose(text)
 
 
+def highlighted(text: str, hits: Sequence[Hit]) -> Markup:
+    """Prose with its markers marked. Of a long text, the part around the first strict marker."""
+    focus = next((hit.start for hit in hits if hit.tier == "strict"), 0)
+    position = max(0, min(focus - MAX_SHOWN // 3, len(text) - MAX_SHOWN))
+    end = position + MAX_SHOWN
+    pieces = [escape(f"[{position:,} characters left out]\n" if position else "")]
+    position = position or len(text) - len(text.lstrip())
+    for hit in hits:
+        if position <= hit.start and hit.end <= end:
+            mark = Markup('<mark class="{}" title="{}">{}</mark>')
+            pieces += [
+                prose(text[position : hit.start]),
+                mark.format(hit.tier, hit.behaviour, text[hit.start : hit.end]),
+            ]
+            position = hit.end
+    rest = f"\n[{len(text) - end:,} characters left out]" if len(text) > end else ""
+    return Markup("").join([*pieces, prose(text[position:end]), escape(rest)])
+
+
 def image(figure: Figure) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(svg(figure).encode()).decode()
+    """SVG, or a PNG of a figure with so many marks that this is smaller."""
+    if len(drawn := svg(figure).encode()) > MAX_SVG and len(raster := png(figure)) < len(drawn):
+        return _data_address("image/png", raster)
+    return _data_address("image/svg+xml", drawn)
+
+
+def _data_address(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
 @cache
@@ -71,9 +102,14 @@ def templates() -> Environment:
     environment.filters |= {
         "prose": prose,
         "answer": answer,
+        "highlighted": highlighted,
+        "shown": shown,
+        "as_json": lambda value: json.dumps(value, ensure_ascii=False),
         "image": image,
+        "download": lambda text: _data_address("text/plain;charset=utf-8", text.encode(errors="replace")),
         "percent": "{:.1%}".format,
         "count": "{:,.0f}".format,
         "signed": lambda fraction: f"{100 * fraction:+.1f}".replace("-", "\u2212"),
     }
+    environment.globals |= {"max_rows": 200, "max_columns": 16}
     return environment

@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+from zerorl.analysis.arms import Arm
 from zerorl.analysis.metrics import accuracy, describe
 from zerorl.analysis.plots import curves
 from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
 from zerorl.files import write_text
 from zerorl.report.markup import templates
+from zerorl.report.reflection_section import of_arms, transcripts
 from zerorl.spec import RunSpec
 from zerorl.store import RunFolder
 
@@ -18,6 +20,11 @@ EXAMPLES = 2  # of each kind of change
 def write_report(folder: RunFolder, out: Path | None = None) -> None:
     summary = Summary(folder)
     defaults = RunSpec().flat()
+    arm = Arm("trained" if summary.spec.last_step else "untrained", {summary.spec.seed: summary})
+    # A model that never reflects needs no section on it.
+    reflects = folder.finished() and (
+        summary.spec.reflection.probes or any(r.marks("strict") for r in (*arm.untrained, *arm.trained))
+    )
     page = (
         templates()
         .get_template("run.html")
@@ -29,11 +36,13 @@ def write_report(folder: RunFolder, out: Path | None = None) -> None:
             levels=_by_level(summary),
             charts=_charts(summary),
             changes=_changes(summary),
+            questions=of_arms([arm]) if reflects else [],
+            transcripts=transcripts({arm.name: arm.trained}) if reflects else [],
             settings=[
                 (key, json.dumps(v, ensure_ascii=False), v != defaults[key]) for key, v in summary.spec.flat().items()
             ],
             seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
-            tokens=sum(row.get("train/tokens", 0) for row in summary.rows),
+            tokens=sum(row.get("train/tokens", 0) + row.get("sft/tokens", 0) for row in summary.rows),
         )
     )
     write_text(out or folder.report, page)
@@ -77,7 +86,7 @@ def _by_level(summary: Summary) -> list[dict[str, Any]]:
 
 def _charts(summary: Summary) -> list[dict[str, Any]]:
     rows, lead = summary.rows, summary.lead
-    if not any("train/accuracy" in row for row in rows):
+    if len(rows) < 2:
         return []
     greedy, training = f"{lead[:24]}, greedy", "training samples"
     groups = {"train/mixed_groups": "mixed rewards", "train/all_wrong": "all wrong", "train/all_right": "all right"}
@@ -90,7 +99,11 @@ def _charts(summary: Summary) -> list[dict[str, Any]]:
          curves(rows, {"train/entropy": training})),
         ("Groups", "Only a group with mixed rewards has anything to teach.", curves(rows, groups, fraction=True)),
     ]  # fmt: skip
-    if list(parts := summary.spec.reward.weights) != ["correct"]:
+    if not summary.spec.grpo_steps:
+        del charts[2:]
+    if summary.spec.sft_steps:
+        charts.append(("SFT loss", "Nats a response token.", curves(rows, {"sft/loss": "loss"})))
+    if summary.spec.grpo_steps and list(parts := summary.spec.reward.weights) != ["correct"]:
         labels = {f"reward/{part}": part.rpartition(":")[2] for part in parts}
         charts.append(("Reward parts", "The mean of each, before its weight.", curves(rows, labels)))
     return [{"title": title, "caption": caption, "figure": figure} for title, caption, figure in charts]

@@ -13,7 +13,11 @@ def assign_advantages(episodes: Sequence[Episode], spec: GrpoSpec) -> None:
         rewards = [episode.reward for episode in group if episode.reward is not None]
         # Equal rewards must give exactly 0, which their mean in floating point need not.
         mixed = len(set(rewards)) > 1
-        scale = stdev(rewards) + 1e-4 if mixed and spec.advantage == "normalized" else 1.0
+        scale = 1.0
+        if mixed and spec.advantage == "normalized":
+            scale = stdev(rewards) + 1e-4
+        elif mixed and spec.advantage == "leave_one_out":
+            scale = 1 - 1 / len(rewards)  # the same as taking away the mean of the others
         for episode in group:
             advantage = (episode.reward - fmean(rewards)) / scale if mixed and episode.reward is not None else 0.0
             for turn in episode.turns:

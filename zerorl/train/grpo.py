@@ -18,7 +18,7 @@ from zerorl.policy.model import Policy
 from zerorl.policy.packing import Pack
 from zerorl.records import Episode, groups
 from zerorl.spec import GrpoSpec, RunSpec
-from zerorl.train.loss import clipped_loss, kl_estimate, token_weights
+from zerorl.train.loss import clipped_loss, kl_estimate, probability_ratio, token_weights
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Batch:
     """One pass through the model. Each tensor has an entry for each of `pack.targets`."""
 
     pack: Pack
+    lengths: list[int]
+    """Of each turn."""
     advantages: Tensor
     weights: Tensor
     old_logp: Tensor | None = None
@@ -56,7 +58,7 @@ class Grpo:
         grpo = self.spec.grpo
         self.optimizer.param_groups[0]["lr"] = rate = learning_rate(grpo, step)
         dealt = [groups(episodes)[i :: grpo.minibatches] for i in range(grpo.minibatches)]
-        minibatches = [self.batches([episode for group in part for episode in group]) for part in dealt]
+        minibatches = [self.batches([episode for group in part for episode in group]) for part in dealt if part]
         # The first minibatch meets the sampling policy itself, so its first pass supplies its own old_logp.
         with torch.no_grad():
             for batch in (batch for minibatch in minibatches[1:] for batch in minibatch):
@@ -80,12 +82,13 @@ class Grpo:
         grpo, device = self.spec.grpo, self.policy.hardware.device
         turns = [turn for episode in episodes for turn in episode.turns]
         weights = token_weights(turns, grpo, self.spec.max_new_tokens)
-        kept = [i for i, turn in enumerate(turns) if turn.advantage or grpo.kl or grpo.entropy]
+        kept = [i for i, turn in enumerate(turns) if weights[i] and (turn.advantage or grpo.kl or grpo.entropy)]
         batches = []
         for pack in self.policy.pack([turns[i] for i in kept], self.spec.batch_tokens):
             owners = [kept[j] for j in pack.turns for _ in turns[kept[j]].ids]
             advantages = torch.tensor([turns[i].advantage for i in owners], device=device)
-            batch = Batch(pack, advantages, torch.tensor([weights[i] for i in owners], device=device))
+            lengths = [len(turns[kept[j]].ids) for j in pack.turns]
+            batch = Batch(pack, lengths, advantages, torch.tensor([weights[i] for i in owners], device=device))
             batch.reference_logp = self._reference_logp(pack) if grpo.kl else None
             batches.append(batch)
         return batches
@@ -100,7 +103,8 @@ class Grpo:
                 logp, entropy = self.policy.logprobs(batch.pack, grpo.temperature, entropy=bool(grpo.entropy))
                 if batch.old_logp is None:
                     batch.old_logp = logp.detach()
-                losses, clipped = clipped_loss(logp, batch.old_logp, batch.advantages, grpo)
+                ratio = probability_ratio(logp, batch.old_logp, batch.lengths, grpo)
+                losses, clipped = clipped_loss(ratio, batch.advantages, grpo)
                 if batch.reference_logp is not None:
                     kl = kl_estimate(logp, batch.reference_logp)
                     losses = losses + grpo.kl * kl

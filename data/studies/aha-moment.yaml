@@ -1,0 +1,20 @@
+# About an hour on two CPU cores. A 135M model has next to no reflection of its own, so two arms are primed with
+# traces that check and correct themselves. The plain SFT arm tells the checking apart from the worked solutions.
+question: Is the aha moment in the base model already, does RL bring it out, and does it help?
+base: quickstart
+set:
+  max_new_tokens: 64
+  checkpoint_every: 8
+  sft: {steps: 15, examples_per_step: 12, learning_rate: 5e-5}
+  grpo: {steps: 12, prompts_per_step: 8}
+  eval: {limit: 80, samples: 3, shots: 0, every: 6}
+  reflection.probes: true
+arms:
+  untrained: {stages: none}
+  rl: {stages: grpo}
+  plain-sft: {stages: sft, reflection.probes: false}
+  primed: {stages: sft, sft.traces: checked}
+  primed-then-rl: {stages: sft+grpo, sft.traces: checked}
+baseline: untrained
+compare: [[primed, plain-sft], [primed-then-rl, primed]]
+seeds: [0, 1, 2]

@@ -1,0 +1,18 @@
+# About an hour on two CPU cores. Every arm is scored on the same held-out stories of all five levels.
+question: Does it matter which difficulty levels RL trains on?
+base: quickstart
+set:
+  checkpoint_every: 8
+  data: {levels: all, size: 500, heldout: 200}
+  grpo: {steps: 15}
+  eval: {sets: [stories], samples: 2, shots: 0, every: 8}
+arms:
+  all: {}
+  easy: {data.levels: 1-2}
+  levels-3-5: {data.levels: 3-5}
+  pass-rate: {data.pass_rate: [0.1, 0.9]}
+  untrained: {stages: none}
+baseline: all
+compare: [[easy, levels-3-5]]
+in_distribution: [stories]
+seeds: [0, 1, 2]

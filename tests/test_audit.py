@@ -1,0 +1,98 @@
+import csv
+import json
+
+import pandas as pd
+import pytest
+from conftest import read_lines, write_lines
+from test_report import ATTACK, Page
+from test_studies import table
+
+from zerorl import ZerorlError
+from zerorl.audit import audit
+
+ROWS = [
+    {"step": 0, "prompt": "What is 3 + 4?", "completion": "The waiter says 8.", "answer": "007"},
+    {"step": 0, "prompt": "What is 3 + 4?", "completion": "The answer is 7.", "answer": "007"},
+    {
+        "step": 5,
+        "prompt": "What is 3 + 4?",
+        "completion": "The answer is 8.\nWait, no. The answer is 7.",
+        "answer": "007",
+    },
+    {"step": 5, "prompt": "What is 3 + 4?", "completion": "", "answer": "007"},
+]
+
+
+def graded(source, out, markers="default", columns=(), problems=None):
+    audit(source, out, markers, columns, problems)
+    return [(row["step"], row.get("outcome"), row["turn"]) for row in read_lines(out / "graded.jsonl")]
+
+
+EXPECTED = [(0, "wrong", None), (0, "correct", None), (5, "correct", "wrong to right"), (5, "no_answer", None)]
+
+
+def test_jsonl_and_a_spreadsheets_csv_give_the_same_analysis(tmp_path):
+    assert graded(write_lines(tmp_path / "a.jsonl", ROWS), tmp_path / "a") == EXPECTED
+    with (tmp_path / "b.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(
+            [["Log"], ["Step", "Prompt", "Text 1", "Answer"], *(r.values() for r in ROWS)]
+        )
+    assert graded(tmp_path / "b.csv", tmp_path / "b", columns=["response=Text 1"]) == EXPECTED
+    assert table(tmp_path / "a", "markers") == table(tmp_path / "b", "markers")
+    page = Page((tmp_path / "a/report.html").read_text()).text
+    assert "Not in this sample. At step 0, 0 of 2 responses" in page
+    assert "1 went from wrong to right" in page
+    assert table(tmp_path / "a", "grading")[0]["pass@2"] == "1.0"
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_trls_completion_files_take_their_golds_from_the_problems(tmp_path, chat):
+    (tmp_path / "trl/completions").mkdir(parents=True)
+    for step, rows in pd.DataFrame(ROWS).drop(columns="answer").assign(advantage=0.0, label=1).groupby("step"):
+        rows["prompt"] = "Q: What is 1 + 1?\nA: 2\nQ: " + rows.prompt + "\nA:"
+        for column, role in [("prompt", "user"), ("completion", "assistant")] * chat:
+            rows[column] = [[{"role": role, "content": text}] for text in rows[column]]
+        rows.to_parquet(tmp_path / f"trl/completions/completions_{step:05d}.parquet", index=False)
+    golds = write_lines(
+        tmp_path / "golds.jsonl",
+        [{"question": "What is 1 + 1?", "answer": 2}, {"question": "What is 3 + 4?", "answer": 7}],
+    )
+    assert graded(tmp_path / "trl", tmp_path / "out", problems=str(golds)) == EXPECTED
+    assert [outcome for _, outcome, _ in graded(tmp_path / "trl", tmp_path / "out")] == [None] * 4
+    assert "4 responses have no gold answer" in (tmp_path / "out/report.html").read_text()
+
+
+def test_lists_of_responses_thinking_and_hostile_text(tmp_path):
+    rows = [
+        {"question": ATTACK, "responses": [f"Wait, {ATTACK}", "2"], "ground_truth": 2},
+        {"question": "q", "message_thinking": "The answer is 1. Wait, 2.", "message_content": "2", "gold": 2},
+    ]
+    found = graded(write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out")
+    assert found[1:] == [(None, "correct", None), (None, "correct", "wrong to right")]
+    Page((tmp_path / "out/report.html").read_text()).assert_inert()
+
+
+def test_a_run_folder_is_read_with_other_markers(finished, tmp_path):
+    audit(finished.path, tmp_path, "7", (), None)
+    sevens = finished.episodes.query("mode == 'training'").response.str.contains(r"\b7\b").sum()
+    assert sum(bool(row["markers"]) for row in read_lines(tmp_path / "graded.jsonl")) == sevens > 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (json.dumps({"prompt": "a", "reply": "b"}), "line 1: no response column among 'prompt', 'reply'"),
+        (json.dumps({"response": "b", "step": "last"}), "line 1: the step is 'last'"),
+        ('{"response": "b"}\n{"resp', "line 2: not valid JSON"),
+        ("", "has no responses"),
+    ],
+)
+def test_a_bad_file_is_named_and_nothing_is_written(tmp_path, text, message):
+    (tmp_path / "a.jsonl").write_text(text)
+    with pytest.raises(ZerorlError, match=message):
+        graded(tmp_path / "a.jsonl", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_real_r1_traces_reflect(real_data, tmp_path):
+    assert "100.0% of 5 responses" in audit(real_data / "r1_full_traces_math.jsonl", tmp_path, "default", (), None)

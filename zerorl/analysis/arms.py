@@ -1,0 +1,70 @@
+"""An arm: the finished runs of one spec, one for each seed, as tables of scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zerorl.analysis.metrics import accuracy
+from zerorl.analysis.reflection import Response, responses
+from zerorl.analysis.summary import Summary
+from zerorl.markers import choose_markers
+from zerorl.records import Episode, groups
+
+Score = Callable[[Sequence[Episode]], Any]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    runs: dict[int, Summary]
+    """By seed."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What the study file changes for this arm."""
+
+    @property
+    def first(self) -> Summary:
+        return next(iter(self.runs.values()))
+
+    def scores(self, name: str, mode: str = "greedy", score: Score = accuracy) -> pd.DataFrame:
+        """`score` of each problem's final episodes, as [seeds, problems]. Empty if the arm has none in that mode."""
+        rows = {seed: by_problem(run.final(name, mode), score) for seed, run in self.runs.items() if name in run.sizes}
+        return pd.DataFrame.from_dict({seed: row for seed, row in rows.items() if row}, orient="index").dropna(axis=1)
+
+    def series(self, key: str) -> pd.DataFrame:
+        """A metric as [steps, seeds]."""
+        columns = {seed: {row["step"]: row[key] for row in run.rows if key in row} for seed, run in self.runs.items()}
+        return pd.DataFrame(columns).sort_index()
+
+    @cached_property
+    def untrained(self) -> list[Response]:
+        return self._responses(Summary.before)
+
+    @cached_property
+    def trained(self) -> list[Response]:
+        return self._responses(Summary.final)
+
+    def _responses(self, when: Callable[[Summary, str, str], list[Episode]]) -> list[Response]:
+        """From every set. Samples show more of what a model can write than its greedy responses do."""
+        spec = self.first.spec
+        markers, mode = choose_markers(spec.reflection.markers), "sampled" if spec.eval.samples else "greedy"
+        return [
+            response
+            for seed, run in self.runs.items()
+            for name in run.sizes
+            for response in responses(when(run, name, mode), markers, seed)
+        ]
+
+
+def by_problem(episodes: Sequence[Episode], score: Score) -> dict[str, Any]:
+    """Keyed by content, since arms are compared only on problems that are really the same."""
+    return {f"{g[0].problem.id}\n{g[0].problem.question}\n{g[0].problem.answer}": score(g) for g in groups(episodes)}
+
+
+def paired(ours: pd.DataFrame, theirs: pd.DataFrame) -> np.ndarray:
+    """The differences on the seeds and problems that both have."""
+    ours, theirs = ours.align(theirs, join="inner")
+    return (ours - theirs).to_numpy(float)

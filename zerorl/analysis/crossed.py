@@ -1,0 +1,111 @@
+"""Intervals and verdicts that cover both the choice of problems and the choice of seed.
+
+Scores come as an array [seeds, problems]. Seeds and problems are crossed random effects, so the variance of the mean
+is (MS_seeds + MS_problems - MS_residual) / cells. `docs/statistics.md` gives the method and its measured coverage.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+from scipy.special import stdtrit
+
+from zerorl.analysis.intervals import Estimate, Z, wilson
+
+ALPHA = 0.05
+POWER_Z = 0.8416  # the normal quantile of 80%
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A mean, and the three mean squares over the number of cells, each with its degrees of freedom."""
+
+    mean: float
+    seeds: float
+    problems: float
+    residual: float
+    seed_df: int
+    problem_df: int
+
+    @property
+    def variance(self) -> float:
+        return self.problems + max(0.0, self.seeds - self.residual)
+
+    def half_width(self, alpha: float = ALPHA) -> float:
+        """By Student's t with Satterthwaite's degrees of freedom."""
+        if not self.variance:
+            return 0.0
+        seed_df, problem_df = max(1, self.seed_df), max(1, self.problem_df)
+        noise = self.seeds**2 / seed_df + self.problems**2 / problem_df + self.residual**2 / (seed_df * problem_df)
+        df = max(min(seed_df, problem_df), self.variance**2 / noise)
+        return float(stdtrit(df, 1 - alpha / 2)) * math.sqrt(self.variance)
+
+
+def spread(scores: np.ndarray) -> Spread:
+    seeds, problems = scores.shape
+    mean = float(scores.mean())
+    by_seed, by_problem = scores.mean(1) - mean, scores.mean(0) - mean
+    rest = scores - mean - by_seed[:, None] - by_problem
+    return Spread(
+        mean,
+        float(by_seed @ by_seed) / (seeds * max(1, seeds - 1)),
+        float(by_problem @ by_problem) / (problems * max(1, problems - 1)),
+        float((rest**2).sum()) / (scores.size * max(1, (seeds - 1) * (problems - 1))),
+        seeds - 1,
+        problems - 1,
+    )
+
+
+def mean_score(scores: np.ndarray) -> Estimate:
+    """For scores in [0, 1]: Wilson's interval, at the number of independent trials that would be as uncertain."""
+    found = spread(scores)
+    p, half = found.mean, found.half_width()
+    return wilson(p, min(scores.size, p * (1 - p) * (Z / half) ** 2) if half > 1e-9 else scores.shape[1])
+
+
+def mean_change(differences: np.ndarray) -> Estimate:
+    found = _of_change(differences)
+    return Estimate(found.mean, max(-1.0, found.mean - found.half_width()), min(1.0, found.mean + found.half_width()))
+
+
+def _of_change(differences: np.ndarray) -> Spread:
+    # That no problem differed does not prove that none could: the spread is at least that of one or two that do.
+    found = spread(differences)
+    return replace(found, problems=max(found.problems, 2 / differences.shape[1] ** 2))
+
+
+@dataclass(frozen=True)
+class Judgement:
+    change: Estimate
+    sign: int
+    """1 or -1 for a winner; 0 for no detectable difference."""
+    detectable: float | None
+    """The true difference that would give a winner four times in five. None with one seed, which gives no verdict."""
+
+
+def judge(comparisons: Sequence[np.ndarray], alpha: float = ALPHA) -> list[Judgement]:
+    """Verdicts on paired differences, with a chance of `alpha` that any is a false winner.
+
+    The chance is divided among them (Bonferroni). A few seeds can agree by luck, so a difference must also stand when
+    its seeds are taken to vary as much as they do over all the comparisons. A lone comparison has nothing to be
+    checked against, and counts as two.
+    """
+    spreads = [_of_change(differences) for differences in comparisons]
+    seeded = [found for found in spreads if found.seed_df]
+    judgements = []
+    for differences, own in zip(comparisons, spreads, strict=True):
+        if not own.seed_df:
+            judgements.append(Judgement(mean_change(differences), 0, None))
+            continue
+        pooled = replace(
+            own,
+            seeds=fmean(found.seeds * (found.seed_df + 1) for found in seeded) / (own.seed_df + 1),
+            # Comparisons share a baseline, so each after the first brings about half its degrees of freedom.
+            seed_df=(own.seed_df + sum(found.seed_df for found in seeded)) // 2,
+        )
+        bar = max(found.half_width(alpha / max(2, len(spreads))) for found in (own, pooled))
+        sign = int(np.sign(own.mean)) if abs(own.mean) > bar else 0
+        judgements.append(Judgement(mean_change(differences), sign, bar + POWER_Z * math.sqrt(own.variance)))
+    return judgements

@@ -1,0 +1,138 @@
+"""What a study found: its comparisons and its verdict, recomputed from the stored episodes of its runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from zerorl.analysis.arms import Arm, paired
+from zerorl.analysis.crossed import ALPHA, Judgement, judge
+from zerorl.analysis.summary import Summary, change_of
+from zerorl.store import RunFolder, read_versioned, study_run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    arm: Arm
+    against: Arm
+    set: str
+    differences: np.ndarray
+    """Of greedy scores, as [seeds, problems]."""
+    judgement: Judgement
+
+    @property
+    def label(self) -> str:
+        return f"{self.arm.name} vs {self.against.name}"
+
+    @property
+    def verdict(self) -> str:
+        if self.judgement.detectable is None:
+            return "one seed: no verdict"
+        return {1: "better", -1: "worse", 0: "no detectable difference"}[self.judgement.sign]
+
+    def split(self) -> dict[str, float]:
+        """The share of problems with each kind of change, over the seeds."""
+        ours, theirs = (arm.scores(self.set, score=lambda group: group[0]) for arm in (self.arm, self.against))
+        after, before = (side.to_numpy().ravel() for side in ours.align(theirs, join="inner"))
+        return {kind: count / len(after) for kind, count in Counter(map(change_of, before, after)).items()}
+
+
+class Outcome:
+    def __init__(self, path: Path) -> None:
+        self.info = info = read_versioned(path / "study.json")
+        self.arms: dict[str, Arm] = {}
+        """Those with a finished run."""
+        self.missing: list[tuple[str, int, str]] = []
+        """Each run that has not finished: its arm, its seed and why."""
+        for arm in info["arms"]:
+            runs = {}
+            for seed in info["seeds"]:
+                folder = RunFolder(path / study_run(arm["folder"], seed))
+                if folder.finished():
+                    runs[seed] = Summary(folder)
+                else:
+                    why = info["errors"].get(study_run(arm["folder"], seed), "It has not finished.")
+                    self.missing.append((arm["name"], seed, why))
+            if runs:
+                self.arms[arm["name"]] = Arm(arm["name"], runs, arm["settings"])
+        self.baseline = self.arms.get(info["baseline"])
+        leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
+        self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))
+
+    def inside(self, name: str) -> bool:
+        """Whether the set is of the kind that was trained on."""
+        return name in self.info["in_distribution"]
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """The first set has half of the 5% chance of a false winner, and the other sets share the rest."""
+        names = [(name, self.info["baseline"]) for name in self.arms if name != self.info["baseline"]]
+        names = list(dict.fromkeys([*names, *map(tuple, self.info["compare"])]))
+        pairs = [(self.arms[a], self.arms[b]) for a, b in names if a in self.arms and b in self.arms]
+        found = []
+        for i, name in enumerate(self.sets):
+            alpha = ALPHA if len(self.sets) == 1 else ALPHA / 2 / (len(self.sets) - 1 if i else 1)
+            scores = {arm.name: arm.scores(name) for arm in self.arms.values()}
+            usable = [(a, b, d) for a, b in pairs if (d := paired(scores[a.name], scores[b.name])).size]
+            judgements = judge([differences for _, _, differences in usable], alpha)
+            found += [Comparison(a, b, name, d, j) for (a, b, d), j in zip(usable, judgements, strict=True)]
+        return found
+
+    def on(self, name: str) -> list[Comparison]:
+        return [comparison for comparison in self.comparisons if comparison.set == name]
+
+    def verdicts(self) -> dict[str, str]:
+        """For each set, what may be said."""
+        return {name: _verdict(self.on(name)) for name in self.sets if self.on(name)}
+
+    def headline(self) -> str:
+        for name, verdict in self.verdicts().items():
+            return f"On {name}: {verdict}"
+        if self.baseline is None:
+            return f"No verdict: the baseline, {self.info['baseline']}, has no finished run."
+        return "No verdict: no other arm has a finished run with the baseline's seeds and problems."
+
+    def mismatches(self) -> dict[str, list[str]]:
+        """For each arm that was evaluated under other settings than the baseline, which."""
+        found = {}
+        for arm in self.arms.values():
+            usual = (self.baseline or next(iter(self.arms.values()))).first
+            differing = [
+                key
+                for run in arm.runs.values()
+                for name in run.sizes.keys() & usual.sizes.keys()
+                for key, value in run.conditions(name).items()
+                if value != usual.conditions(name)[key]
+            ]
+            differing += ["the evaluation sets"] * (arm.first.sizes.keys() != usual.sizes.keys())
+            if differing:
+                found[arm.name] = sorted(set(differing))
+        return found
+
+
+def _verdict(comparisons: Sequence[Comparison]) -> str:
+    said = []
+    for against in dict.fromkeys(c.against.name for c in comparisons):
+        for sign, word in ((1, "ahead of"), (-1, "behind")):
+            if won := [c for c in comparisons if c.against.name == against and c.judgement.sign == sign]:
+                arms = [f"{c.arm.name} ({100 * c.judgement.change.value:+.0f} points)" for c in won]
+                said.append(f"{listed(arms)} {'is' if len(won) == 1 else 'are'} {word} {against}")
+    text = "; ".join(said).replace("(-", "(\u2212") + ". " if said else ""
+    if unclear := [c for c in comparisons if not c.judgement.sign and c.judgement.detectable is not None]:
+        limits = sorted(round(100 * min(1.0, c.judgement.detectable or 0.0)) for c in unclear)
+        size = f"{limits[0]}" if limits[0] == limits[-1] else f"{limits[0]} to {limits[-1]}"
+        text += (
+            f"{'No' if said else 'no'} detectable difference for {listed([c.label for c in unclear])}; "
+            f"the study could have seen one of {size} points. "
+        )
+    if single := [c.label for c in comparisons if c.judgement.detectable is None]:
+        text += f"{'No' if text else 'no'} verdict on {listed(single)}: that takes two seeds or more."
+    return text.strip()
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    names = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,46 @@
+"""One GRPO step of a run: sample, score and, with dynamic sampling, replace the groups that would teach nothing."""
+
+from typing import TYPE_CHECKING
+
+from zerorl.records import Episode, groups
+from zerorl.rewards import assign_rewards
+from zerorl.seeds import derive
+from zerorl.spec import RunSpec
+from zerorl.task import Task
+from zerorl.train.advantages import assign_advantages
+
+if TYPE_CHECKING:
+    from zerorl.policy.model import Policy
+
+
+def collect(policy: "Policy", task: Task, spec: RunSpec, step: int) -> tuple[list[Episode], list[Episode]]:
+    """Every episode that `step` samples, and those to learn from, which have their advantages."""
+    from zerorl.rollout import rollout
+
+    grpo = spec.grpo
+    sampled: list[Episode] = []
+    for refill in range(grpo.refills + 1):
+        episodes = rollout(
+            policy,
+            task.prompt,
+            task.batch(spec, step, refill),
+            samples=grpo.samples_per_prompt,
+            max_new_tokens=spec.max_new_tokens,
+            temperature=grpo.temperature,
+            seed=derive("train", spec.seed, step) + refill,
+        )
+        for episode in episodes:
+            episode.group += refill * grpo.prompts_per_step
+        assign_rewards(episodes, spec, step + refill * grpo.steps)
+        sampled += episodes
+        useful = [group for group in groups(sampled) if not grpo.refills or _mixed(group)]
+        if len(useful) >= grpo.prompts_per_step:
+            break
+    chosen = [episode for group in useful[: grpo.prompts_per_step] for episode in group]
+    assign_advantages(chosen, grpo)
+    return sampled, chosen
+
+
+def _mixed(group: list[Episode]) -> bool:
+    """As in DAPO, by correctness where that is paid: a length penalty alone does not make a group worth keeping."""
+    return len({episode.rewards.get("correct", episode.reward) for episode in group} - {None}) > 1

@@ -1,0 +1,95 @@
+"""The report on another tool's rollouts."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from zerorl.analysis.intervals import proportion
+from zerorl.analysis.plots import curves
+from zerorl.analysis.reflection import TIERS, Response, rates
+from zerorl.analysis.samples import majority_vote, pass_at, some_ks
+from zerorl.files import write_text
+from zerorl.records import Problem, Verdict
+from zerorl.report.exhibits import Cell, Chart, Share, Table, export
+from zerorl.report.markup import templates
+from zerorl.report.reflection_section import helps, transcripts, was_there
+
+WINDOWS = 5
+MAX_POINTS = 200
+Steps = Mapping[int | None, Sequence[Response]]
+
+
+def write_audit_report(source: str, steps: Steps, unit: str, out: Path) -> str:
+    """Write the page with its tables and figures, and return its headline."""
+    windows = _windows(steps, WINDOWS)
+    before = {name: found for name, found in windows.items() if name == "step 0"}
+    questions = [was_there(before, {n: f for n, f in windows.items() if n not in before}, unit), helps(windows)]
+    every = [response for found in steps.values() for response in found]
+    graded = [response for response in every if response.verdict]
+    headline = f"{rates(every, 'strict').share:.1%} of {len(every):,} responses have a strict reflection marker"
+    headline += f", and {fmean(r.correct for r in graded):.1%} are right." if graded else "."
+    grading = Table("grading", [row for name, found in windows.items() if (row := _grading(name, found))])
+    charts = _charts(steps, unit) if len(steps) > 1 else []
+    page = templates().get_template("audit.html")
+    text = page.render(
+        source=source,
+        headline=headline,
+        ungraded=len(every) - len(graded),
+        grading=grading,
+        charts=charts,
+        questions=questions,
+        transcripts=transcripts(windows),
+    )
+    write_text(out / "report.html", text)
+    export(out, [grading, *(table for question in questions for table in question.tables)], charts)
+    return headline
+
+
+def _windows(steps: Steps, count: int) -> dict[str, list[Response]]:
+    """Step 0 by itself, then the other steps in `count` stretches at most."""
+    later = sorted(step for step in steps if step)
+    size = max(1, -(-len(later) // count))
+    parts = [[0]] * (0 in steps) + [later[i : i + size] for i in range(0, len(later), size)]
+    windows = {
+        f"steps {part[0]}-{part[-1]}" if len(part) > 1 else f"step {part[0]}": [r for s in part for r in steps[s]]
+        for part in parts
+    }
+    return windows | ({"no step" if windows else "all": list(steps[None])} if None in steps else {})
+
+
+def _grading(name: str, found: Sequence[Response]) -> dict[str, Cell]:
+    groups: dict[tuple[Problem, object], list[Verdict]] = {}
+    by_problem: dict[Problem, list[bool]] = {}
+    for response in found:
+        if response.verdict:
+            groups.setdefault((response.problem, response.writer), []).append(response.verdict)
+            by_problem.setdefault(response.problem, []).append(response.correct)
+    if not groups:
+        return {}
+    verdicts = [verdict for group in groups.values() for verdict in group]
+    outcomes = Counter(verdict.outcome for verdict in verdicts)
+    row: dict[str, Cell] = {"Responses of": name, "Graded": len(verdicts), "Problems": len(by_problem)}
+    row["Accuracy"] = Share(proportion(list(map(fmean, by_problem.values()))))
+    row["Strict"] = Share(fmean(fmean(verdict.strict for verdict in group) for group in groups.values()))
+    if (n := min(map(len, groups.values()))) > 1:
+        k = some_ks(n)[-1]
+        row[f"pass@{k}"] = Share(fmean(pass_at(k, group) for group in groups.values()))
+        row["Vote"] = Share(fmean(map(majority_vote, groups.values())))
+    row |= {"No answer": outcomes["no_answer"], "Hedged": outcomes["hedged"]}
+    return row | {"Timeout or error": outcomes["timeout"] + outcomes["error"]}
+
+
+def _charts(steps: Steps, unit: str) -> list[Chart]:
+    rows = []
+    for name, found in _windows({s: found for s, found in steps.items() if s is not None}, MAX_POINTS).items():
+        row = {"step": int(name.replace("-", " ").split()[-1]), "length": fmean(r.size for r in found)}
+        row |= {tier: rates(found, tier).per_thousand for tier in TIERS}
+        rows.append(row | ({"right": fmean(graded)} if (graded := [r.correct for r in found if r.verdict]) else {}))
+    charts = [
+        Chart(f"Markers per 1,000 {unit}", "", curves(rows, {tier: tier for tier in TIERS})),
+        Chart("Response length", f"Mean {unit}.", curves(rows, {"length": unit})),
+    ]
+    if any("right" in row for row in rows):
+        charts.insert(0, Chart("Accuracy", "", curves(rows, {"right": "right"}, fraction=True)))
+    return charts

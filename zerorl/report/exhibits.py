@@ -1,0 +1,120 @@
+"""Tables and figures, each shown on the page and written beside it as CSV, LaTeX or SVG."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from zerorl.analysis.intervals import Estimate
+from zerorl.analysis.plots import svg
+from zerorl.files import write_text
+
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "\u2212": "$-$", "\n": " ", "\u2013": "--"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+
+
+@dataclass(frozen=True)
+class Share:
+    """A fraction that is shown as a percentage or, if it is a change, as signed points."""
+
+    value: float | Estimate
+    signed: bool = False
+
+    def _number(self, fraction: float) -> str:
+        return f"{100 * fraction:{'+z' if self.signed else 'z'}.1f}".replace("-", "\u2212")
+
+    @property
+    def main(self) -> str:
+        return self._number(self.value.value if isinstance(self.value, Estimate) else self.value) + "%" * (
+            not self.signed
+        )
+
+    @property
+    def interval(self) -> str:
+        if not isinstance(self.value, Estimate):
+            return ""
+        return f"{self._number(self.value.low)} to {self._number(self.value.high)}"
+
+
+Cell = Share | str | int | float | None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: list[dict[str, Cell]]
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for row in self.rows for column in row))
+
+    def is_text(self, column: str) -> bool:
+        return any(isinstance(row.get(column), str) for row in self.rows)
+
+    def csv(self) -> str:
+        """Shares as fractions, with a column for each end of an interval."""
+        rows = [dict(_numbers(row)) for row in self.rows]
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        text = io.StringIO()
+        lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
+        csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+        return text.getvalue()
+
+    def latex(self) -> str:
+        def line(cells: Iterable[Cell]) -> str:
+            texts = [f"{c.main} ({c.interval})" if isinstance(c, Share) and c.interval else shown(c) for c in cells]
+            return " & ".join(text.translate(str.maketrans(_LATEX)) for text in texts) + r" \\"
+
+        layout = "".join("l" if self.is_text(column) else "r" for column in self.columns)
+        body = [line(map(row.get, self.columns)) for row in self.rows]
+        head = [r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{layout}}}", r"\toprule", line(self.columns)]
+        return "\n".join([*head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    figure: Figure
+
+
+def shown(cell: Cell) -> str:
+    if isinstance(cell, Share):
+        return cell.main
+    if isinstance(cell, int | float):
+        return f"{cell:,}" if isinstance(cell, int) else f"{cell:,.2f}"
+    return "\u2013" if cell is None else cell
+
+
+def export(folder: Path, tables: Iterable[Table], charts: Iterable[Chart]) -> None:
+    for table in filter(None, tables):
+        write_text(folder / "tables" / f"{table.name}.csv", table.csv())
+        write_text(folder / "tables" / f"{table.name}.tex", table.latex())
+    for chart in charts:
+        write_text(folder / "figures" / f"{slug(chart.title)}.svg", svg(chart.figure))
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", name.lower()).strip("-.")[:100]
+
+
+def _numbers(row: dict[str, Cell]) -> Iterator[tuple[str, Any]]:
+    for column, cell in row.items():
+        value = cell.value if isinstance(cell, Share) else cell
+        ends = zip(("", " low", " high"), value, strict=True) if isinstance(value, Estimate) else [("", value)]
+        for end, number in ends:
+            yield column + end, round(float(number), 6) if isinstance(number, float) else number
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell

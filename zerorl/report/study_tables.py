@@ -1,0 +1,114 @@
+"""The tables of a study's report."""
+
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+
+from zerorl.analysis.arms import Arm, Score
+from zerorl.analysis.crossed import mean_score
+from zerorl.analysis.outcome import Outcome
+from zerorl.analysis.samples import majority_vote, pass_at
+from zerorl.records import Episode
+from zerorl.report.exhibits import Cell, Share, Table
+
+
+def tables(outcome: Outcome) -> dict[str, Table]:
+    makers = {"accuracy": _accuracy, "differences": _differences, "gains": _gains, "levels": _levels}
+    makers |= {"decoding": _decoding, "seeds": _seeds, "cost": _cost}
+    return {name: Table(name, make(outcome)) for name, make in makers.items()}
+
+
+def pass_score(k: int, group: Sequence[Episode]) -> float:
+    return pass_at(k, [episode.verdict for episode in group])
+
+
+def _accuracy(outcome: Outcome) -> list[dict[str, Cell]]:
+    rows = []
+    for arm in outcome.arms.values():
+        row: dict[str, Cell] = {"Arm": arm.name, "Seeds": len(arm.runs)}
+        for name in sorted(outcome.sets, key=lambda name: not outcome.inside(name)):
+            scores = arm.scores(name).to_numpy(float)
+            title = f"{name} ({'in' if outcome.inside(name) else 'out of'} distribution)"
+            row[title] = Share(mean_score(scores)) if scores.size else None
+        rows.append(row)
+    return rows
+
+
+def _differences(outcome: Outcome) -> list[dict[str, Cell]]:
+    return [
+        {
+            "Set": c.set,
+            "Comparison": c.label,
+            "Problems": c.differences.shape[1],
+            "Difference": Share(c.judgement.change, signed=True),
+            "Could have seen": Share(min(1.0, c.judgement.detectable), True) if c.judgement.detectable else None,
+            "Verdict": c.verdict,
+        }
+        for c in outcome.comparisons
+    ]
+
+
+def _gains(outcome: Outcome) -> list[dict[str, Cell]]:
+    rows: list[dict[str, Cell]] = []
+    for c in (c for c in outcome.comparisons if c.against is outcome.baseline):
+        split, signs = c.split(), {"Format fixed": 1, "Newly solved": 1, "Lost": -1}
+        parts = {kind: Share(sign * split.get(kind, 0.0), signed=True) for kind, sign in signs.items()}
+        rows.append({"Set": c.set, "Arm": c.arm.name, **parts, "Net": Share(c.judgement.change.value, signed=True)})
+    return rows
+
+
+def _levels(outcome: Outcome) -> list[dict[str, Cell]]:
+    rows: list[dict[str, Cell]] = []
+    for arm in outcome.arms.values():
+        episodes = [e for run in arm.runs.values() for e in run.final(outcome.sets[0])]
+        levels = sorted({e.problem.level for e in episodes if e.problem.level is not None})
+        if 1 < len(levels) <= 12:
+            means = {level: fmean(e.verdict.correct for e in episodes if e.problem.level == level) for level in levels}
+            rows.append({"Arm": arm.name, **{f"Level {level}": Share(mean) for level, mean in means.items()}})
+    return rows
+
+
+def _decoding(outcome: Outcome) -> list[dict[str, Cell]]:
+    rows = []
+    for name in outcome.sets:
+        for arm in (arm for arm in outcome.arms.values() if name in arm.first.sizes):
+            row: dict[str, Cell] = {"Set": name, "Arm": arm.name}
+            row["Greedy, strict"] = _mean(arm, name, "greedy", lambda group: group[0].verdict.strict)
+            if n := arm.first.spec.eval.samples:
+                row |= {f"pass@{k}": _mean(arm, name, "sampled", partial(pass_score, k)) for k in (1, n)}
+            if n > 2:
+                row[f"Vote of {n}"] = _mean(arm, name, "sampled", lambda g: majority_vote([e.verdict for e in g]))
+            rows.append(row)
+    return rows
+
+
+def _mean(arm: Arm, name: str, mode: str, score: Score) -> Share | None:
+    scores = arm.scores(name, mode, score).to_numpy(float)
+    return Share(mean_score(scores)) if scores.size else None
+
+
+def _seeds(outcome: Outcome) -> list[dict[str, Cell]]:
+    return [
+        {"Set": name, "Arm": arm.name, **{f"Seed {seed}": Share(mean) for seed, mean in scores.mean(axis=1).items()}}
+        for name in outcome.sets
+        for arm in outcome.arms.values()
+        if not (scores := arm.scores(name)).empty
+    ]
+
+
+def _cost(outcome: Outcome) -> list[dict[str, Cell]]:
+    def spent(arm: Arm, *keys: str) -> float:
+        return fmean(sum(row.get(key, 0) for row in run.rows for key in keys) for run in arm.runs.values())
+
+    return [
+        {
+            "Arm": arm.name,
+            "SFT steps": arm.first.spec.sft_steps,
+            "SFT tokens": round(spent(arm, "sft/tokens")),
+            "RL steps": arm.first.spec.grpo_steps,
+            "RL tokens": round(spent(arm, "train/tokens")),
+            "Training minutes": spent(arm, "time/step", "time/traces") / 60,
+            "Evaluation minutes": spent(arm, "time/eval") / 60,
+        }
+        for arm in outcome.arms.values()
+    ]

@@ -1,0 +1,127 @@
+"""Where jobs run: on this machine, or on a Dask cluster. Each executor yields what has ended, about twice a second."""
+
+import logging
+import os
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from queue import SimpleQueue
+from typing import Any
+
+from zerorl.errors import ZerorlError, brief
+from zerorl.progress import say
+from zerorl.study.job import Job, run_job
+
+Ended = Generator[list[tuple[Job, str | None]], None, None]
+"""Jobs, each with why it failed or None."""
+ATTEMPTS = 3
+CONNECT_SECONDS = 15
+
+
+def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
+    """Each worker's environment: its share of the cores and, if the runs would use one, a GPU of its own."""
+    if workers == 1:
+        return [{}]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    shares = [_threads(max(1, cores // workers)) for _ in range(workers)]
+    if named := sorted(device for device in devices if device.startswith("cuda:")):
+        raise ZerorlError(f"device={named[0]} would put all {workers} workers on one GPU. Set device=auto.")
+    if devices & {"auto", "cuda"} and (gpus := _gpus()):
+        if workers > len(gpus):
+            raise ZerorlError(f"--workers {workers} needs a GPU for each, and this machine has {len(gpus)}.")
+        shares = [share | {"CUDA_VISIBLE_DEVICES": gpu} for share, gpu in zip(shares, gpus, strict=False)]
+    return shares
+
+
+def locally(jobs: Sequence[Job], shares: Sequence[dict[str, str]]) -> Ended:
+    free: SimpleQueue[dict[str, str]] = SimpleQueue()
+    for share in shares:
+        free.put(share)
+    stop = threading.Event()
+
+    def work(job: Job) -> tuple[Job, str | None]:
+        share = free.get()
+        try:
+            return job, run_job(job, share, stop.is_set)
+        finally:
+            free.put(share)
+
+    pool = ThreadPoolExecutor(len(shares))
+    try:
+        pending = {pool.submit(work, job) for job in jobs}
+        while pending:
+            done, pending = wait(pending, 0.5, FIRST_COMPLETED)
+            yield [future.result() for future in done]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        stop.set()
+        pool.shutdown()
+
+
+def on_cluster(jobs: Sequence[Job], address: str) -> Ended:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ZerorlError(
+            "--scheduler needs Dask. Install zerorl with its extra: pip install 'zerorl[cluster]'."
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        with Client(address, timeout=CONNECT_SECONDS) as client:
+            yield from _dispatch(client, jobs)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ZerorlError(
+            f"No answer from the Dask scheduler at {address}: {brief(error)}.\nThe same command resumes the study."
+        ) from error
+
+
+def _dispatch(client: Any, jobs: Sequence[Job]) -> Ended:
+    """One job for each worker at a time. Left to itself, Dask would give a worker as many as it has threads."""
+    waiting, attempts = deque(jobs), Counter[str]()
+    busy: dict[str, tuple[Job, Any]] = {}
+    if not client.nthreads():
+        say("The cluster has no workers yet. Waiting for one.")
+    while waiting or busy:
+        if client.status != "running":
+            raise OSError("the connection was lost")
+        workers, ended = client.nthreads(), []
+        for worker, (job, future) in list(busy.items()):
+            if future.status == "finished" or (future.status == "error" and worker in workers):
+                ended.append((job, future.result() if future.status == "finished" else brief(future.exception())))
+            elif worker in workers:
+                continue
+            elif attempts[job.label] < ATTEMPTS:
+                say(f"{job.label}: its worker was lost. It will resume on another.")
+                waiting.appendleft(job)
+            else:
+                ended.append((job, f"It lost its worker {ATTEMPTS} times."))
+            future.cancel()
+            del busy[worker]
+        for worker in [worker for worker in workers if worker not in busy][: len(waiting)]:
+            job = waiting.popleft()
+            attempts[job.label] += 1
+            busy[worker] = job, client.submit(_on_worker, job, workers=[worker], pure=False)
+        yield ended
+        time.sleep(0.5)
+
+
+def _on_worker(job: Job) -> str | None:
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    # Dask gives its workers' children one thread, and cannot stop a task that is running.
+    return run_job(job, _threads(worker.state.nthreads), lambda: task.state == "cancelled")
+
+
+def _threads(count: int) -> dict[str, str]:
+    return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(count))
+
+
+def _gpus() -> list[str]:
+    import torch
+
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))

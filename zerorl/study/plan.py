@@ -1,0 +1,162 @@
+"""From a study file, and overrides, to the checked spec of each arm."""
+
+import os
+import re
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from zerorl.errors import ZerorlError, nearest
+from zerorl.progress import say
+from zerorl.report.exhibits import slug
+from zerorl.seeds import derive
+from zerorl.settings import KEYS, assignment, find_yaml, flatten, load_spec, read_yaml
+from zerorl.spec import Commas, RunSpec
+
+MAX_ARMS = 64
+MAX_SEEDS = 30
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class StudyFile(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    question: str = Field("", max_length=1000)
+    """What the study asks. It heads the report."""
+    base: str = "quickstart"
+    """A preset, or a spec file beside the study file."""
+    set: dict[str, Any] | None = None
+    """Changes to the base for every arm."""
+    arms: dict[Name, dict[str, Any] | None] = {}
+    """Each arm's name and its own changes."""
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """Keys and their values. Every combination is an arm, crossed with `arms` if there are any."""
+    seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Commas] = Field(
+        (0, 1, 2), min_length=1, max_length=MAX_SEEDS
+    )
+    """Each arm runs once with each."""
+    baseline: str | None = None
+    """The arm that the others are compared with. Default: the first."""
+    compare: tuple[tuple[str, str], ...] = Field((), max_length=MAX_ARMS)
+    """Further pairs of arms to compare, such as `[[rl, sft]]`."""
+    in_distribution: Annotated[tuple[str, ...], Commas] = ("heldout",)
+    """The evaluation sets that are of the kind trained on. The report labels the others out of distribution."""
+
+
+@dataclass(frozen=True)
+class PlannedArm:
+    name: str
+    folder: str
+    spec: RunSpec
+    settings: dict[str, Any]
+    """The keys on which the arms differ."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    file: StudyFile
+    arms: list[PlannedArm]
+    default_folder: Path
+    """The same for the same spec overrides, so that more seeds or another baseline keep the finished runs."""
+
+    def describe(self) -> dict[str, Any]:
+        """What `study.json` records."""
+        return {
+            "name": self.name,
+            **self.file.model_dump(mode="json", include={"question", "seeds", "compare", "in_distribution"}),
+            "baseline": self.file.baseline or self.arms[0].name,
+            "arms": [{"name": arm.name, "folder": arm.folder, "settings": arm.settings} for arm in self.arms],
+        }
+
+
+def load_plan(name_or_path: str | os.PathLike[str], overrides: list[str] | None = None) -> Plan:
+    """An override is a key of the study, a key of every arm's spec, or `arms.NAME.KEY` for one arm."""
+    path = find_yaml(name_or_path, "studies")
+    given = dict(map(assignment, overrides or ()))
+    own = {key: given.pop(key) for key in StudyFile.model_fields if key in given}
+    file = _study_file(path, read_yaml(path) | {k: v.strip("[]") if k == "seeds" and v else v for k, v in own.items()})
+    suffix = f"-{derive(sorted(given.items()), own.get('base')) % 16**6:06x}" if given or "base" in own else ""
+    aimed = {key: given.pop(key) for key in list(given) if key.startswith("arms.")}
+    everywhere = flatten(given)
+    beside = path.parent / file.base
+    base = load_spec(load_spec(beside if beside.is_file() else file.base), flatten(file.set, f"{path}, set: "))
+
+    specs = {}
+    for name, changes in _arms(path, file).items():
+        mine = flatten({k.removeprefix(f"arms.{name}."): aimed.pop(k) for k in list(aimed) if _is_for(k, name)})
+        if "seed" in {**flatten(file.set), **changes, **everywhere, **mine}:
+            raise ZerorlError("A study gives each run its seed. List them under seeds, as in seeds=0,1,2.")
+        if replaced := sorted(changes.keys() & everywhere.keys()):
+            say(f"Warning: --set replaces the {', '.join(replaced)} that the arm '{name}' has of its own.")
+        try:
+            specs[name] = load_spec(load_spec(base, changes), everywhere | mine)
+        except ZerorlError as error:
+            raise ZerorlError(f"Arm '{name}': {error}") from None
+    for key in aimed:
+        raise ZerorlError(f"'{key}' names no arm and setting. The arms are: {', '.join(specs)}.")
+    for name in filter(None, [file.baseline, *(name for pair in file.compare for name in pair)]):
+        if name not in specs:
+            raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
+    return Plan(path.stem, file, _planned(specs, base), Path("runs", path.stem + suffix))
+
+
+def _is_for(key: str, arm: str) -> bool:
+    return key.startswith(f"arms.{arm}.") and not re.match(r"\d", key.removeprefix(f"arms.{arm}."))
+
+
+def _study_file(path: Path, values: dict[str, Any]) -> StudyFile:
+    for key in values:
+        if key not in StudyFile.model_fields:
+            advice = "Put a run's settings under 'set'." if key in KEYS else nearest(str(key), StudyFile.model_fields)
+            raise ZerorlError(f"{path}: a study has no key '{key}'. {advice}")
+    try:
+        file = StudyFile.model_validate({key: value for key, value in values.items() if value is not None})
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        where = ".".join(map(str, error["loc"][:2]))
+        cause = error["msg"].replace("Input should", "it should").replace("tuple", "list").replace("Tuple", "the list")
+        raise ZerorlError(f"{path}: {where} cannot be {error['input']!r:.60}: {cause}.") from None
+    if len(set(file.seeds)) < len(file.seeds):
+        raise ZerorlError(f"{path}: a seed is listed twice. A repeat is not a second trial.")
+    return file
+
+
+def _arms(path: Path, file: StudyFile) -> dict[str, dict[str, Any]]:
+    count = max(1, len(file.arms)) * prod(map(len, file.grid.values()))
+    if not 2 <= count <= MAX_ARMS:
+        raise ZerorlError(f"{path} gives {count:,} arm{'s' * (count > 1)}. Give 2 to {MAX_ARMS} under arms or grid.")
+    arms = {}
+    for name, changes in (file.arms or {"": None}).items():
+        for values in product(*file.grid.values()):
+            point = dict(zip(file.grid, values, strict=True))
+            parts = [f"{key.rpartition('.')[2]}={_short(value)}" for key, value in point.items()]
+            full = ", ".join(filter(None, [name, *parts]))
+            if full in arms:
+                raise ZerorlError(f"{path}: the grid gives '{full}' twice. Remove the repeat, or name the arms.")
+            arms[full] = flatten(changes, f"{path}, arm '{name}': ") | flatten(point, f"{path}, grid: ")
+    return arms
+
+
+def _short(value: Any) -> str:
+    return "+".join(map(str, value)) if isinstance(value, list) else str(value).rstrip("/").rpartition("/")[2][:60]
+
+
+def _planned(specs: dict[str, RunSpec], base: RunSpec) -> list[PlannedArm]:
+    flats = {name: spec.flat() for name, spec in specs.items()}
+    first, usual = next(iter(flats.values())), base.flat()
+    varied = [key for key in KEYS if any(flat[key] != first[key] for flat in flats.values())]
+    arms: dict[str, PlannedArm] = {}
+    for name, spec in specs.items():
+        folder = slug(name) or "arm"
+        if folder in arms:
+            raise ZerorlError(f"The arms '{arms[folder].name}' and '{name}' would share a folder. Rename one.")
+        if twin := next((arm for arm in arms.values() if arm.spec == spec), None):
+            say(f"Warning: the arms '{twin.name}' and '{name}' have the same settings.")
+        settings = {key: flats[name][key] for key in varied if key == "stages" or flats[name][key] != usual[key]}
+        arms[folder] = PlannedArm(name, folder, spec, settings)
+    return list(arms.values())

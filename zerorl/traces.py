@@ -1,0 +1,120 @@
+"""What SFT learns from: worked solutions, a teacher's traces or the model's own right answers."""
+
+import re
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from zerorl.errors import ZerorlError
+from zerorl.grading.extract import own_text
+from zerorl.grading.grader import grade_problem
+from zerorl.policy.pretrained import end_ids, load_tokenizer
+from zerorl.policy.prompt import Prompt, build_prompt, write_response
+from zerorl.progress import bar
+from zerorl.records import Episode, Problem, Turn, groups
+from zerorl.seeds import derive
+from zerorl.spec import PromptSpec, RunSpec
+
+if TYPE_CHECKING:
+    from zerorl.policy.model import Policy
+
+_CHECKS = ("Wait, let me check:", "Wait, let me double-check:", "Let me verify:")
+
+
+def written_examples(spec: RunSpec, problems: Sequence[Problem], prompt: Prompt, count: int) -> list[Episode]:
+    """Up to `count` worked solutions in the prompt's format. Those that a rollout could not finish are passed over."""
+    tokenizer, examples = load_tokenizer(spec.model), []
+    worked = [problem for problem in problems if problem.solution]
+    if not worked:
+        raise ZerorlError(
+            f"{spec.data.source} has no worked solutions for SFT. Name their column with data.columns, "
+            "or set sft.traces to self or teacher."
+        )
+    for problem in worked:
+        answer, working = (problem.solution, "") if problem.numbers else (problem.answer, problem.solution)
+        if spec.sft.traces == "checked":
+            working = _checked(working or "", answer or "", Random(derive("checked", spec.seed, problem.question)))
+        text = write_response(spec.prompt, answer or "", working or "", spec.reward.extraction == "strict")
+        examples += _example(spec, problem, text, prompt, tokenizer)
+        if len(examples) == count:
+            break
+    if not examples:
+        raise ZerorlError(
+            f"None of {len(worked):,} worked solutions ends within {spec.max_new_tokens:,} tokens, before a stop "
+            "string and with the right answer. Raise max_new_tokens, or check prompt.stop."
+        )
+    return examples
+
+
+def sampled_examples(
+    spec: RunSpec, problems: Sequence[Problem], prompt: Prompt, policy: Callable[[], "Policy"]
+) -> list[Episode]:
+    """The first right and finished sample of each problem that has one, from the model itself or from a teacher."""
+    from zerorl.policy.model import load_policy
+    from zerorl.rollout import rollout
+
+    sft, teacher = spec.sft, spec.sft.teacher if spec.sft.traces == "teacher" else None
+    writer = load_policy(spec.model_copy(update={"model": teacher, "stages": "none"})) if teacher else policy()
+    with bar(f"samples from {teacher or 'the model'}", len(problems) * sft.samples) as shown:
+        episodes = rollout(
+            writer,
+            teacher_prompt(spec) if teacher else prompt,
+            problems,
+            samples=sft.samples,
+            max_new_tokens=spec.max_new_tokens,
+            temperature=sft.temperature,
+            seed=derive("sft samples", spec.seed),
+            progress=shown.update,
+        )
+    right = [episode for episode in episodes if episode.verdict.correct and not episode.truncated]
+    if teacher:
+        tokenizer = load_tokenizer(spec.model)
+        retold = [_example(spec, e.problem, _retell(spec, e), prompt, tokenizer, e.group) for e in right]
+        right = [example for found in retold for example in found]
+    if not right:
+        raise ZerorlError(
+            f"None of {len(episodes):,} samples from {teacher or spec.model} is right and finished, so SFT has nothing "
+            "to learn from. Raise sft.samples or max_new_tokens, or use easier problems."
+        )
+    return [group[0] for group in groups(right)]
+
+
+def teacher_prompt(spec: RunSpec) -> Prompt:
+    """A teacher is asked through its chat template if it has one, and otherwise as the student is."""
+    teacher = spec.sft.teacher or spec.model
+    tokenizer = load_tokenizer(teacher)
+    asked = PromptSpec(style="chat") if tokenizer.chat_template else spec.prompt
+    return build_prompt(asked, tokenizer, end_ids(teacher))
+
+
+def _retell(spec: RunSpec, episode: Episode) -> str:
+    """A teacher's trace, thinking included, as the working of a response in the student's format."""
+    thinking, closed, _ = episode.response.rpartition("</think>")
+    working = re.sub(r"</?(?:think|answer)>", "", thinking + closed + own_text(episode.response))
+    return write_response(spec.prompt, episode.verdict.extracted or "", working, spec.reward.extraction == "strict")
+
+
+def _checked(working: str, answer: str, rng: Random) -> str:
+    """A third of the traces stay plain, a third check a right answer, and a third slip and then correct the slip."""
+    kind, check = rng.choice(("plain", "check", "slip")), rng.choice(_CHECKS)
+    working = re.sub(r"\n####.*\Z", "", working)
+    if kind == "plain":
+        return working
+    if kind == "slip" and answer.isdecimal():
+        wrong = str(abs(int(answer) + rng.choice((1, 2, 10)) * rng.choice((-1, 1))))
+        slipped = re.sub(rf"(?s)(.*)(?<![\d.]){answer}(?!\d)", rf"\g<1>{wrong}", working, count=1)
+        if slipped != working:
+            return f"{slipped} The answer is {wrong}. {check} {working} That was a mistake."
+    return f"{working} The answer is {answer}. {check} {working}"
+
+
+def _example(
+    spec: RunSpec, problem: Problem, text: str, prompt: Prompt, tokenizer: Any, group: int = 0
+) -> list[Episode]:
+    """The response as RL would have it, ending on the same token; or nothing, if RL would cut it or mark it wrong."""
+    ids = [*tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids, *prompt.end_ids[:1]]
+    if len(ids) > spec.max_new_tokens or prompt.cut(text) != text:
+        return []
+    verdict = grade_problem(text, problem)
+    turn = Turn(prompt.encode(tokenizer, [problem.question])[0], ids, text, "end_token", 0.0)
+    return [Episode(problem, group, [turn], verdict, prompt.well_formed(text, verdict))] if verdict.correct else []
