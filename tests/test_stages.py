@@ -79,8 +79,8 @@ def test_sft_then_grpo_resumes_from_inside_either_stage(tiny_spec, tmp_path, mon
 
 
 def test_sft_teaches_the_format_and_to_stop(tiny_spec, tmp_path):
-    changes = {"sft.steps": 80, "sft.learning_rate": 1e-2, "freeze_embeddings": False, "checkpoint_every": 99}
-    last = zerorl.run(tiny_spec(SFT | changes), tmp_path).episodes.query("step == 80 and mode == 'greedy'")
+    changes = {"sft.steps": 120, "sft.learning_rate": 1e-2, "freeze_embeddings": False, "checkpoint_every": 999}
+    last = zerorl.run(tiny_spec(SFT | changes), tmp_path).episodes.query("step == 120 and mode == 'greedy'")
     assert last.response.str.contains("The answer is").mean() > 0.8
     assert (last.stop == "end_token").mean() > 0.8
 

@@ -51,12 +51,15 @@ def test_with_no_effect_a_winner_is_rare_however_many_arms(arms, noisy):
     assert fmean(winners) <= 0.065
 
 
-def test_the_difference_that_could_have_been_seen_usually_is():
+@pytest.mark.parametrize(("seed_sd", "seeds"), [(0, 3), (0.1, 3), (0.1, 10)])
+def test_the_difference_that_could_have_been_seen_usually_is(seed_sd, seeds):
     rng = np.random.default_rng(0)
-    nulls = [simulate(rng, [0, 0], 0.1) for _ in range(200)]
+    nulls = [simulate(rng, [0, 0], seed_sd, seeds) for _ in range(200)]
     size = np.median([judge([arm - base])[0].detectable for base, arm in nulls])
-    effects = [simulate(rng, [0, ndtri(0.5 + size)], 0.1) for _ in range(500)]
-    assert 0.65 < fmean(judge([arm - base])[0].sign == 1 for base, arm in effects) < 0.9
+    effects = [simulate(rng, [0, ndtri(0.5 + size)], seed_sd, seeds) for _ in range(500)]
+    power = fmean(judge([arm - base])[0].sign == 1 for base, arm in effects)
+    print(f"power {power:.3f}")
+    assert 0.7 < power < 0.95
 
 
 def test_with_one_source_of_noise_the_interval_is_students():

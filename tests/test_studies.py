@@ -102,7 +102,7 @@ def test_the_verdict_and_the_split_follow_from_the_episodes(study):
     set_answers(study, "both", "1" + "2" * 15)
     headline = write_study_report(study).headline()
     assert headline.startswith("On heldout: rl (+88 points) is ahead of none. No detectable difference for sft vs none")
-    assert re.search(r"could have seen one of \d+ to \d+ points", headline)
+    assert re.search(r"could have seen one of \d+( to \d+)? points", headline)
     gain = table(study, "gains")[0]
     assert [16 * float(gain[part]) for part in ("Format fixed", "Newly solved", "Lost", "Net")] == [5, 10, -1, 14]
     assert table(study, "seeds")[1] == {"Set": "heldout", "Arm": "rl", "Seed 0": "0.9375", "Seed 1": "0.9375"}

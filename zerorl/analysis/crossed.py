@@ -15,7 +15,6 @@ from scipy.special import stdtrit
 from zerorl.analysis.intervals import Estimate, Z, wilson
 
 ALPHA = 0.05
-POWER_Z = 0.8416  # the normal quantile of 80%
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Judgement:
     sign: int
     """1 or -1 for a winner; 0 for no detectable difference."""
     detectable: float | None
-    """The true difference that would give a winner four times in five. None with one seed, which gives no verdict."""
+    """The true difference that would give a winner about four times in five. None with one seed: no verdict."""
 
 
 def judge(comparisons: Sequence[np.ndarray], alpha: float = ALPHA) -> list[Judgement]:
@@ -107,5 +106,6 @@ def judge(comparisons: Sequence[np.ndarray], alpha: float = ALPHA) -> list[Judge
         )
         bar = max(found.half_width(alpha / max(2, len(spreads))) for found in (own, pooled))
         sign = int(np.sign(own.mean)) if abs(own.mean) > bar else 0
-        judgements.append(Judgement(mean_change(differences), sign, bar + POWER_Z * math.sqrt(own.variance)))
+        # The bar is itself an estimate, so it takes the 90% quantile to clear it 80% of the time.
+        judgements.append(Judgement(mean_change(differences), sign, bar + own.half_width(0.2)))
     return judgements
