@@ -344,6 +344,12 @@ def test_nested_braces_are_read_whole_and_a_cut_box_is_no_answer(answer, data):
     assert extract(response[: data.draw(st.integers(6, len(response) - 1))]).parts == ()
 
 
+@given(*[st.from_regex(r"-?[0-3]{1,2}(\.[05]{1,2})?", fullmatch=True)] * 2)
+def test_plain_numerals_get_the_verdict_of_any_other_notation(answer, gold):
+    plain, dressed = (grade(rf"\boxed{{{text}}}", gold) for text in (answer, f"x = {answer}"))
+    assert (plain.correct, plain.reason) == (dressed.correct, dressed.reason)
+
+
 @settings(max_examples=400)
 @given(noise | st.text(), noise)
 def test_any_text_gets_a_verdict_and_any_usable_gold_equals_itself(text, gold):

@@ -1,5 +1,6 @@
 """A response and a gold answer in, a verdict out."""
 
+import re
 from decimal import Decimal
 from fractions import Fraction
 
@@ -13,6 +14,7 @@ from zerorl.grading.workers import TIME_LIMIT, Budget, GraderError, GraderTimeou
 from zerorl.records import Outcome, Problem, Verdict
 
 MAX_RESPONSE = 2_000_000
+_NUMERAL = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)
 
 
 def grade(response: str, answer: str | float) -> Verdict:
@@ -72,6 +74,8 @@ def _extract(response: str) -> Extraction | Verdict:
 
 
 def _judge(found: Extraction, gold: str) -> tuple[Outcome, str]:
+    if len(found.parts) == 1 and _NUMERAL.fullmatch(found.parts[0]) and _NUMERAL.fullmatch(gold):
+        return _compared(Decimal(found.parts[0]) == Decimal(gold), "exactly")  # by far the commonest case
     symbolic = Budget()
     same = Comparer(symbolic).same
     parts = [normalize(part) for part in found.parts]
@@ -92,7 +96,10 @@ def _judge(found: Extraction, gold: str) -> tuple[Outcome, str]:
         right = " or " in parts[0] and all_same(given)  # "1/2 or 0.5"
         if not right and not bracketed(gold):
             return "hedged", "several different answers were given where one is wanted"
-    how = "symbolically" if symbolic.used else "exactly"
+    return _compared(right, "symbolically" if symbolic.used else "exactly")
+
+
+def _compared(right: bool, how: str) -> tuple[Outcome, str]:
     if right:
         return "correct", f"equal to the gold answer, compared {how}"
     return "wrong", f"not equal to the gold answer, compared {how}"
