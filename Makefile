@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/zerorl run quickstart
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: install
 	$(BIN)/ruff check .

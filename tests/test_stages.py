@@ -79,9 +79,13 @@ def test_sft_then_grpo_resumes_from_inside_either_stage(tiny_spec, tmp_path, mon
 
 
 def test_sft_teaches_the_format_and_to_stop(tiny_spec, tmp_path):
-    changes = {"sft.steps": 120, "sft.learning_rate": 1e-2, "freeze_embeddings": False, "checkpoint_every": 999}
-    last = zerorl.run(tiny_spec(SFT | changes), tmp_path).episodes.query("step == 120 and mode == 'greedy'")
-    assert last.response.str.contains("The answer is").mean() > 0.8
+    rows = [p.as_row() | {"solution": "Count them."} for p in zerorl.load_problems("stories", 1)[:200]]
+    changes = {"sft.steps": 80, "sft.learning_rate": 1e-2, "freeze_embeddings": False, "checkpoint_every": 999}
+    spec = tiny_spec(SFT | changes | {"data.source": write_lines(tmp_path / "worked.jsonl", rows)})
+    greedy = zerorl.run(spec, tmp_path / "run").episodes.query("mode == 'greedy'")
+    first, last = greedy.query("step == 0"), greedy.query("step == 80")
+    assert not first.response.str.contains("Count").any()
+    assert last.response.str.fullmatch(r" Count them\. The answer is \d+\.").mean() > 0.8
     assert (last.stop == "end_token").mean() > 0.8
 
 

@@ -112,7 +112,8 @@ def suggest(key: str, also: Iterable[str] = ()) -> str:
         whole = SequenceMatcher(None, key, known).ratio()
         return (2 * last + whole) / 3 if "." in key else max(last, whole)
 
-    return f"The nearest is '{max([*KEYS, *also], key=likeness)}'."
+    known = sorted([*KEYS, *also], key=lambda name: name.startswith("sft."))  # a tie goes to the default stage
+    return f"The nearest is '{max(known, key=likeness)}'."
 
 
 def build_spec(flat: Mapping[str, Any]) -> RunSpec:
