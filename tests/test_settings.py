@@ -88,3 +88,8 @@ def test_importing_the_package_imports_no_library():
     code = "import sys, zerorl; print({'torch', 'pandas', 'pydantic', 'sympy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
     assert all(callable(getattr(zerorl, name)) for name in zerorl.__all__)
+
+
+@pytest.mark.parametrize("nothing", ["", "[]", "null"])
+def test_a_presets_stop_strings_can_be_cleared(nothing):
+    assert load_spec("quickstart", [f"prompt.stop={nothing}"]).prompt.stop == ()

@@ -127,6 +127,7 @@ def build_spec(flat: Mapping[str, Any]) -> RunSpec:
         error = errors.errors()[0]
         key = ".".join(map(str, error["loc"][: 2 if error["loc"][0] in SECTIONS else 1]))
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").partition(", unable")[0]
+        cause = cause.replace("tuple", "list").replace("Tuple", "the list")
         given = f"{key} cannot be {flat[key]!r:.80}" if key in flat else f"The {key} settings do not fit"
         raise ZerorlError(f"{given}: {cause}.") from None
 
@@ -170,7 +171,7 @@ def _plain(key: str, value: Any) -> Any:
         return {_plain(key, name) if callable(name) else name: inner for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    is_free_text = key in FREE_TEXT or (key == "prompt.stop" and not str(value).startswith('["'))
+    is_free_text = key in FREE_TEXT or (key == "prompt.stop" and not str(value).startswith(('["', "['", "[]")))
     if isinstance(value, str) and value.startswith(("[", "{")) and not is_free_text:
         try:
             return yaml.load(value, TextLoader)

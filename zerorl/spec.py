@@ -91,7 +91,7 @@ class PromptSpec(Section):
     """Your own wording, with `{question}` once. With the chat style it is the user's message."""
     shots: int = Field(0, ge=0)
     """Worked examples put before every question, in training too."""
-    stop: Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
+    stop: Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v or ())] = ()
     """Strings that end a response, besides the style's own."""
 
     @field_validator("template")
@@ -117,7 +117,7 @@ class RewardSpec(Section):
     """Weight of 1 for agreeing with the group's commonest answer; a control that reads no gold."""
     custom: Annotated[
         dict[Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")], float],
-        BeforeValidator(lambda v: {v: 1.0} if isinstance(v, str) else v),
+        BeforeValidator(lambda v: {v: 1.0} if isinstance(v, str) else v or {}),
     ] = {}
     """Your own `function(response, problem)` as `module:function`, or several with weights: `{mine:short: 0.2}`."""
     extraction: Literal["lenient", "strict"] = "lenient"
