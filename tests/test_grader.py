@@ -377,3 +377,8 @@ def test_real_outputs_match_their_labels(real_data):
     assert [[grade(text, row["answer"]).correct for text in row["response"]] for row in rows] == [
         r["score"] for r in rows
     ]
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", "\u2009"])
+def test_other_spaces_are_spaces(space):
+    assert grade("The answer is 7. It took 2 steps.".replace(" ", space), "7").correct

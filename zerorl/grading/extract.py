@@ -113,6 +113,7 @@ def extract(response: str) -> Extraction:
 
 def first_answer_end(response: str) -> int | None:
     """Where the sentence ends in which the response first states or marks an answer."""
+    response = _plain_spaces(response)
     found = [mark for mark in (*_delimited(response), *marks.statements(response)) if mark.text]
     if not found:
         return None
@@ -129,6 +130,7 @@ def own_text(response: str) -> str:
 
 
 def without_run_on(response: str) -> str:
+    response = _plain_spaces(response)
     if any(hint in response for hint in _RUN_ON_HINTS):
         for run_on in _RUN_ON.finditer(response):
             if not _introduces_problem(response, run_on.start()):
@@ -137,6 +139,11 @@ def without_run_on(response: str) -> str:
     if (box := response.find("\\boxed")) >= 0 and (heading := _RUN_ON_AFTER_BOX.search(response, box)):
         response = response[: heading.start()]
     return response
+
+
+def _plain_spaces(text: str) -> str:
+    """No-break and thin spaces as ordinary ones, which moves no position."""
+    return text if text.isascii() else re.sub("[\u00a0\u2000-\u200a\u202f]", " ", text)
 
 
 def _introduces_problem(response: str, end: int) -> bool:
