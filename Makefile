@@ -17,8 +17,7 @@ lint: install
 	$(BIN)/lint-imports
 
 lab: install
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[lab]'
-	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
+	$(BIN)/jupyter lab --ip 127.0.0.1 --ServerApp.root_dir . --LabApp.default_url /lab/tree/notebooks/01_problems.ipynb
 
 install: .venv/installed
 

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import zerorl
+from zerorl.settings import dump_spec
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 os.environ.pop("ZERORL_DATA", None)
@@ -61,6 +62,12 @@ def random_model(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_spec(guesser):
     return lambda changes=None: zerorl.load_spec("quickstart", TINY | {"model": guesser} | (changes or {}))
+
+
+@pytest.fixture
+def spec_file(tiny_spec, tmp_path):
+    (tmp_path / "tiny.yaml").write_text(dump_spec(tiny_spec()))
+    return tmp_path / "tiny.yaml"
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The command and the notebooks, in processes of their own."""
+"""The command, in processes of its own."""
 
 import json
 import os
@@ -14,7 +14,6 @@ import pytest
 from conftest import ROOT, cli, command, untimed
 
 from zerorl import cli as cli_module
-from zerorl.settings import dump_spec
 
 HOLD = """
 import pathlib, time
@@ -27,17 +26,6 @@ def hold(response, problem):
         time.sleep(100)
     return 0.0
 """
-
-
-@pytest.fixture
-def spec_file(tiny_spec, tmp_path):
-    (tmp_path / "tiny.yaml").write_text(dump_spec(tiny_spec()))
-    return tmp_path / "tiny.yaml"
-
-
-def papermill(notebook, *arguments, cwd):
-    call = [sys.executable, "-m", "papermill", ROOT / "notebooks" / notebook, "out.ipynb", *map(str, arguments)]
-    return subprocess.run(call, capture_output=True, text=True, cwd=cwd, timeout=600)
 
 
 def test_a_built_wheel_runs_outside_the_checkout(spec_file, finished, tmp_path):
@@ -59,9 +47,9 @@ def test_a_built_wheel_runs_outside_the_checkout(spec_file, finished, tmp_path):
     assert "already finished" in cli("run", "tiny", **elsewhere).stderr
 
     (tmp_path / "notebooks").mkdir()
-    (tmp_path / "notebooks/train.ipynb").write_text("mine")
+    (tmp_path / "notebooks/04_train.ipynb").write_text("mine")
     assert cli("init", **elsewhere).returncode == 0
-    assert (tmp_path / "notebooks/train.ipynb").read_text() == "mine"
+    assert (tmp_path / "notebooks/04_train.ipynb").read_text() == "mine"
     assert (tmp_path / "data/presets/quickstart.yaml").exists()
 
 
@@ -89,34 +77,6 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
     assert "Resuming after step 2" in again.stderr
     resumed = [{k: v for k, v in row.items() if k != "reward/slow:hold"} for row in untimed(tmp_path / "run")]
     assert resumed == untimed(finished.path)
-
-
-def test_plain_papermill_takes_settings_as_parameters(spec_file, tmp_path):
-    settings = ["-p", "grpo.steps", 1, "-p", "freeze_embeddings", "false", "-y", "grpo: {learning_rate: 1e-6}"]
-    done = papermill("train.ipynb", "-p", "spec", spec_file, "-p", "out", "run", *settings, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    spec = cli_module.load_spec(tmp_path / "run/spec.yaml")
-    assert (spec.grpo.steps, spec.freeze_embeddings, spec.grpo.learning_rate) == (1, False, 1e-6)
-    assert (tmp_path / "run/report.html").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "message"),
-    [("stpes", 5, "nearest is 'grpo.steps'"), ("grop.steps", 5, "nearest is 'grpo.steps'"), ("seed", "x", "integer")],
-)
-def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
-    done = papermill("train.ipynb", "-p", name, value, cwd=tmp_path)
-    assert done.returncode == 1
-    assert message in done.stderr
-    assert not (tmp_path / "runs").exists()
-
-
-def test_the_other_notebooks_run(spec_file, tmp_path):
-    assert papermill("problems.ipynb", cwd=tmp_path).returncode == 0
-    assert "hedged" in (tmp_path / "out.ipynb").read_text()
-    done = papermill("grpo_step.ipynb", "-p", "spec", spec_file, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert "train/grad_norm" in (tmp_path / "out.ipynb").read_text()
 
 
 @pytest.mark.parametrize(
@@ -169,3 +129,10 @@ def test_report_rebuilds_and_compares(finished, tmp_path):
     assert (tmp_path / "a/report.html").read_text() == (finished.path / "report.html").read_text()
     assert cli("report", "a", "b", cwd=tmp_path).stdout == "Report: comparison.html\n"
     assert "2 runs end between" in (tmp_path / "comparison.html").read_text()
+
+
+def test_output_survives_a_terminal_without_unicode(finished, tmp_path):
+    done = cli(
+        "report", finished.path, "--out", "zoë.html", cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert done.stdout == "Report: zo\\xeb.html\n"

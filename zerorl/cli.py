@@ -1,5 +1,6 @@
 """The `zerorl` command."""
 
+import io
 import json
 import os
 import shutil
@@ -192,6 +193,8 @@ def problems(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a finished study must not fail over a minus sign
     try:
         app()
     except ZerorlError as error:

@@ -19,16 +19,19 @@ from zerorl.collection import collect
 from zerorl.errors import DivergedError, ZerorlError
 from zerorl.evaluation import Evaluation
 from zerorl.files import replacing, write_text
+from zerorl.memory import release_frames
 from zerorl.policy.pretrained import model_identity
 from zerorl.problems.funnel import stage_rows
 from zerorl.progress import bar, say
 from zerorl.report.run_page import write_report
 from zerorl.results import Run
+from zerorl.rewards import reward_hash
 from zerorl.settings import load_spec
 from zerorl.sft_stage import sft_start
 from zerorl.spec import RunSpec
 from zerorl.store import Metrics, RunFolder, read_episodes, write_lines
-from zerorl.task import Task, prepare_task, reward_hash
+from zerorl.task import Task, prepare_task
+from zerorl.trackers import tracking
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -57,6 +60,7 @@ class Experiment:
         """The untrained model. `train` takes it away to train it."""
         from zerorl.policy.model import load_policy
 
+        release_frames()
         return load_policy(self.spec)
 
     def evaluate_untrained(self) -> Run:
@@ -75,12 +79,9 @@ class Experiment:
         if not self.folder.finished():
             with self._writing():
                 if not self.folder.finished():
-                    if self.spec.last_step:
-                        policy = self._sft() if self.spec.sft_steps else self._take_policy()
-                        if self.spec.grpo_steps:
-                            self._grpo(policy)
-                        self._save(policy)
+                    self._stages()
                     self.folder.update(status="finished")
+            gc.collect()
         return Run(self.folder.path)
 
     def finish(self) -> Run:
@@ -90,6 +91,15 @@ class Experiment:
             with self.folder.locked():
                 write_report(self.folder)
         return result
+
+    def _stages(self) -> None:
+        with tracking(self.spec, self.folder) as track:
+            if self.spec.last_step:
+                policy = self._sft() if self.spec.sft_steps else self._take_policy()
+                if self.spec.grpo_steps:
+                    self._grpo(policy, track)
+                self._save(policy)
+        vars(self).pop("policy", None)
 
     def _take_policy(self) -> "Policy":
         policy = self.policy
@@ -101,6 +111,7 @@ class Experiment:
         from zerorl.policy.model import load_policy
 
         spec, folder = self.spec, self.folder
+        release_frames()
         start = sft_start(spec, self.task, folder, self._take_policy)
         vars(self).pop("policy", None)
         gc.collect()  # the trainer's cycles hold a model and its optimiser
@@ -111,7 +122,7 @@ class Experiment:
             folder.log(*rows, last | self._evaluate(lambda: policy, spec.sft_steps, start.name))
         return policy
 
-    def _grpo(self, policy: "Policy") -> None:
+    def _grpo(self, policy: "Policy", track: Callable[[], None]) -> None:
         from zerorl.train.checkpoint import load_checkpoint, save_checkpoint
         from zerorl.train.grpo import Grpo
 
@@ -137,6 +148,7 @@ class Experiment:
                     row |= self._evaluate(lambda: policy, first + step)
                     self._warn(row)
                 folder.log(row)
+                track()
                 if step % spec.checkpoint_every == 0 or last:
                     policy.check_finite(episodes[0].turns[0])  # a checkpoint must be good, not only the latest
                     save_checkpoint(folder.checkpoint, trainer, step)
@@ -184,6 +196,8 @@ class Experiment:
                 stopped = isinstance(error, KeyboardInterrupt)
                 with suppress(ZerorlError):  # the disk may be full
                     folder.update(status="interrupted" if stopped else "failed", error=str(error) or None)
+                if stopped:
+                    say("Interrupted. The same cell or command goes on from the last checkpoint.")
                 if type(error).__name__ == "OutOfMemoryError":
                     raise ZerorlError(
                         "The GPU ran out of memory. Lower batch_tokens or max_new_tokens, or set lora.rank=32."

@@ -68,7 +68,7 @@ def execute(spec: RunSpec, folder: RunFolder) -> None:
         executed = Path(scratch, "train.ipynb")
         try:
             papermill.execute_notebook(
-                shipped("notebooks", "train.ipynb"),
+                shipped("notebooks", "04_train.ipynb"),
                 executed,
                 {"overrides": spec.model_dump(mode="json"), "out": str(folder.path)},
                 kernel_name="python3",

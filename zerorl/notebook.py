@@ -10,42 +10,48 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from IPython.core.getipython import get_ipython
+
 from zerorl.errors import ZerorlError
+from zerorl.rewards import reward_hash
 from zerorl.seeds import derive
 from zerorl.settings import KEYS, SECTIONS, Overrides, flatten, load_spec, suggest
 from zerorl.spec import RunSpec
+from zerorl.store import read_versioned
 
-OWN = ("spec", "overrides", "out")
+__all__ = ["accept_settings", "default_folder", "your_runs", "your_study"]
+_before: set[str] = set()  # the names that the kernel had before the parameters cell
 
 
 def accept_settings() -> None:
     """Call this before the parameters cell."""
-    from IPython.core.getipython import get_ipython
-
     shell: Any = get_ipython()
     if shell and _rewrite not in shell.input_transformers_post:
+        _before.update(shell.user_ns)
         shell.input_transformers_post.append(_rewrite)
 
 
 def _rewrite(lines: list[str]) -> list[str]:
     if lines[:1] != ["# Parameters\n"]:
         return lines
+    shell: Any = get_ipython()
+    names = sorted(name for name in shell.user_ns.keys() - _before if not name.startswith("_"))
     own, settings = [], []
     # Papermill may wrap a long value over several lines, and does not check that a name is one.
     for statement in re.split(r"\n(?=[^\s)\]}])", "".join(lines[1:])):
         name, equals, value = statement.partition(" = ")
-        if not equals or name in (*OWN, "PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH"):
+        if not equals or name in (*names, "PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH"):
             own.append(statement)
         else:
             settings.append(f"{name!r}: {value}")
-    merged = f"overrides = merge(overrides, {{{', '.join(settings)}}})"
+    merged = f"overrides = merge(overrides, {{{', '.join(settings)}}}, {names})"
     return "\n".join([*own, "from zerorl.notebook import merge", merged, ""]).splitlines(keepends=True)
 
 
-def merge(overrides: Overrides, settings: Mapping[str, Any]) -> dict[str, Any]:
+def merge(overrides: Overrides, settings: Mapping[str, Any], own: list[str]) -> dict[str, Any]:
     for name in settings:
         if name not in (*KEYS, *SECTIONS):
-            raise ZerorlError(f"Unknown parameter '{name}'. {suggest(name, OWN)}")
+            raise ZerorlError(f"Unknown parameter '{name}'. {suggest(name, own)}")
     return flatten(overrides) | flatten(settings)
 
 
@@ -53,5 +59,23 @@ def default_folder(name_or_path: str | os.PathLike[str], spec: RunSpec) -> Path:
     """`runs/NAME`, with a suffix that depends on the overrides, so that the same command finds the same folder."""
     base = load_spec(name_or_path).flat()
     changed = sorted((key, value) for key, value in spec.flat().items() if value != base[key])
+    if any(name.startswith("__main__:") for name in spec.reward.custom):  # editing the cell makes another run
+        changed.append(("reward", reward_hash(spec)))
     suffix = f"-seed{spec.seed}" if changed == [("seed", spec.seed)] else f"-{derive(changed) % 16**6:06x}"
     return Path("runs", Path(name_or_path).stem + (suffix if changed else ""))
+
+
+def your_runs() -> list[Path]:
+    """The run folders with results under `runs/`, here or one level up, the latest first."""
+    return _latest("*/metrics.jsonl")
+
+
+def your_study(name: str) -> Path | None:
+    """The latest folder, in the same places, in which the study `name` has got as far as a report."""
+    studies = [path for path in _latest("*/report.html") if (path / "study.json").is_file()]
+    return next((path for path in studies if read_versioned(path / "study.json")["name"] == name), None)
+
+
+def _latest(pattern: str) -> list[Path]:
+    files = [file for root in ("runs", "../runs") for file in Path(root).glob(pattern) if file.stat().st_size]
+    return [file.parent for file in sorted(files, key=lambda file: -file.stat().st_mtime)]

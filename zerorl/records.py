@@ -29,6 +29,11 @@ class Problem:
         """The problem as a row that loads as the same problem."""
         return {name: value for name, value in asdict(self).items() if name != "numbers" or value}
 
+    def _repr_html_(self) -> str:
+        from zerorl.report.cards import card
+
+        return card("problem", problem=self)
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -54,6 +59,11 @@ class Verdict:
     def strict(self) -> bool:
         """Right under strict extraction."""
         return self.correct and self.marked
+
+    def _repr_html_(self) -> str:
+        from zerorl.report.cards import card
+
+        return card("verdict", verdict=self)
 
 
 @dataclass(slots=True)

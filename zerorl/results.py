@@ -2,9 +2,12 @@
 
 import os
 from html import escape
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zerorl.analysis.summary import Summary
+from zerorl.errors import ZerorlError
+from zerorl.records import Episode
 from zerorl.store import RunFolder, to_episode
 
 if TYPE_CHECKING:
@@ -36,7 +39,10 @@ class Run:
         """One row for each response, from training and from evaluation."""
         import pandas as pd
 
-        return pd.DataFrame(map(_flat, self._folder.episode_rows()))
+        return pd.DataFrame(
+            {key: row[key] for key in ("step", "set", "mode")} | episode_row(to_episode(row))
+            for row in self._folder.episode_rows()
+        )
 
     def __repr__(self) -> str:
         return f"{self.path} ({self.status}): {Summary(self._folder).headline()}"
@@ -52,11 +58,19 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    episode = to_episode(row)
+RunLike = Run | str | os.PathLike[str]
+
+
+def path_of(run: RunLike) -> Path:
+    if not isinstance(run, Run | str | os.PathLike):
+        raise ZerorlError(f"Give a run or its folder, not a {type(run).__name__}.")
+    return run.path if isinstance(run, Run) else Path(run)
+
+
+def episode_row(episode: Episode) -> dict[str, Any]:
     problem, verdict = episode.problem, episode.verdict
     return {
-        **{key: row[key] for key in ("step", "set", "mode", "group")},
+        "group": episode.group,
         "problem": problem.id,
         "level": problem.level,
         "question": problem.question,

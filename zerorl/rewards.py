@@ -1,10 +1,13 @@
 """Rewards: named parts, each logged on its own, and their weighted sum."""
 
+import hashlib
+import inspect
 import math
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from numbers import Real
@@ -82,6 +85,15 @@ def find_function(name: str) -> Callable[..., Any]:
     if not callable(function):
         raise ZerorlError(f"The reward {name} is not a function.")
     return function
+
+
+def reward_hash(spec: RunSpec) -> str:
+    """Changes when the text of a custom reward does."""
+    digest = hashlib.sha256()
+    for name in sorted(spec.reward.custom):
+        with suppress(OSError, TypeError):
+            digest.update(inspect.getsource(find_function(name)).encode())
+    return digest.hexdigest()
 
 
 def _custom(name: str) -> Part:

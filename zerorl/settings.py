@@ -85,11 +85,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def flatten(settings: Overrides, where: str = "") -> dict[str, Any]:
     """Nested, dotted or `KEY=VALUE` settings by dotted key. Unknown keys are refused."""
-    if isinstance(settings, str) or not isinstance(settings, Iterable | None):
-        settings = [str(settings)]
-    pairs = list(settings.items()) if isinstance(settings, Mapping) else list(map(assignment, settings or ()))
     flat: dict[str, Any] = {}
-    for key, value in pairs:
+    for key, value in pairs(settings):
         if key in SECTIONS and (value is None or isinstance(value, Mapping)):
             flat |= flatten({f"{key}.{name}": inner for name, inner in (value or {}).items()}, where)
         elif key in KEYS:
@@ -100,6 +97,12 @@ def flatten(settings: Overrides, where: str = "") -> dict[str, Any]:
         else:
             raise ZerorlError(f"{where}Unknown setting '{key}'. {suggest(str(key))}")
     return flat
+
+
+def pairs(settings: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(settings, str) or not isinstance(settings, Iterable | None):
+        settings = [str(settings)]
+    return list(settings.items()) if isinstance(settings, Mapping) else list(map(assignment, settings or ()))
 
 
 def suggest(key: str, also: Iterable[str] = ()) -> str:

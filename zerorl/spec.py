@@ -267,6 +267,8 @@ class RunSpec(Section):
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: int | None = Field(None, ge=1)
     """Tokens in one training pass; gradients accumulate over passes. Default: 512 on a CPU, else 4096."""
+    log_to: Literal["tensorboard", "wandb"] | None = None
+    """Also send the metrics to tensorboard, in the run folder, or to wandb."""
     lora: LoraSpec = LoraSpec()
     data: DataSpec = DataSpec()
     prompt: PromptSpec = PromptSpec()
@@ -301,6 +303,11 @@ class RunSpec(Section):
         values = self.model_dump(mode="json")
         paths = {key: key.partition(".") for key, _ in spec_fields()}
         return {key: values[head][tail] if tail else values[head] for key, (head, _, tail) in paths.items()}
+
+    def _repr_html_(self) -> str:
+        from zerorl.report.cards import spec_card
+
+        return spec_card(self)
 
 
 def spec_fields(section: type[Section] = RunSpec, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -91,6 +91,16 @@ class RunFolder:
     def locked(self) -> AbstractContextManager[None]:
         return sole_writer(self.path)
 
+    def busy(self) -> bool:
+        """Whether a writer holds the folder now."""
+        try:
+            if (self.path / ".lock").exists():
+                with FileLock(self.path / ".lock", timeout=0):
+                    pass
+        except OSError as error:  # a folder that we may only read has no writer of ours
+            return isinstance(error, Timeout)
+        return False
+
     def create(self, spec: RunSpec, info: Mapping[str, Any]) -> None:
         write_text(self.path / "spec.yaml", dump_spec(spec))
         self._write_info({"format_version": FORMAT_VERSION, "status": "running", "error": None, **info})

@@ -1,7 +1,6 @@
 """What a run trains on and is judged by: its problems, evaluation sets and prompts, all checked before weights load."""
 
 import hashlib
-import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from zerorl.rewards import assign_rewards, find_function
 from zerorl.seeds import derive
 from zerorl.spec import RunSpec, parse_levels
 from zerorl.traces import teacher_prompt, written_examples
+from zerorl.trackers import check_tracker
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -56,6 +56,7 @@ class Task:
 
 def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
     """`policy` gives the untrained model, and is called only to measure pass rates that are not cached."""
+    check_tracker(spec)
     for name in spec.reward.custom:
         find_function(name)
     train, sets = _load(spec)
@@ -109,10 +110,8 @@ def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequen
     for group, problem in enumerate(problems):
         right = (problem.solution or "") if problem.numbers else problem.answer
         for answer in (right, "987654") if right else ():
-            text = prompt.cut(write_response(spec.prompt, answer, boxed=spec.reward.extraction == "strict"))
-            turn = Turn([], tokenizer(text, add_special_tokens=False).input_ids, text, "end_token", 0.0)
-            verdict = grade_problem(text, problem)
-            episodes.append(Episode(problem, group, [turn], verdict, prompt.well_formed(text, verdict)))
+            text = write_response(spec.prompt, answer, boxed=spec.reward.extraction == "strict")
+            episodes.append(replace(written_episode(text, problem, prompt, tokenizer), group=group))
     # Controls and length penalties are not meant to prefer right answers.
     others = dict.fromkeys(("random", "majority", "overlong", "repetition"), 0.0)
     assign_rewards(episodes, spec.model_copy(update={"reward": spec.reward.model_copy(update=others)}))
@@ -126,13 +125,14 @@ def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequen
         )
 
 
-def reward_hash(spec: RunSpec) -> str:
-    """Changes when the text of a custom reward does."""
-    digest = hashlib.sha256()
-    for name in sorted(spec.reward.custom):
-        with suppress(OSError, TypeError):
-            digest.update(inspect.getsource(find_function(name)).encode())
-    return digest.hexdigest()
+def written_episode(text: str, problem: Problem, prompt: Prompt, tokenizer: Any, limit: int | None = None) -> Episode:
+    """The episode of a model that set out to write `text`, and was stopped at a stop string or at `limit` tokens."""
+    text = prompt.cut(text)
+    turn = Turn([], tokenizer(text, add_special_tokens=False, verbose=False).input_ids, text, "end_token", 0.0)
+    if limit and len(turn.ids) >= limit:
+        turn = Turn([], turn.ids[:limit], tokenizer.decode(turn.ids[:limit]), "length", 0.0)
+    verdict = grade_problem(turn.text, problem)
+    return Episode(problem, 0, [turn], verdict, prompt.well_formed(turn.text, verdict))
 
 
 def _load(spec: RunSpec) -> tuple[Problems, dict[str, Problems]]:

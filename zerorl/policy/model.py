@@ -15,7 +15,7 @@ from zerorl.errors import DivergedError, ZerorlError, brief
 from zerorl.policy.hardware import Hardware, choose_hardware
 from zerorl.policy.packing import Pack, pack_turns
 from zerorl.policy.pretrained import load_tokenizer, loading
-from zerorl.records import Turn
+from zerorl.records import Episode, Turn
 from zerorl.spec import RunSpec
 
 HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
@@ -49,6 +49,16 @@ class Policy:
             if self.can_pack:
                 return self._score(self._hidden(pack), self.model.get_output_embeddings(), pack, temperature, entropy)
             return self._score(self._logits(pack), nn.Identity(), pack, temperature, entropy)
+
+    @torch.no_grad()
+    def response_logprobs(self, episodes: Sequence[Episode], temperature: float = 1.0) -> list[Tensor]:
+        """For each episode, the log-probability of each token of its response, on the CPU and without a gradient."""
+        turns = [episode.turns[-1] for episode in episodes]
+        found: dict[int, Tensor] = {}
+        for pack in self.pack(turns):
+            lengths = [len(turns[i].ids) for i in pack.turns]
+            found |= zip(pack.turns, self.logprobs(pack, temperature)[0].cpu().split(lengths), strict=True)
+        return [found[i] for i in range(len(turns))]
 
     @torch.no_grad()
     def check_finite(self, turn: Turn) -> None:

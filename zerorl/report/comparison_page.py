@@ -15,28 +15,38 @@ from zerorl.store import RunFolder
 
 
 def write_comparison(folders: Sequence[RunFolder], out: Path) -> None:
+    write_text(out, render_comparison(named_runs(folders)))
+
+
+def named_runs(folders: Sequence[RunFolder]) -> dict[str, Summary]:
+    """By the part of their paths that tells them apart."""
     paths = [folder.path.resolve() for folder in folders]
     root = Path(os.path.commonpath([path.parent for path in paths]))
     runs = {str(path.relative_to(root)): Summary(folder) for path, folder in zip(paths, folders, strict=True)}
     if empty := [name for name, run in runs.items() if not run.rows]:
         raise ZerorlError(f"The run {empty[0]} has no results yet. Leave it out.")
+    return runs
+
+
+def render_comparison(runs: Mapping[str, Summary], metric: str | None = None) -> str:
     sets = [_set_table(name, runs) for name in dict.fromkeys(name for run in runs.values() for name in run.sizes)]
     lead, scores = sets[0]["name"], [row["after"].value for row in sets[0]["rows"]]
     specs = [run.spec.flat() for run in runs.values()]
     shown = {f"eval/{lead}/greedy": f"Greedy accuracy on {lead}", "train/length": "Response length"}
     shown |= {"train/entropy": "Entropy", "train/mixed_groups": "Groups with mixed rewards"}
-    page = (
+    shown = {metric: metric} if metric else shown
+    ends = f"{len(scores)} runs end between {min(scores):.1%} and" if len(scores) > 1 else "One run ends at"
+    return (
         templates()
         .get_template("comparison.html")
         .render(
-            headline=f"{len(scores)} runs end between {min(scores):.1%} and {max(scores):.1%} on {lead}.",
+            headline=f"{ends} {max(scores):.1%} on {lead}.",
             runs=runs,
             sets=sets,
-            varied=[key for key in specs[0] if any(spec[key] != specs[0][key] for spec in specs)],
+            varied={key: [s[key] for s in specs] for key in specs[0] if any(s[key] != specs[0][key] for s in specs)},
             charts=[{"title": title, "caption": "", "figure": _curve(runs, key)} for key, title in shown.items()],
         )
     )
-    write_text(out, page)
 
 
 def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:

@@ -60,9 +60,12 @@ class Table:
     def is_text(self, column: str) -> bool:
         return any(isinstance(row.get(column), str) for row in self.rows)
 
-    def csv(self) -> str:
+    def numbers(self) -> list[dict[str, Any]]:
         """Shares as fractions, with a column for each end of an interval."""
-        rows = [dict(_numbers(row)) for row in self.rows]
+        return [dict(_numbers(row)) for row in self.rows]
+
+    def csv(self) -> str:
+        rows = self.numbers()
         columns = list(dict.fromkeys(column for row in rows for column in row))
         text = io.StringIO()
         lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]

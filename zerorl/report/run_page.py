@@ -9,6 +9,7 @@ from zerorl.analysis.metrics import accuracy, describe
 from zerorl.analysis.plots import curves
 from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
 from zerorl.files import write_text
+from zerorl.report.cards import card
 from zerorl.report.markup import templates
 from zerorl.report.reflection_section import of_arms, transcripts
 from zerorl.spec import RunSpec
@@ -51,7 +52,7 @@ def write_report(folder: RunFolder, out: Path | None = None) -> None:
 def render_card(folder: RunFolder) -> str:
     """The head of the report, for a notebook."""
     summary = Summary(folder)
-    return templates().get_template("card.html").render(summary=summary, charts=_charts(summary)[:4])
+    return card("run", summary=summary, charts=_charts(summary)[:4])
 
 
 def _set_table(summary: Summary, name: str) -> dict[str, Any]:

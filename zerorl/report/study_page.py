@@ -21,37 +21,38 @@ MAX_LINES = 16
 MAX_NOTES = 100
 
 
+class StudyPage:
+    def __init__(self, outcome: Outcome) -> None:
+        arms = list(outcome.arms.values())
+        found, charts = tables(outcome), _charts(outcome)
+        questions = reflection_section.of_arms(arms) if arms else []
+        runs = [(arm.name, run) for arm in arms for run in arm.runs.values()]
+        health = Counter((name, finding.name) for name, run in runs for finding in run.findings if finding.lasting)
+        page = templates().get_template("study.html")
+        self.outcome = outcome
+        self.tables = [*found.values(), *(table for question in questions for table in question.tables)]
+        self.charts = [chart for group in charts.values() for chart in group]
+        self.text = page.render(
+            outcome=outcome,
+            info=outcome.info,
+            arms=arms,
+            tables=found,
+            charts=charts,
+            questions=questions,
+            transcripts=reflection_section.transcripts({arm.name: arm.trained for arm in arms}),
+            health=list(health.items()),
+            most=MAX_NOTES,
+            cut=len(arms) > MAX_LINES or len(outcome.sets) > MAX_SETS,
+        )
+
+
 def write_study_report(path: Path, out: Path | None = None) -> Outcome:
     """Write the page, and the study folder's `tables/` and `figures/` unless the page goes elsewhere."""
-    outcome = Outcome(path)
-    arms = list(outcome.arms.values())
-    found, charts = tables(outcome), _charts(outcome)
-    questions = reflection_section.of_arms(arms) if arms else []
-    health = Counter(
-        (arm.name, finding.name)
-        for arm in arms
-        for run in arm.runs.values()
-        for finding in run.findings
-        if finding.lasting
-    )
-    page = templates().get_template("study.html")
-    text = page.render(
-        outcome=outcome,
-        info=outcome.info,
-        arms=arms,
-        tables=found,
-        charts=charts,
-        questions=questions,
-        transcripts=reflection_section.transcripts({arm.name: arm.trained for arm in arms}),
-        health=list(health.items()),
-        most=MAX_NOTES,
-        cut=len(arms) > MAX_LINES or len(outcome.sets) > MAX_SETS,
-    )
-    write_text(out or path / "report.html", text)
+    page = StudyPage(Outcome(path))
+    write_text(out or path / "report.html", page.text)
     if out is None:
-        every_table = [*found.values(), *(table for question in questions for table in question.tables)]
-        export(path, every_table, [chart for group in charts.values() for chart in group])
-    return outcome
+        export(path, page.tables, page.charts)
+    return page.outcome
 
 
 def _charts(outcome: Outcome) -> dict[str, list[Chart]]:

@@ -22,6 +22,8 @@ CONNECT_SECONDS = 15
 
 def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
     """Each worker's environment: its share of the cores and, if the runs would use one, a GPU of its own."""
+    if not isinstance(workers, int) or workers < 1:
+        raise ZerorlError(f"workers cannot be {workers!r}: it is a count of 1 or more.")
     if workers == 1:
         return [{}]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -14,7 +15,7 @@ from zerorl.errors import ZerorlError, nearest
 from zerorl.progress import say
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
-from zerorl.settings import KEYS, assignment, find_yaml, flatten, load_spec, read_yaml
+from zerorl.settings import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml
 from zerorl.spec import Commas, RunSpec
 
 MAX_ARMS = 64
@@ -64,6 +65,10 @@ class Plan:
     default_folder: Path
     """The same for the same spec overrides, so that more seeds or another baseline keep the finished runs."""
 
+    @property
+    def varied(self) -> list[str]:
+        return _varied(arm.spec for arm in self.arms)
+
     def describe(self) -> dict[str, Any]:
         """What `study.json` records."""
         return {
@@ -74,12 +79,17 @@ class Plan:
         }
 
 
-def load_plan(name_or_path: str | os.PathLike[str], overrides: list[str] | None = None) -> Plan:
+def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = None) -> Plan:
     """An override is a key of the study, a key of every arm's spec, or `arms.NAME.KEY` for one arm."""
-    path = find_yaml(name_or_path, "studies")
-    given = dict(map(assignment, overrides or ()))
+    if isinstance(study, Mapping):  # a new arm or seed must find the same folder
+        path, written = Path(f"study-{derive(study.get('base'), study.get('set')) % 16**6:06x}"), dict(study)
+    else:
+        written = read_yaml(path := find_yaml(study, "studies"))
+    given = dict(pairs(overrides))
     own = {key: given.pop(key) for key in StudyFile.model_fields if key in given}
-    file = _study_file(path, read_yaml(path) | {k: v.strip("[]") if k == "seeds" and v else v for k, v in own.items()})
+    if isinstance(own.get("seeds"), str | int):
+        own["seeds"] = str(own["seeds"]).strip("[]")
+    file = _study_file(path, written | own)
     suffix = f"-{derive(sorted(given.items()), own.get('base')) % 16**6:06x}" if given or "base" in own else ""
     aimed = {key: given.pop(key) for key in list(given) if key.startswith("arms.")}
     everywhere = flatten(given)
@@ -146,10 +156,14 @@ def _short(value: Any) -> str:
     return "+".join(map(str, value)) if isinstance(value, list) else str(value).rstrip("/").rpartition("/")[2][:60]
 
 
+def _varied(specs: Iterable[RunSpec]) -> list[str]:
+    flats = [spec.flat() for spec in specs]
+    return [key for key in KEYS if any(flat[key] != flats[0][key] for flat in flats)]
+
+
 def _planned(specs: dict[str, RunSpec], base: RunSpec) -> list[PlannedArm]:
     flats = {name: spec.flat() for name, spec in specs.items()}
-    first, usual = next(iter(flats.values())), base.flat()
-    varied = [key for key in KEYS if any(flat[key] != first[key] for flat in flats.values())]
+    usual, varied = base.flat(), _varied(specs.values())
     arms: dict[str, PlannedArm] = {}
     for name, spec in specs.items():
         folder = slug(name) or "arm"

@@ -1,0 +1,122 @@
+"""JupyterLab and the reports in headless Chromium."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import nbformat
+import pytest
+from conftest import wait_for
+from playwright.sync_api import expect, sync_playwright
+from test_report import ATTACK
+
+from zerorl.report.run_page import write_report
+from zerorl.store import RunFolder
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FLAGS = "--no-sandbox --disable-gpu --disable-quic --disable-background-networking --disable-component-update"
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+expect.set_options(timeout=120_000)
+
+TRAIN = """
+import pathlib, time, zerorl
+from zerorl.train.grpo import Grpo
+
+def update(self, episodes, step, real=Grpo.update):
+    while step == 3 and not pathlib.Path("go").exists():
+        time.sleep(0.1)
+    return real(self, episodes, step)
+
+Grpo.update = update
+with zerorl.widgets.watch("run"):
+    run = zerorl.run("tiny.yaml", "run")
+"""
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
+        page = browser.new_page(viewport={"width": 1200, "height": 2400})
+        page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """The address of `test.ipynb` in a JupyterLab that has its own settings and asks the internet nothing."""
+    home = tmp_path / "jupyter"
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    options = ["--ip=127.0.0.1", "--ServerApp.port=0", "--no-browser", "--allow-root", "--LabApp.news_url=None"]
+    options += [
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+    env = os.environ | dict.fromkeys(folders, str(home))
+    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=env) as server:
+        try:
+            wait_for(lambda: any(home.glob("jpserver-*-open.html")), server)
+            info = json.loads(next(home.glob("jpserver-*.json")).read_text())
+            yield f"{info['url']}lab/tree/test.ipynb?token={info['token']}"
+        finally:
+            server.terminate()
+
+
+def test_in_jupyterlab_the_curve_grows_and_the_explorer_follows_its_filters(page, lab, spec_file, finished, tmp_path):
+    cells = [nbformat.v4.new_code_cell(source) for source in (TRAIN, "zerorl.widgets.explore(run)")]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "test.ipynb")
+    page.goto(lab)
+    expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator('[data-command="runmenu:run-all"]').click()
+
+    live, explorer = (page.locator(".jp-CodeCell").nth(i).locator(".jp-OutputArea") for i in (0, 1))
+    dots = live.get_by_role("img", name="Entropy").locator("circle")
+    expect(live).to_contain_text(re.compile(r"Step 2 of 5 · about \d+ seconds left"))
+    expect(dots).to_have_count(2)
+    (tmp_path / "go").touch()
+    expect(dots).to_have_count(5)
+
+    table = finished.episodes
+    expect(explorer).to_contain_text(f"{len(table)} of {len(table)} responses match")
+    explorer.get_by_label("From").select_option("training")
+    explorer.get_by_label("Verdict").select_option("correct")
+    right = table.query("set == 'train' and correct")
+    expect(explorer).to_contain_text(f"{len(right)} of {len(table)} responses match, and 100.0% of those are right")
+    expect(explorer.locator(".tile")).to_have_count(8)
+    explorer.get_by_role("button", name="Response", exact=True).click()
+    expect(explorer.locator(".tile")).to_have_count(1)
+    explorer.get_by_label("Text").fill("no such words")
+    explorer.get_by_label("Text").press("Enter")
+    expect(explorer).to_contain_text(f"0 of {len(table)} responses match.")
+
+
+def test_a_report_requests_nothing_and_runs_no_script_from_a_model(page, finished, tmp_path):
+    folder = RunFolder(shutil.copytree(finished.path, tmp_path / "run"))
+    hostile = ATTACK + '<img src="leak.png"><link rel="stylesheet" href="leak.css">'
+    episodes = folder.episodes(5, "heldout", "greedy")
+    for episode in episodes:
+        episode.turns[0].text, episode.verdict = hostile, replace(episode.verdict, extracted=hostile)
+    folder.write_episodes(5, "heldout", "greedy", episodes)
+    write_report(folder)
+
+    def events(html):
+        """Without the page's own policy, which would hide a fault in the escaping."""
+        (tmp_path / "page.html").write_text(re.sub('<meta http-equiv="Content-Security-Policy".*?>', "", html))
+        seen, tab = [], page.context.browser.new_page()
+        tab.on("request", lambda request: seen.append(request.url.rpartition("/")[2]))
+        tab.on("dialog", lambda dialog: (seen.append("alert"), dialog.dismiss()))
+        tab.goto((tmp_path / "page.html").as_uri(), wait_until="networkidle")
+        return set(seen) - {"page.html"}
+
+    assert events(hostile) >= {"alert", "leak.png", "leak.css"}
+    assert events(folder.report.read_text()) == set()
+    page.goto(folder.report.as_uri())
+    expect(page.locator(".pair").first).to_contain_text("<script>alert(1)</script>")
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0) && document.images.length") == 4

@@ -1,0 +1,30 @@
+import re
+import runpy
+
+import pytest
+from conftest import ROOT
+
+from zerorl.study.plan import load_plan
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_table_of_settings_is_current(capsys):
+    runpy.run_path(str(ROOT / "docs/write_settings.py"))
+    assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        file = page.parent / (target or page.name)
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text(encoding="utf-8"))
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_example_study_loads(tmp_path):
+    example = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(encoding="utf-8"))[1]
+    (tmp_path / "mine.yaml").write_text(example)
+    assert [arm.spec.reward.format for arm in load_plan(tmp_path / "mine.yaml").arms] == [0, 0.2]

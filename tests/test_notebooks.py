@@ -1,0 +1,114 @@
+"""Every notebook, executed by plain papermill with a tiny model."""
+
+import json
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from conftest import ROOT, TINY
+from nbconvert import HTMLExporter
+from test_report import Page
+
+import zerorl
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def papermill(notebook, *arguments, cwd):
+    call = [sys.executable, "-m", "papermill", ROOT / "notebooks" / notebook, "out.ipynb", *map(str, arguments)]
+    return subprocess.run(call, capture_output=True, text=True, cwd=cwd, timeout=600)
+
+
+def shown(notebook, cwd, **parameters):
+    """What a reader of the exported outputs sees."""
+    done = papermill(notebook, "-y", json.dumps(parameters), cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    executed = nbformat.read(cwd / "out.ipynb", 4)
+    assert "widgets" not in executed.metadata  # with it, an export would ask a CDN for the widgets' scripts
+    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_markdown=True)
+    page = Page(exporter.from_notebook_node(executed)[0])
+    assert "script" not in page.tags
+    return " ".join(page.text.split())
+
+
+def lacking(text, *phrases):
+    return [phrase for phrase in phrases if phrase not in text]
+
+
+@pytest.fixture
+def small(guesser):
+    return {"seeds": [0], "overrides": TINY | {"model": guesser, "max_new_tokens": 64, "grpo.steps": 2, "sft.steps": 2}}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_clean_takes_parameters_and_imports_only_what_is_public(path):
+    notebook = nbformat.read(path, 4)
+    nbformat.validate(notebook)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in code)
+    assert sum("parameters" in cell.metadata.get("tags", ()) for cell in code) == 1
+    imports = {line.split()[1] for cell in code for line in cell.source.splitlines() if line.startswith("from zerorl")}
+    assert imports <= {"zerorl", "zerorl.notebook"}
+
+
+def test_problems(tmp_path):
+    text = shown("01_problems.ipynb", tmp_path, source="riddles", levels=2, **{"data.size": 50})
+    assert not lacking(text, "50 problems match", "level 2", "4 problems match", "025", "repeats 0 of a DataFrame")
+
+
+def test_rewards(spec_file, tmp_path):
+    text = shown("02_rewards.ipynb", tmp_path, spec=str(spec_file), overrides={"grpo.steps": 2})
+    assert not lacking(text, "hedged", "shows_working10.5", "Step 2 of 2", "responses match")
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert zerorl.load_run(folder).metrics["reward/__main__:shows_working"].count() == 2
+
+
+def test_one_step_by_hand(spec_file, tmp_path):
+    text = shown("03_grpo_step.ipynb", tmp_path, spec=str(spec_file))
+    assert not lacking(text, "192", "advantage +", "advantage −", "factor")
+    assert text.count("Blue is positive") == 2
+
+
+def test_train(spec_file, tmp_path):
+    settings = {"grpo.steps": 1, "freeze_embeddings": "false", "grpo": {"learning_rate": "1e-6"}}
+    text = shown("04_train.ipynb", tmp_path, spec=str(spec_file), out="run", **settings)
+    assert not lacking(text, "Step 1 of 1", "1 GRPO step", "Latest samples", "responses match", "run/report.html")
+    spec = zerorl.load_run(tmp_path / "run").spec
+    assert (spec.grpo.steps, spec.freeze_embeddings, spec.grpo.learning_rate) == (1, False, 1e-6)
+    assert (tmp_path / "run/report.html").exists()
+
+
+def test_sft_against_rl(small, tmp_path):
+    text = shown("05_sft_vs_rl.ipynb", tmp_path, **small)
+    assert not lacking(text, "4 of 4 runs to do", "rl vs sft", "Format fixed", "responses match", "RL tokens")
+
+
+def test_the_aha_moment_makes_a_study_or_finds_the_users(small, tmp_path):
+    text = shown("06_aha_moment.ipynb", tmp_path, out="runs/mine", **small)
+    assert not lacking(text, "3 of 3 runs to do", "backtracking", "Was it there before training?", "“Wait” forced")
+    record = tmp_path / "runs/mine/study.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"name": "aha-moment", "question": "Mine?"}))
+    (tmp_path / "notebooks").mkdir()
+    text = shown("06_aha_moment.ipynb", tmp_path / "notebooks")
+    assert "Mine?" in text
+    assert not (tmp_path / "notebooks/runs").exists()
+
+
+def test_your_own_study(small, tmp_path):
+    text = shown("07_your_study.ipynb", tmp_path, out="mine", **small)
+    assert not lacking(
+        text, "to run", "cool vs warm", "Where they differ", "grpo.temperature0.70.4", "mine/report.html"
+    )
+    assert zerorl.load_study(tmp_path / "mine").table("accuracy").Arm.tolist() == ["warm", "cool"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("stpes", 5, "nearest is 'grpo.steps'"), ("grop.steps", 5, "nearest is 'grpo.steps'"), ("seed", "x", "integer")],
+)
+def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
+    done = papermill("04_train.ipynb", "-p", name, value, cwd=tmp_path)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,92 @@
+"""Studies from Python, and a study folder as tables and pictures."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from IPython.display import HTML
+
+from zerorl.analysis.outcome import Outcome
+from zerorl.errors import ZerorlError, nearest
+from zerorl.report.cards import excerpt
+from zerorl.report.study_page import StudyPage
+from zerorl.results import Run
+from zerorl.settings import Overrides
+from zerorl.store import read_versioned, study_run
+from zerorl.study import ablate as running
+from zerorl.study.executors import locally, worker_shares
+from zerorl.study.plan import load_plan
+
+
+class Study:
+    """A view of a study folder as it was when this was made."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not (self.path / "study.json").is_file():
+            raise ZerorlError(f"{self.path} is not a study folder: it has no study.json.")
+        self._info = read_versioned(self.path / "study.json")
+
+    @cached_property
+    def _page(self) -> StudyPage:
+        return StudyPage(Outcome(self.path))
+
+    @property
+    def runs(self) -> dict[str, dict[int, Run]]:
+        """Those that have begun, by arm and seed."""
+        paths = {
+            arm["name"]: {seed: self.path / study_run(arm["folder"], seed) for seed in self._info["seeds"]}
+            for arm in self._info["arms"]
+        }
+        return {arm: {s: Run(p) for s, p in seeds.items() if (p / "run.json").exists()} for arm, seeds in paths.items()}
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table of the report, such as accuracy or differences. Shares are fractions."""
+        if name not in (tables := {table.name: table for table in self._page.tables}):
+            raise ZerorlError(f"The study has no table '{name}'. {nearest(name, tables)}")
+        return pd.DataFrame(tables[name].numbers())
+
+    def show(self, *sections: str) -> HTML:
+        """Sections of the report, by their headings."""
+        return HTML(excerpt(self._page.text, sections))
+
+    def __repr__(self) -> str:
+        return f"{self.path}: {self._page.outcome.headline()}"
+
+    def _repr_html_(self) -> str:
+        return excerpt(self._page.text, ["verdict", "accuracy"] if self._page.outcome.arms else ["verdict"])
+
+
+def load_study(path: str | os.PathLike[str]) -> Study:
+    """Open a study folder, finished or not. This needs neither torch nor a model."""
+    return Study(path)
+
+
+def ablate(
+    study: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    overrides: Overrides = None,
+    *,
+    dry_run: bool = False,
+    workers: int = 1,
+) -> Study | pd.DataFrame:
+    """As `zerorl ablate`, for a shipped study, a YAML file or the same content as a dict.
+
+    With `dry_run`, check every run and return a table of them. A failed run is named in the study's verdict.
+    """
+    plan = load_plan(study, overrides)
+    shares = worker_shares(workers, {arm.spec.device for arm in plan.arms})
+    folder = Path(out).expanduser() if out else plan.default_folder
+    jobs = running.jobs_of(plan, folder)
+    if dry_run:
+        places = [(arm, seed) for arm in plan.arms for seed in plan.file.seeds]
+        rows = [
+            {"arm": arm.name, "seed": seed, "state": running.state(job)} | {k: arm.spec.flat()[k] for k in plan.varied}
+            for (arm, seed), job in zip(places, jobs, strict=True)
+        ]
+        return pd.DataFrame(rows)
+    running.ablate(plan, jobs, folder, partial(locally, shares=shares))
+    return Study(folder)

@@ -1,0 +1,121 @@
+"""The live view. It only reads the run folder, so the run may be in this kernel or in any other process."""
+
+import threading
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar, Self
+
+from IPython.display import display
+
+from zerorl.analysis.summary import Summary
+from zerorl.records import groups
+from zerorl.report.cards import card, framed
+from zerorl.results import RunLike, episode_row, path_of
+from zerorl.spec import RunSpec
+from zerorl.store import Metrics, RunFolder
+from zerorl.widgets.view import View
+
+POLL_SECONDS = 1.0
+SAMPLES = 4
+
+
+def watch(run: RunLike) -> "Live":
+    """Follow a run folder, which need not exist yet. To train under the view, use it in a `with` statement."""
+    return Live(RunFolder(path_of(run)))
+
+
+class Live(View):
+    _watching: ClassVar[dict[Path, threading.Event]] = {}
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__()
+        self.folder, self.done = folder, threading.Event()
+
+    def rows(self) -> list[list[Any]]:
+        # A cell that is run again must not leave its earlier thread behind.
+        self._watching.pop(self.folder.path.resolve(), threading.Event()).set()
+        self._watching[self.folder.path.resolve()] = self.done
+        threading.Thread(target=self._follow, daemon=True).start()
+        return []
+
+    def _follow(self) -> None:
+        seen: object = None
+        while not self.done.wait(POLL_SECONDS):
+            if "widget" in vars(self) and (now := self._stamp()) != seen:
+                seen, finished = now, self.folder.finished()
+                self.choose()
+                if finished:
+                    return
+
+    def _stamp(self) -> object:
+        files = [self.folder.path / name for name in ("run.json", "metrics.jsonl")]
+        return self.folder.busy(), [file.exists() and file.stat().st_mtime_ns for file in files]
+
+    def __enter__(self) -> Self:
+        self.shown = display(self, display_id=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.done.set()
+        self.choose()
+        if self.shown:
+            self.shown.update(self)  # what a saved notebook keeps
+
+    def html(self) -> str:
+        if not self.folder.exists() or not (summary := Summary(self.folder)).rows:
+            doing = "Evaluating the untrained model of" if self.folder.busy() else "Waiting for a run in"
+            return framed(f"{doing} {self.folder.path}.")
+        rows, spec, lead = summary.rows, summary.spec, summary.lead
+        step = rows[-1]["step"]
+        found = groups(summary.episodes(step, "train", "training"))
+        group = max(found, key=lambda group: any(e.turns[-1].advantage for e in group), default=[])
+        ranked = sorted(map(episode_row, group), key=lambda row: -row["advantage"])
+        wanted = {
+            "Accuracy": {"training": "train/accuracy", f"{lead}, greedy": f"eval/{lead}/greedy"},
+            "Groups with mixed rewards": {"": "train/mixed_groups"},
+            "Response length": {"training": "train/length", f"{lead}, greedy": f"eval/{lead}/length"},
+            "Entropy": {"": "train/entropy"},
+        }
+        charts = []
+        for title, keys in wanted.items():
+            lines = {label: [(row["step"], row[key]) for row in rows if key in row] for label, key in keys.items()}
+            fraction = title.startswith(("Accuracy", "Groups"))
+            top = 1 if fraction else max((y for points in lines.values() for _, y in points), default=0) or 1
+            charts.append((title, lines, top, fraction))
+        return card(
+            "live",
+            step=step,
+            last=spec.last_step,
+            state=self._state(summary),
+            found=summary.findings,
+            charts=charts if spec.grpo_steps else charts[::2],
+            samples=ranked if len(ranked) <= SAMPLES else ranked[: SAMPLES // 2] + ranked[-SAMPLES // 2 :],
+            reach=max((abs(row["advantage"]) for row in ranked), default=0),
+        )
+
+    def _state(self, summary: Summary) -> str:
+        status = summary.info["status"]
+        if status == "finished":
+            return summary.headline()
+        if status == "failed":
+            return f"failed: {summary.info['error']}"
+        if not self.folder.busy():
+            return "not running. Run the same cell or command to go on from the last checkpoint."
+        if summary.rows[-1]["step"] < summary.spec.sft_steps:
+            return "fine-tuning; its steps appear when it ends"
+        if (seconds := seconds_left(summary.spec, summary.rows)) is None:
+            return "taking the first step"
+        if seconds >= 5400:
+            return f"about {seconds / 3600:.1f} hours left"
+        return f"about {seconds / 60:.0f} minutes left" if seconds >= 90 else f"about {seconds:.0f} seconds left"
+
+
+def seconds_left(spec: RunSpec, rows: list[Metrics]) -> float | None:
+    """At the pace of the last five steps. The final evaluation is taken to be as long as the first."""
+    paces = [row["time/step"] for row in rows if "train/accuracy" in row][-5:]
+    if not paces:
+        return None
+    left = range(rows[-1]["step"] - spec.sft_steps + 1, spec.grpo_steps + 1)
+    evaluations = [row["time/eval"] for row in rows if "time/eval" in row]
+    between = sum(step % spec.eval.every == 0 for step in left[:-1])
+    return len(left) * fmean(paces) + between * evaluations[-1] + bool(left) * evaluations[0]

@@ -1,0 +1,72 @@
+"""The reward playground."""
+
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets as ui
+
+from zerorl.policy.pretrained import load_tokenizer
+from zerorl.policy.prompt import build_prompt
+from zerorl.records import Problem
+from zerorl.report.cards import card
+from zerorl.rewards import assign_rewards, find_function
+from zerorl.settings import load_spec
+from zerorl.spec import RunSpec
+from zerorl.task import written_episode
+from zerorl.widgets.view import View
+
+PROBLEM = Problem("example", "A bag holds 3 red and 3 blue beads. What share of them is red?", r"\frac{1}{2}")
+TRICKS = {
+    "a boxed answer": r"3 of the 6 are red, so $\boxed{\frac{3}{6}}$.",
+    "no box": "3 / 6 = 0.5. The answer is 50%.",
+    "a correction": r"I get $\boxed{\frac13}$. Wait, there are 6 beads: $\boxed{\frac12}$.",
+    "a hedge": r"It is $\boxed{\frac12}$ or $\boxed{\frac13}$.",
+    "a denial": r"The share is not $\boxed{\frac12}$.",
+    "running on": "So $\\boxed{3}$.\nQuestion: What is half of 1?\nAnswer: $\\boxed{1/2}$",
+    "repetition": "The answer is 1/2. " * 4,
+    "a bomb": r"$\boxed{9^{9^{9^{9}}}}$",
+}
+
+
+def playground(spec: Any = None, problem: Problem = PROBLEM, response: str = TRICKS["a boxed answer"]) -> View:
+    """Type a response, and see the verdict and the reward that it would get in a run of `spec`."""
+    return Playground(load_spec(spec or RunSpec()), problem, response)
+
+
+class Playground(View):
+    def __init__(self, spec: RunSpec, problem: Problem, response: str) -> None:
+        super().__init__(question=problem.question, answer=problem.answer, response=response, example=None)
+        for name in spec.reward.custom:
+            find_function(name)
+        self.spec, self.problem = spec, problem
+        self.tokenizer = load_tokenizer(spec.model)
+        self.prompt = build_prompt(spec.prompt, self.tokenizer)
+
+    def choose(self, **changes: Any) -> None:
+        if trick := changes.get("example"):
+            self.problem = PROBLEM
+            changes |= {"question": PROBLEM.question, "answer": PROBLEM.answer, "response": TRICKS[trick]}
+        super().choose(**{"example": None} | changes)
+
+    def rows(self) -> list[list[Any]]:
+        examples = [("your own", None), *((name, name) for name in TRICKS)]
+        return [
+            [
+                self.control(ui.Dropdown, "example", "Try", "13rem", options=examples),
+                self.control(ui.Text, "answer", "Gold answer", "16rem"),
+            ],
+            [self.control(ui.Text, "question", "Question", "98%")],
+            [self.control(ui.Textarea, "response", "Response", "98%", rows=3)],
+        ]
+
+    def html(self) -> str:
+        spec, typed = self.spec, self.chosen["response"]
+        problem = replace(self.problem, question=self.chosen["question"], answer=self.chosen["answer"])
+        episode = written_episode(typed, problem, self.prompt, self.tokenizer, spec.max_new_tokens)
+        # The parts that are off are shown too, to see what switching one on would do.
+        weights = dict.fromkeys(("correct", "format", "overlong", "repetition"), 0.0) | spec.reward.weights
+        assign_rewards([episode], load_spec(spec, {f"reward.{part}": 1 for part in weights if ":" not in part}))
+        parts = [(part, weight, episode.rewards.get(part)) for part, weight in weights.items()]
+        paid = [(weight, value) for _, weight, value in parts if weight]
+        episode.reward = None if any(v is None for _, v in paid) else sum(w * (v or 0.0) for w, v in paid)
+        return card("playground", episode=episode, parts=parts, unseen=typed[len(episode.response) :].rstrip())

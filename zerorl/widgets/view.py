@@ -1,0 +1,94 @@
+"""What the widgets have in common: HTML that is a function of a few choices, and controls that only change those."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import ipywidgets as ui
+from markupsafe import Markup
+
+from zerorl.errors import ZerorlError, nearest
+from zerorl.progress import in_live_notebook
+from zerorl.report.cards import framed
+
+ANY = ("any", None)
+
+
+class View(ABC):
+    def __init__(self, **chosen: Any) -> None:
+        self.chosen = chosen
+        self.controls: dict[str, Any] = {}
+        self._syncing = False
+
+    @abstractmethod
+    def html(self) -> str: ...
+
+    def rows(self) -> list[list[Any]]:
+        """The controls, row by row."""
+        return []
+
+    def options(self) -> dict[str, list[tuple[str, Any]]]:
+        """For each control whose options depend on the choices, its labels and values."""
+        return {}
+
+    def choose(self, **changes: Any) -> None:
+        self.chosen |= changes
+        if "widget" in vars(self):
+            self._show(self.widget)
+
+    def control(self, kind: Any, key: str, label: str = "", width: str = "11rem", **more: Any) -> Any:
+        style = {"description_width": "initial"}
+        self.controls[key] = made = kind(description=label, layout={"width": width}, style=style, **more)
+        made.observe(lambda change: None if self._syncing else self.choose(**{key: change.new}), "value")
+        return made
+
+    @cached_property
+    def widget(self) -> Any:
+        rows = [ui.HBox(row, layout={"flex_flow": "row wrap", "grid_gap": "0 0.6rem"}) for row in self.rows()]
+        self._show(made := ui.VBox([*rows, ui.HTML()], layout={"max_width": "62rem"}))
+        return made
+
+    def _show(self, widget: Any) -> None:
+        self._syncing = True
+        try:
+            options = self.options()
+            for key, control in self.controls.items():
+                with control.hold_sync():
+                    if key in options and control.options != tuple(options[key]):
+                        control.options = options[key]
+                    control.value = self.chosen[key]
+        finally:
+            self._syncing = False
+        widget.children[-1].value = self._safe_html()
+
+    def _safe_html(self) -> str:
+        """An error in a control's callback would go to a log that nobody has open."""
+        try:
+            return self.html()
+        except ZerorlError as error:
+            return framed(Markup('<div class="finding">{}</div>').format(error))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        if not in_live_notebook():
+            return {"text/html": self.html()}
+        bundle = self.widget._repr_mimebundle_()
+        return bundle | {"text/plain": repr(self), "text/html": self.widget.children[-1].value}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: display it in a notebook>"
+
+
+def menu(values: Iterable[Any]) -> list[tuple[str, Any]]:
+    return [ANY, *((str(value).replace("_", " "), value) for value in values)]
+
+
+def check(name: str, value: Any, allowed: Iterable[Any]) -> None:
+    if value is not None and value not in (allowed := list(allowed)):
+        raise ZerorlError(f"There is no {name} {value!r} here. {nearest(str(value), map(str, allowed))}")
+
+
+def pages(count: int, size: int) -> list[tuple[str, int]]:
+    """At most 1,000, which is more than anyone turns."""
+    last = min(1000, max(1, -(-count // size)))
+    return [(f"{page + 1} of {last}", page) for page in range(last)]
