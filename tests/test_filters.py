@@ -41,7 +41,7 @@ def test_the_funnel_accounts_for_every_row():
     ]
     assert list(problems.dropped("duplicate").reason) == ["repeats a, whose answer is 5"] * 2
     assert list(problems.noted("diagram code").id) == ["drawn"]
-    assert re.search(r"duplicate +2 +2 +\(spaced, renamed\)", repr(problems))
+    assert re.search(r"duplicate +2 +2 +\(id spaced, renamed\)", repr(problems))
 
 
 @pytest.mark.parametrize(

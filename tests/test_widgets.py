@@ -83,7 +83,12 @@ def test_each_filter_of_the_explorer_selects_what_a_query_does(folder):
     ]:
         assert len(wanted)
         assert text(view, **clear | choices).startswith(f"{len(wanted)} of {len(table)} responses match")
-        assert [place for _, place in view.controls["row"].options] == list(wanted.index[:100])
+        found = view.table.iloc[view.matches]
+        assert sorted(zip(found.step, found.response, strict=True)) == sorted(
+            zip(wanted.step, wanted.response, strict=True)
+        )
+        assert [place for _, place in view.controls["row"].options] == list(found.index[:100])
+        assert view.controls["source"].label == (choices.get("source") or "any")
     assert '<mark class="strict" title="backtracking">Wait</mark>' in view.html()
     assert text(view, verdict="timeout") == f"0 of {len(table)} responses match."
     text(view, **clear, page=1)
@@ -99,9 +104,9 @@ def test_the_explorer_shows_a_group_by_advantage_and_a_problem_by_step(finished)
     assert view.html().count('"tile chosen"') == 1
 
     across = text(view, verdict=None, source="heldout, greedy", view="steps")
-    rows = table[(table["mode"] == "greedy") & (table.problem == table.problem[view.chosen["row"]])]
+    rows = table[(table["mode"] == "greedy") & (table.problem == view.table.problem[view.chosen["row"]])]
     assert list(rows.step) == [0, 2, 4, 5]
-    assert all(f"{row.step}greedy{int(row.correct)} of 1" in across for row in rows.itertuples())
+    assert all(f"{row.step} greedy {row.outcome} · read as {row.extracted}" in across for row in rows.itertuples())
 
 
 def test_the_explorer_reads_a_growing_run_again(folder):

@@ -5,7 +5,7 @@ set:
   checkpoint_every: 8
   data: {levels: all, size: 500, heldout: 200}
   grpo: {steps: 15}
-  eval: {sets: [stories], samples: 2, shots: 0, every: 8}
+  eval: {sets: [stories], samples: 0, shots: 0, every: 8}
 arms:
   all: {}
   easy: {data.levels: 1-2}

@@ -98,4 +98,4 @@ def _some_ids(stage: Stage | None) -> str:
     if not stage or not stage.rows:
         return ""
     ids = [repr(problem.id[:40])[1:-1] for problem, _ in stage.rows[:2]]  # repr, so that control codes stay text
-    return f"({', '.join(ids)}{', ...' if len(stage.rows) > 2 else ''})"
+    return f"(id {', '.join(ids)}{', ...' if len(stage.rows) > 2 else ''})"

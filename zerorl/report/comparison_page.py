@@ -30,17 +30,20 @@ def named_runs(folders: Sequence[RunFolder]) -> dict[str, Summary]:
 
 def render_comparison(runs: Mapping[str, Summary], metric: str | None = None) -> str:
     sets = [_set_table(name, runs) for name in dict.fromkeys(name for run in runs.values() for name in run.sizes)]
+    sets.sort(key=lambda table: -len(table["rows"]))
     lead, scores = sets[0]["name"], [row["after"].value for row in sets[0]["rows"]]
     specs = [run.spec.flat() for run in runs.values()]
     shown = {f"eval/{lead}/greedy": f"Greedy accuracy on {lead}", "train/length": "Response length"}
     shown |= {"train/entropy": "Entropy", "train/mixed_groups": "Groups with mixed rewards"}
     shown = {metric: metric} if metric else shown
-    ends = f"{len(scores)} runs end between {min(scores):.1%} and" if len(scores) > 1 else "One run ends at"
+    headline = f"{len(scores)} runs end between {min(scores):.1%} and {max(scores):.1%} on {lead}."
+    if len(scores) == 1:
+        headline = "These runs share no evaluation set." if len(runs) > 1 else next(iter(runs.values())).headline()
     return (
         templates()
         .get_template("comparison.html")
         .render(
-            headline=f"{ends} {max(scores):.1%} on {lead}.",
+            headline=headline,
             runs=runs,
             sets=sets,
             varied={key: [s[key] for s in specs] for key in specs[0] if any(s[key] != specs[0][key] for s in specs)},

@@ -54,6 +54,7 @@ class Explorer(View):
         table = self.run.episodes
         if table.empty:
             raise ZerorlError(f"{self.run.path} has no responses yet. Try again after its first evaluation.")
+        table = table.iloc[np.lexsort((table["mode"] != "greedy", table.step))].reset_index(drop=True)
         named = table["set"] + ", " + table["mode"].str.replace("_", "-")
         table["source"] = table["mode"].where(table["set"] == "train", named)
         bits = {mark: 1 << place for place, mark in enumerate(MARKS)}
@@ -122,7 +123,8 @@ class Explorer(View):
     def options(self) -> dict[str, list[tuple[str, Any]]]:
         listed = [
             (
-                f"{'✗✓'[row.correct]} step {row.step} · {_line(row.question, 48)} → {_line(row.response, 90)}",
+                f"{'✗✓'[row.correct]} step {row.step}, {row.source} · {_line(row.question, 40)} → "
+                + _line(row.response, 90),
                 row.Index,
             )
             for row in self.table.iloc[self._page(self.chosen["page"])].itertuples()

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any, ClassVar, Self
 
 from IPython.display import display
+from matplotlib.ticker import MaxNLocator
 
 from zerorl.analysis.summary import Summary
 from zerorl.records import groups
@@ -71,16 +72,17 @@ class Live(View):
         group = max(found, key=lambda group: any(e.turns[-1].advantage for e in group), default=[])
         ranked = sorted(map(episode_row, group), key=lambda row: -row["advantage"])
         wanted = {
-            "Accuracy": {"training": "train/accuracy", f"{lead}, greedy": f"eval/{lead}/greedy"},
+            "Accuracy": {f"{lead}, greedy": f"eval/{lead}/greedy", "training": "train/accuracy"},
             "Groups with mixed rewards": {"": "train/mixed_groups"},
-            "Response length": {"training": "train/length", f"{lead}, greedy": f"eval/{lead}/length"},
+            "Response length": {f"{lead}, greedy": f"eval/{lead}/length", "training": "train/length"},
             "Entropy": {"": "train/entropy"},
         }
         charts = []
         for title, keys in wanted.items():
             lines = {label: [(row["step"], row[key]) for row in rows if key in row] for label, key in keys.items()}
             fraction = title.startswith(("Accuracy", "Groups"))
-            top = 1 if fraction else max((y for points in lines.values() for _, y in points), default=0) or 1
+            highest = max((y for points in lines.values() for _, y in points), default=0) or 1
+            top = 1 if fraction else MaxNLocator(2).tick_values(0, highest)[-1]
             charts.append((title, lines, top, fraction))
         return card(
             "live",

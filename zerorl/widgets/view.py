@@ -58,6 +58,8 @@ class View(ABC):
                     if key in options and control.options != tuple(options[key]):
                         control.options = options[key]
                     control.value = self.chosen[key]
+                    if self.chosen[key] is None and control.options:
+                        control.index = 0  # ipywidgets takes None for no option, even if the first has that value
         finally:
             self._syncing = False
         widget.children[-1].value = self._safe_html()
