@@ -124,9 +124,11 @@ def _verdict(comparisons: Sequence[Comparison]) -> str:
     if unclear := [c for c in comparisons if not c.judgement.sign and c.judgement.detectable is not None]:
         limits = sorted(round(100 * min(1.0, c.judgement.detectable or 0.0)) for c in unclear)
         size = f"{limits[0]}" if limits[0] == limits[-1] else f"{limits[0]} to {limits[-1]}"
+        which = f"for {listed([c.label for c in unclear])}"
+        if len(unclear) == len(comparisons) > 2:
+            which = f"in any of the {len(unclear)} comparisons"
         text += (
-            f"{'No' if said else 'no'} detectable difference for {listed([c.label for c in unclear])}; "
-            f"the study could have seen one of {size} points. "
+            f"{'No' if said else 'no'} detectable difference {which}; the study could have seen one of {size} points. "
         )
     if single := [c.label for c in comparisons if c.judgement.detectable is None]:
         text += f"{'No' if text else 'no'} verdict on {listed(single)}: that takes two seeds or more."

@@ -20,7 +20,7 @@ def style(place: int) -> dict[str, Any]:
 
 def forest(comparisons: Sequence[Comparison], places: Mapping[str, int], reach: tuple[float, float]) -> Figure:
     """Each difference with its interval, over a tick for each seed. The dot is filled for a winner."""
-    with chart("difference in greedy accuracy, points", (4.6, 0.9 + 0.34 * len(comparisons))) as (figure, axes):
+    with chart("points of greedy accuracy", (4.6, 0.9 + 0.34 * len(comparisons))) as (figure, axes):
         axes.axvline(0, color="#16202e", linewidth=0.8)
         for y, comparison in enumerate(comparisons):
             colour, (value, low, high) = style(places[comparison.arm.name])["color"], comparison.judgement.change
@@ -46,7 +46,9 @@ def bands(
             if list(frame.index) == [0]:  # an arm without training stays where it began
                 frame, few = pd.concat([frame, frame.set_axis([end])]), False
             frame = frame.iloc[::-1].iloc[:: -(-len(frame) // MAX_POINTS)]
-            look = style(places[name])
+            look = style(places[name]) | {
+                "zorder": 4 - places[name] / 100
+            }  # SFT shows over the arm that goes on from it
             axes.plot(frame.mean(axis=1), marker="o" * few, markersize=3.5, label=name[:22], clip_on=False, **look)
             axes.fill_between(frame.index, frame.min(axis=1), frame.max(axis=1), color=look["color"], alpha=0.15, lw=0)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

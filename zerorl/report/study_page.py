@@ -67,6 +67,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             Chart(title, caption, bands(series[key], places, fraction=key.endswith(("greedy", "accuracy"))))
             for key, title, caption in wanted
             if any(len(frame) > 1 for frame in series[key].values())
+            and any(frame.any(axis=None) for frame in series[key].values())
         ]
 
     def pass_curves(name: str) -> dict[str, pd.DataFrame]:
