@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint lab install
+.PHONY: demo test gpu lint lab install
 
 demo: install
 	$(BIN)/zerorl run quickstart
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+gpu: install
+	ZERORL_TEST_GPU=1 $(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/step.py qwen-gpu --device cuda
 
 lint: install
 	$(BIN)/ruff check .

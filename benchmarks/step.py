@@ -1,104 +1,231 @@
-"""Time a GRPO step beside TRL's GRPOTrainer, from the same weights, prompts, reward and settings.
+"""Time GRPO steps beside TRL's GRPOTrainer, from the same weights, prompts, rewards and settings.
 
-    python benchmarks/step.py [--steps 3]
+    python benchmarks/step.py [WORKLOAD...] [--steps 3] [--device cpu]
 
-TRL is tuned for a CPU: float32, no gradient checkpointing, generation that stops at a newline, micro-batches of 16.
-Each side runs in a process of its own, so that its peak memory is its own. Run it on an idle machine.
+The long workloads take MATH from $ZERORL_DATA or the hub. TRL is tuned: the same precision as ours, no gradient
+checkpointing, generation that ends at the stop rules, and each workload's micro-batch. Each side runs in a process of
+its own, so that its peak memory is its own. Run it on an idle machine.
 """
 
 import argparse
 import resource
+import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
+from contextlib import contextmanager
 from multiprocessing import get_context
-from statistics import fmean, median
+from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
+import torch
+from shapes import QWEN_05B, save_random_model
+
 import zerorl
-from zerorl.experiment import Experiment
+from zerorl.policy.model import Policy, load_policy
+from zerorl.policy.sampling import sample
+from zerorl.records import Episode, Problem, Turn
+from zerorl.rollout import graded
 from zerorl.spec import RunSpec
+from zerorl.task import prepare_task
+from zerorl.train.advantages import assign_advantages
+from zerorl.train.grpo import Grpo
 
 
-class Timing(NamedTuple):
-    seconds: list[float]
-    tokens: float
-    """Mean response length."""
-    gigabytes: float
+class Workload(NamedTuple):
+    settings: dict[str, Any]
+    mixed: float | None
+    """The share of groups to which a synthetic reward gives mixed rewards. None pays for right answers."""
+    micro_batch: int
+    """TRL's."""
 
 
-def peak_memory() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+LONG = {
+    "data.source": "math",
+    "data.levels": None,
+    "data.max_prompt_tokens": 256,
+    "prompt.stop": [],
+    "max_new_tokens": 256,
+}
+LONG |= {"grpo.prompts_per_step": 5, "grpo.temperature": 1.0, "freeze_embeddings": False}
+QWEN = LONG | {"data.source": "stories", "max_new_tokens": 64, "grpo.samples_per_prompt": 4}
+QWEN_GPU = QWEN | {"max_new_tokens": 512, "grpo.prompts_per_step": 20, "grpo.samples_per_prompt": 8}
+WORKLOADS = {
+    "short": Workload({"grpo.prompts_per_step": 8}, None, 16),
+    "long": Workload(LONG, 0.4, 4),
+    "long-mixed": Workload(LONG, 1.0, 4),
+    "qwen": Workload(QWEN, 0.4, 5),
+    "qwen-gpu": Workload(QWEN_GPU, 0.4, 16),
+}
 
 
-def ours(spec: RunSpec) -> Timing:
-    with tempfile.TemporaryDirectory() as scratch:
-        steps = zerorl.run(spec, scratch).metrics.query("step > 0")
-    return Timing(list(steps["time/step"]), steps["train/length"].mean(), peak_memory())
+class Meter:
+    """Seconds and counts, for each step."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.on_gpu = policy.hardware.device.type == "cuda"
+        self.steps: list[dict[str, float]] = []
+        self.now: Any = Counter()
+        self.start = self.clock()
+
+    def clock(self) -> float:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        start = self.clock()
+        yield
+        self.now[part] += self.clock() - start
+
+    def end_step(self) -> None:
+        seconds = self.clock() - self.start
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = torch.cuda.max_memory_allocated() if self.on_gpu else resident
+        update = seconds - self.now["sampling"] - self.now["grading"]
+        self.steps.append({**self.now, "step": seconds, "update": update, "peak": peak / 2**30})
+        self.now, self.start = Counter(), self.clock()
 
 
-def trl(spec: RunSpec) -> Timing:
+def scored(problems: list[Problem], turns: list[Turn], prompt: Any, mixed: float | None, meter: Meter) -> list[Episode]:
+    size = len(turns) // len(problems)
+    with meter.timing("grading"):
+        episodes = [graded(problems[i // size], i // size, turn, prompt) for i, turn in enumerate(turns)]
+    for i, e in enumerate(episodes):
+        e.reward = float(e.verdict.correct if mixed is None else e.group < mixed * len(problems) and i % 2)
+    meter.now["tokens"] = sum(e.tokens for e in episodes) / len(episodes)
+    return episodes
+
+
+def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
+    policy, grpo = load_policy(spec), spec.grpo
+    task, trainer = prepare_task(spec, lambda: policy), Grpo(policy, spec)
+
+    def count(layer: Any, _: Any, output: torch.Tensor) -> None:
+        products = 1 + output.requires_grad * (1 + layer.weight.requires_grad)
+        meter.now["flops"] += 2 * products * output.numel() * layer.in_features
+
+    for layer in policy.model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(count)
+    options = {
+        "samples": grpo.samples_per_prompt,
+        "max_new_tokens": spec.max_new_tokens,
+        "temperature": grpo.temperature,
+    }
+    meter = Meter(policy)
+    for step in range(1, grpo.steps + 1):
+        problems = task.batch(spec, step)
+        with meter.timing("sampling"):
+            groups = sample(policy, task.prompt, [problem.question for problem in problems], seed=step, **options)
+        episodes = scored(problems, [turn for group in groups for turn in group], task.prompt, workload.mixed, meter)
+        assign_advantages(episodes, grpo)
+        trainer.update(episodes, step)
+        meter.end_step()
+    return meter.steps
+
+
+def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     from datasets import Dataset
-    from transformers import TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
+    from transformers import PrinterCallback, TrainerCallback
+    from trl import GRPOTrainer
 
-    grpo, stamps, lengths = spec.grpo, [], []
+    from zerorl.train.trl_engine import trl_config
 
-    class Clock(TrainerCallback):
+    policy, grpo = load_policy(spec), spec.grpo
+    task, meter = prepare_task(spec, lambda: policy), Meter(policy)
+    policy.model.set_attn_implementation("sdpa")
+    if policy.model.is_activation_checkpointing:
+        policy.model.activation_checkpointing_disable()
+
+    class Trainer(GRPOTrainer):
+        def _generate(self, prompts: list[str]) -> Any:
+            with meter.timing("sampling"):
+                return super()._generate(prompts)
+
+    class Steps(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            meter.start = meter.clock()
+
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            stamps.append(time.perf_counter())
+            meter.end_step()
 
-        on_train_begin = on_step_end
+    def reward(completions: list[str], completion_ids: list[list[int]], **_: Any) -> list[Any]:
+        pairs = zip(completion_ids, completions, strict=True)
+        turns = [Turn([], ids, task.prompt.cut(text), "length", 0.0) for ids, text in pairs]
+        problems = task.batch(spec, len(meter.steps) + 1)
+        return [episode.reward for episode in scored(problems, turns, task.prompt, workload.mixed, meter)]
 
-    def reward(completions: list[str], completion_ids: list[list[int]], answer: list[str], **_: Any) -> list[float]:
-        lengths.extend(map(len, completion_ids))
-        return [float(zerorl.grade(task.prompt.cut(c), a).correct) for c, a in zip(completions, answer, strict=True)]
-
+    rows = [
+        {"prompt": task.prompt.render(p.question)} for step in range(grpo.steps) for p in task.batch(spec, step + 1)
+    ]
+    sized = zerorl.load_spec(spec, {"batch_tokens": workload.micro_batch * spec.max_new_tokens})
     with tempfile.TemporaryDirectory() as scratch:
-        experiment = Experiment(spec, scratch)
-        task, model, tokenizer = experiment.task, experiment.policy.model, experiment.policy.tokenizer
-        tokenizer.pad_token = tokenizer.eos_token
-        # TRL cannot take stop strings on a CPU. Every token that holds a newline is made an end token instead.
-        newlines = [i for i in range(len(tokenizer)) if "\n" in tokenizer.decode([i])]
-        model.generation_config.eos_token_id = [*task.prompt.end_ids, *newlines]
-        problems = [problem for step in range(1, grpo.steps + 1) for problem in task.batch(spec, step)]
-        config = GRPOConfig(
-            output_dir=scratch,
-            max_steps=grpo.steps,
-            per_device_train_batch_size=16,
-            gradient_accumulation_steps=grpo.prompts_per_step * grpo.samples_per_prompt // 16,
-            num_generations=grpo.samples_per_prompt,
-            max_completion_length=spec.max_new_tokens,
-            temperature=grpo.temperature,
-            learning_rate=grpo.learning_rate,
-            shuffle_dataset=False,
-            use_cpu=True,
-            bf16=False,
-            gradient_checkpointing=False,
-            save_strategy="no",
-            logging_strategy="no",
-            report_to="none",
+        config = trl_config(sized, policy, task.prompt, 0, grpo.steps, scratch)
+        config.learning_rate = grpo.learning_rate
+        trainer = Trainer(
+            policy.model, reward, config, Dataset.from_list(rows), None, policy.tokenizer, callbacks=[Steps()]
         )
-        rows = Dataset.from_list([{"prompt": task.prompt.render(p.question), "answer": p.answer} for p in problems])
-        GRPOTrainer(model, reward, config, rows, processing_class=tokenizer, callbacks=[Clock()]).train()
-    return Timing([b - a for a, b in pairwise(stamps)], fmean(lengths), peak_memory())
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    return meter.steps
+
+
+def product_rate(spec: RunSpec) -> float:
+    """The best of ten large matrix products, in operations a second."""
+    from zerorl.policy.hardware import choose_hardware
+
+    hardware = choose_hardware(spec.device)
+    size, seconds = 2048 if hardware.device.type == "cpu" else 8192, []
+    matrix = torch.randn(size, size, device=hardware.device, dtype=hardware.dtype)
+    for _ in range(10):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
+
+
+def report(name: str, sides: dict[str, list[dict[str, float]]], rate: float) -> None:
+    print(name)
+    for side, steps in sides.items():
+        parts = ", ".join(f"{part} {median(s[part] for s in steps):.2f}" for part in ("sampling", "grading", "update"))
+        each = ", ".join(f"{step['step']:.1f}" for step in steps)
+        print(
+            f"  {side:<7} {median(s['step'] for s in steps):.1f} s a step ({each}); {parts}; "
+            f"{median(s['tokens'] for s in steps):.1f} tokens a response; peak {steps[-1]['peak']:.1f} GB"
+        )
+    mine, theirs = sides.values()
+    speed = median(s["step"] for s in theirs) / median(s["step"] for s in mine)
+    share = sum(s["flops"] for s in mine) / sum(s["step"] for s in mine) / rate
+    print(
+        f"  {speed:.1f} times as fast in {mine[-1]['peak'] / theirs[-1]['peak']:.0%} of the memory, "
+        f"at {share:.0%} of this machine's {rate / 1e9:,.0f} GFLOP/s",
+        flush=True,
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS), default=list(WORKLOADS)[:4])
     parser.add_argument("--steps", type=int, default=3)
-    settings = {"grpo.steps": parser.parse_args().steps, "grpo.prompts_per_step": 8, "device": "cpu"}
-    spec = zerorl.load_spec("quickstart", settings | {"eval.limit": 1, "eval.shots": 0, "eval.samples": 0})
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        timings = {"zerorl": pool.submit(ours, spec).result(), "TRL": pool.submit(trl, spec).result()}
-    for name, timing in timings.items():
-        each = ", ".join(f"{seconds:.1f}" for seconds in timing.seconds)
-        print(
-            f"{name:<7} median {median(timing.seconds):.1f} s a step ({each}), "
-            f"{timing.tokens:.1f} tokens a response, peak {timing.gigabytes:.1f} GB"
-        )
-    print(f"zerorl is {median(timings['TRL'].seconds) / median(timings['zerorl'].seconds):.1f} times faster")
+    parser.add_argument("--device", default="cpu")
+    given = parser.parse_args()
+    if unknown := set(given.workloads) - WORKLOADS.keys():
+        parser.error(f"choose workloads from {', '.join(WORKLOADS)}, not {unknown.pop()}")
+    common = {"grpo.steps": given.steps, "device": given.device, "eval.shots": 0}
+    for name in given.workloads:
+        pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+        with pool, tempfile.TemporaryDirectory() as scratch:
+            spec = zerorl.load_spec("quickstart", WORKLOADS[name].settings | common)
+            if name.startswith("qwen"):
+                model = pool.submit(save_random_model, Path(scratch, "model"), QWEN_05B).result()
+                spec = zerorl.load_spec(spec, {"model": model})
+            sides = {"zerorl": pool.submit(ours, spec, WORKLOADS[name]), "TRL": pool.submit(trl, spec, WORKLOADS[name])}
+            report(name, {side: job.result() for side, job in sides.items()}, pool.submit(product_rate, spec).result())
 
 
 if __name__ == "__main__":

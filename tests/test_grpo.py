@@ -93,12 +93,12 @@ def test_gradient_equals_a_naive_loops(random_model, grpo, settings):
     trainer, reference, episodes = Grpo(policy, spec), copy.deepcopy(policy.model), made_episodes(spec)
     nudge(policy.model)
     twin = copy.deepcopy(policy.model)
-    batches = trainer.batches(episodes)
-    trainer.backward(batches)
+    terms = trainer.terms(episodes)
+    trainer.backward(terms)
     naive_loss(twin, twin, reference, episodes, spec, policy.vocab_size).backward()
     assert_close(gradient(policy.model), gradient(twin))
-    assert len(batches) > 1
-    assert sum(len(batch.pack.turns) for batch in batches) == (16 if spec.grpo.kl or spec.grpo.entropy else 6)
+    assert len(policy.pack([term.turn for term in terms], trainer.budget)) > 1
+    assert len(terms) == (16 if spec.grpo.kl or spec.grpo.entropy else 6)
 
 
 def test_several_clipped_updates_equal_a_naive_loops(random_model):
@@ -219,7 +219,7 @@ def test_the_gpu_settings_give_nearly_the_same_gradient(random_model, rank):
     for dtype, length in [(torch.float32, LENGTH), (torch.bfloat16, 1000)]:
         policy = load_policy(spec.model_copy(update={"max_new_tokens": length}), Hardware(torch.device("cpu"), dtype))
         trainer = Grpo(policy, spec)
-        trainer.backward(trainer.batches(made_episodes(spec)))
+        trainer.backward(trainer.terms(made_episodes(spec)))
         found.append(gradient(policy.model))
     assert policy.can_pack
     assert policy.model.is_activation_checkpointing

@@ -69,12 +69,14 @@ def test_packed_rows_and_a_chunked_head_give_the_plain_probabilities(random_mode
     [
         ("gpt2", {}, True),
         ("llama", {"hidden_size": 256, "intermediate_size": 256, "mlp_bias": True, "initializer_range": 0.05}, True),
-        ("mistral", {"sliding_window": 8}, False),
+        ("mistral", {"sliding_window": 8}, True),
+        ("qwen2", {"sliding_window": 5, "use_sliding_window": True, "max_window_layers": 1}, True),
+        ("gemma3_text", {"sliding_window": 5}, True),
         ("granite", {"logits_scaling": 4.0}, False),
         ("bloom", {}, False),
         ("mamba", {}, False),
     ],
-    ids=["gpt2", "repacked weights", "window", "scaled head", "alibi", "recurrent"],
+    ids=["gpt2", "repacked weights", "window", "a window in one layer", "gemma", "scaled head", "alibi", "recurrent"],
 )
 def test_other_architectures(tmp_path, kind, extra, packs):
     policy = policy_of(tiny.save_model(tmp_path, kind, **extra))
@@ -106,10 +108,10 @@ def test_rows_that_split_and_leave_keep_their_own_cache(random_model):
 
 def test_each_prompt_is_read_once_and_finished_rows_cost_nothing(guesser):
     policy, rows = policy_of(guesser), []
-    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(ids[0].numel()))
     prompt = Prompt("plain", "Question: ", "\nAnswer:", (), (0,))
     groups = draw(policy, prompt, samples=8, temperature=1.0, max_new_tokens=50)
-    assert rows[0] == len(QUESTIONS)
+    assert rows[0] == len({tuple(t.prompt_ids[: n + 1]) for t, *_ in groups for n in range(len(t.prompt_ids))})
     prefixes = {(i, *t.ids[:n]) for i, group in enumerate(groups) for t in group for n in range(1, len(t.ids))}
     assert sum(rows[1:]) == len(prefixes)
 
@@ -157,13 +159,6 @@ def test_hardware_decides_device_and_precision(monkeypatch, gpus, capability, mp
     assert choose_hardware() == Hardware(torch.device(device), dtype)
     with pytest.raises(ZerorlError, match="no device 'cuda:3'"):
         choose_hardware("cuda:3")
-
-
-def test_a_model_too_large_for_the_gpu_is_refused_with_a_fix():
-    with torch.device("meta"):
-        seven_billion = torch.nn.Linear(70_000, 100_000)
-    with pytest.raises(ZerorlError, match=r"114 GB .* 80 GB.*lora\.rank"):
-        model_module._check_memory(seven_billion, RunSpec(), 80 * 10**9)
 
 
 @pytest.mark.parametrize("model", ["./nowhere", "nobody/no-such-model"])

@@ -5,17 +5,17 @@ import pytest
 from conftest import untimed
 
 import zerorl
-from zerorl import ZerorlError, experiment, trackers
+from zerorl import ZerorlError, grpo_stage, trackers
 
 
 def broken_then_resumed(spec, out, monkeypatch):
-    def collect(policy, task, spec, step, real=experiment.collect):
+    def collect(policy, task, spec, step, real=grpo_stage.collect):
         if step == 4:  # step 3 is logged, and the checkpoint is of step 2
             raise KeyboardInterrupt
         return real(policy, task, spec, step)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(experiment, "collect", collect)
+        patch.setattr(grpo_stage, "collect", collect)
         zerorl.run(spec, out)
     return zerorl.run(spec, out)
 

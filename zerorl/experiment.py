@@ -4,7 +4,6 @@ import gc
 import json
 import os
 import platform
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -13,16 +12,14 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from zerorl import __version__
-from zerorl.analysis.health import History, current_findings
-from zerorl.analysis.metrics import marker_metrics, training_metrics
-from zerorl.collection import collect
 from zerorl.errors import DivergedError, ZerorlError
 from zerorl.evaluation import Evaluation
 from zerorl.files import replacing, write_text
+from zerorl.grpo_stage import GrpoStage
 from zerorl.memory import release_frames
 from zerorl.policy.pretrained import model_identity
 from zerorl.problems.funnel import stage_rows
-from zerorl.progress import bar, say
+from zerorl.progress import say
 from zerorl.report.run_page import write_report
 from zerorl.results import Run
 from zerorl.rewards import reward_hash
@@ -49,7 +46,6 @@ class Experiment:
         self.spec = spec
         self.folder = RunFolder(out)
         self.folder.check(spec)
-        self.warned: set[str] = set()
 
     @cached_property
     def task(self) -> Task:
@@ -97,7 +93,7 @@ class Experiment:
             if self.spec.last_step:
                 policy = self._sft() if self.spec.sft_steps else self._take_policy()
                 if self.spec.grpo_steps:
-                    self._grpo(policy, track)
+                    GrpoStage(self.spec, self.task, self.folder, track).run(policy)
                 self._save(policy)
         vars(self).pop("policy", None)
 
@@ -122,50 +118,8 @@ class Experiment:
             folder.log(*rows, last | self._evaluate(lambda: policy, spec.sft_steps, start.name))
         return policy
 
-    def _grpo(self, policy: "Policy", track: Callable[[], None]) -> None:
-        from zerorl.train.checkpoint import load_checkpoint, save_checkpoint
-        from zerorl.train.grpo import Grpo
-
-        spec, folder, first = self.spec, self.folder, self.spec.sft_steps
-        trainer = Grpo(policy, spec)
-        done = load_checkpoint(folder.checkpoint, trainer)
-        if folder.metrics()[-1]["step"] > first:
-            say(f"Resuming after step {first + done}.")
-        folder.rewind(first + done)
-        with bar("GRPO", spec.grpo.steps, done, leave=True) as shown:
-            for step in range(done + 1, spec.grpo.steps + 1):
-                start, last = time.perf_counter(), step == spec.grpo.steps
-                episodes, chosen = collect(policy, self.task, spec, step)
-                row = {"step": first + step, "time/rollout": time.perf_counter() - start}
-                row |= training_metrics(episodes) | marker_metrics(episodes, spec, "train")
-                self._warn(row)
-                row |= trainer.update(chosen, step)
-                row["time/step"] = time.perf_counter() - start
-
-                folder.write_episodes(first + step, "train", "training", episodes)
-                if step % spec.eval.every == 0 or last:
-                    shown.clear()
-                    row |= self._evaluate(lambda: policy, first + step)
-                    self._warn(row)
-                folder.log(row)
-                track()
-                if step % spec.checkpoint_every == 0 or last:
-                    policy.check_finite(episodes[0].turns[0])  # a checkpoint must be good, not only the latest
-                    save_checkpoint(folder.checkpoint, trainer, step)
-                shown.set_postfix_str(
-                    f"right {row['train/accuracy']:.0%}, mixed groups {row['train/mixed_groups']:.0%}", refresh=False
-                )
-                shown.update()
-
     def _evaluate(self, policy: Callable[[], "Policy"], step: int, weights: object = None) -> Metrics:
         return Evaluation(self.spec, self.task, self.folder, policy, step, weights).run()
-
-    def _warn(self, row: Metrics) -> None:
-        name, problems = next(iter(self.task.sets.items()))
-        for finding in current_findings(History([*self.folder.metrics(), row], self.spec, name, len(problems))):
-            if finding.name not in self.warned:
-                self.warned.add(finding.name)
-                say(f"Warning at step {finding.step}. {finding}")
 
     def _save(self, policy: "Policy") -> None:
         with replacing(self.folder.model) as partial:
@@ -200,7 +154,7 @@ class Experiment:
                     say("Interrupted. The same cell or command goes on from the last checkpoint.")
                 if type(error).__name__ == "OutOfMemoryError":
                     raise ZerorlError(
-                        "The GPU ran out of memory. Lower batch_tokens or max_new_tokens, or set lora.rank=32."
+                        "The GPU ran out of memory. Lower max_new_tokens or batch_tokens, or set lora.rank=32."
                     ) from error
                 raise
 
@@ -209,7 +163,7 @@ class Experiment:
         info: dict[str, Any] = {
             "versions": {"zerorl": __version__, "python": platform.python_version()}
             | {n: version(n) for n in LIBRARIES},
-            "hardware": self.policy.hardware.describe(),
+            "hardware": self.policy.describe(),
             "prompt": asdict(task.prompt),
             "funnel": task.train.funnel(),
             "sets": {name: problems.funnel() for name, problems in task.sets.items()},

@@ -7,7 +7,7 @@ from zerorl.grading.grader import grade_problem
 from zerorl.policy.model import Policy
 from zerorl.policy.prompt import Prompt
 from zerorl.policy.sampling import sample
-from zerorl.records import Episode, Problem
+from zerorl.records import Episode, Problem, Turn
 
 
 def rollout(
@@ -36,9 +36,9 @@ def rollout(
         banned=banned,
         progress=progress,
     )
-    episodes = []
-    for group, problem in enumerate(problems):
-        for turn in turns[group]:
-            verdict = grade_problem(turn.text, problem)
-            episodes.append(Episode(problem, group, [turn], verdict, prompt.well_formed(turn.text, verdict)))
-    return episodes
+    return [graded(problem, group, turn, prompt) for group, problem in enumerate(problems) for turn in turns[group]]
+
+
+def graded(problem: Problem, group: int, turn: Turn, prompt: Prompt) -> Episode:
+    verdict = grade_problem(turn.text, problem)
+    return Episode(problem, group, [turn], verdict, prompt.well_formed(turn.text, verdict))

@@ -266,7 +266,11 @@ class RunSpec(Section):
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: int | None = Field(None, ge=1)
-    """Tokens in one training pass; gradients accumulate over passes. Default: 512 on a CPU, else 4096."""
+    """Tokens in one training pass; halved if memory runs out. Default: 512 on a CPU, else 4096."""
+    processes: int = Field(1, ge=1, le=64)
+    """Processes on this machine that share each GRPO step, each with a GPU of its own or a share of the cores."""
+    engine: Literal["zerorl", "trl", "trl-vllm"] = "zerorl"
+    """What takes the GRPO steps: zerorl, trl for TRL's trainer, or trl-vllm for that with vLLM's sampling."""
     log_to: Literal["tensorboard", "wandb"] | None = None
     """Also send the metrics to tensorboard, in the run folder, or to wandb."""
     lora: LoraSpec = LoraSpec()

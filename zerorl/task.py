@@ -57,6 +57,7 @@ class Task:
 def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
     """`policy` gives the untrained model, and is called only to measure pass rates that are not cached."""
     check_tracker(spec)
+    _check_engine(spec)
     for name in spec.reward.custom:
         find_function(name)
     train, sets = _load(spec)
@@ -133,6 +134,17 @@ def written_episode(text: str, problem: Problem, prompt: Prompt, tokenizer: Any,
         turn = Turn([], turn.ids[:limit], tokenizer.decode(turn.ids[:limit]), "length", 0.0)
     verdict = grade_problem(turn.text, problem)
     return Episode(problem, 0, [turn], verdict, prompt.well_formed(turn.text, verdict))
+
+
+def _check_engine(spec: RunSpec) -> None:
+    if spec.grpo_steps and spec.engine != "zerorl":
+        from zerorl.train.trl_engine import check_honoured
+
+        check_honoured(spec)
+    if spec.grpo_steps and spec.processes > 1:
+        from zerorl.train.helpers import check_devices
+
+        check_devices(spec)
 
 
 def _load(spec: RunSpec) -> tuple[Problems, dict[str, Problems]]:

@@ -12,6 +12,8 @@ from torch import nn
 
 from zerorl.errors import ZerorlError
 
+HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -27,17 +29,49 @@ class Hardware:
         dtype = str(self.dtype).removeprefix("torch.")
         return {"device": self.device.type, "name": name, "dtype": dtype, "threads": torch.get_num_threads()}
 
+    @property
+    def stride(self) -> int:
+        """Tokens decoded between looks at the stop rules. A look makes the host wait for a GPU to catch up."""
+        return 1 if self.device.type == "cpu" else 16
+
+    @property
+    def block_tokens(self) -> int:
+        """Short branches share an attention mask up to this size. A GPU would rather waste work than launch kernels."""
+        return 128 if self.device.type == "cpu" else 1024
+
+    @property
+    def repacks(self) -> bool:
+        x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+        return x86 and self == Hardware(torch.device("cpu"), torch.float32)
+
+    def batch_tokens(self, asked: int | None = None) -> int:
+        return asked or (512 if self.device.type == "cpu" else 4096)
+
+    def recomputes(self, max_new_tokens: int) -> bool:
+        """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""
+        return self.device.type != "cpu" or max_new_tokens > 512
+
     def sampling_rows(self, config: Any, length: int) -> int:
         """How many sequences of `length` tokens to decode at once."""
         if self.device.type != "cuda":
             return max(8, min(128, 2**16 // length))
         free = torch.cuda.mem_get_info(self.device)[0]
         free += torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        heads = getattr(config, "num_attention_heads", 1)
-        width = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cache = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * width
-        row_bytes = 4 * (cache * length + 6 * config.vocab_size)
+        row_bytes = self.dtype.itemsize * cache_values(config) * length + 24 * config.vocab_size
         return max(1, min(1024, free // 2 // row_bytes))
+
+
+def cache_values(config: Any) -> int:
+    """Keys and values kept for each token."""
+    heads = getattr(config, "num_attention_heads", 1)
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * width
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in ("out of memory", "can't allocate memory")
+    )
 
 
 def choose_hardware(device: str = "auto") -> Hardware:
@@ -56,13 +90,8 @@ def choose_hardware(device: str = "auto") -> Hardware:
 @contextmanager
 def packed_weights(model: nn.Module, hardware: Hardware) -> Iterator[None]:
     """Lay the weights out for oneDNN while decoding on an x86 CPU, which otherwise repacks them for every token."""
-    usable = (
-        hardware == Hardware(torch.device("cpu"), torch.float32)
-        and platform.machine().lower() in ("x86_64", "amd64")
-        and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-    )
     # Small products gain nothing.
-    layers = [m for m in model.modules() if usable and type(m) is nn.Linear and m.weight.numel() >= 2**16]
+    layers = [m for m in model.modules() if hardware.repacks and type(m) is nn.Linear and m.weight.numel() >= 2**16]
     try:
         for layer in layers:
             weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 32)

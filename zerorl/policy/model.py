@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
-from zerorl.errors import DivergedError, ZerorlError, brief
-from zerorl.policy.hardware import Hardware, choose_hardware
+from zerorl.errors import DivergedError, brief
+from zerorl.policy import attention
+from zerorl.policy.footprint import check_fit
+from zerorl.policy.hardware import HEAD_LOGITS, Hardware, choose_hardware
 from zerorl.policy.packing import Pack, pack_turns
 from zerorl.policy.pretrained import load_tokenizer, loading
+from zerorl.policy.team import Team
 from zerorl.records import Episode, Turn
 from zerorl.spec import RunSpec
-
-HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
 
 
 class Policy:
@@ -32,33 +33,44 @@ class Policy:
         """With LoRA, the PEFT wrapper around `model`."""
         self.vocab_size = len(tokenizer)
         """Qwen has more logits than tokens. The spare ones are left out of every distribution."""
+        self.team = Team()
         self.can_pack = self._probe_packing()
+        """Whether it takes the tuned path."""
+
+    def describe(self) -> dict[str, Any]:
+        return self.hardware.describe() | {"path": "tuned" if self.can_pack else "plain"}
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
-    def batch_tokens(self, asked: int | None = None) -> int:
-        return asked or (512 if self.hardware.device.type == "cpu" else 4096)
-
     def pack(self, turns: Sequence[Turn], max_tokens: int | None = None) -> list[Pack]:
-        return pack_turns(turns, self.batch_tokens(max_tokens) if self.can_pack else 0)
+        return pack_turns(turns, self.hardware.batch_tokens(max_tokens) if self.can_pack else 0)
+
+    def tree(self, pack: Pack) -> attention.Tree:
+        return attention.Tree(pack, self.hardware.device, self.hardware.block_tokens)
+
+    def hidden(self, pack: Pack, layout: attention.Layout) -> Tensor:
+        return attention.hidden_states(self.model, layout, *self._tensor([[pack.ids], [pack.positions]]))[0]
 
     def logprobs(self, pack: Pack, temperature: float = 1.0, entropy: bool = False) -> tuple[Tensor, Tensor | None]:
         """The log-probability of each of `pack.targets` and, on request, the entropy there: both [tokens]."""
         with self.hardware.autocast():
             if self.can_pack:
-                return self._score(self._hidden(pack), self.model.get_output_embeddings(), pack, temperature, entropy)
+                hidden = self.hidden(pack, self.tree(pack))
+                return self._score(hidden, self.model.get_output_embeddings(), pack, temperature, entropy)
             return self._score(self._logits(pack), nn.Identity(), pack, temperature, entropy)
 
     @torch.no_grad()
+    def turn_logprobs(self, turns: Sequence[Turn], temperature: float, max_tokens: int | None = None) -> list[Tensor]:
+        found: dict[int, Tensor] = {}
+        for pack in self.pack(turns, max_tokens):
+            lengths = [len(turns[i].ids) for i in pack.turns]
+            found |= zip(pack.turns, self.logprobs(pack, temperature)[0].split(lengths), strict=True)
+        return [found[i] for i in range(len(turns))]
+
     def response_logprobs(self, episodes: Sequence[Episode], temperature: float = 1.0) -> list[Tensor]:
         """For each episode, the log-probability of each token of its response, on the CPU and without a gradient."""
-        turns = [episode.turns[-1] for episode in episodes]
-        found: dict[int, Tensor] = {}
-        for pack in self.pack(turns):
-            lengths = [len(turns[i].ids) for i in pack.turns]
-            found |= zip(pack.turns, self.logprobs(pack, temperature)[0].cpu().split(lengths), strict=True)
-        return [found[i] for i in range(len(turns))]
+        return [logp.cpu() for logp in self.turn_logprobs([episode.turns[-1] for episode in episodes], temperature)]
 
     @torch.no_grad()
     def check_finite(self, turn: Turn) -> None:
@@ -89,23 +101,11 @@ class Policy:
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
 
-    def _tensor(self, values: list[int]) -> Tensor:
+    def _tensor(self, values: list[Any]) -> Tensor:
         return torch.tensor(values, device=self.hardware.device)
 
     def _logits(self, pack: Pack) -> Tensor:
         return self.model(input_ids=self._tensor(pack.ids)[None], use_cache=False).logits[0]
-
-    def _hidden(self, pack: Pack) -> Tensor:
-        place = torch.arange(len(pack.ids), device=self.hardware.device)
-        hidden_from = (place[None] > place[:, None]) | (place[:, None] >= self._tensor(pack.ends)[None])
-        mask = torch.zeros_like(hidden_from, dtype=self.hardware.dtype)  # [query, key], added to the scores
-        mask.masked_fill_(hidden_from, torch.finfo(mask.dtype).min)
-        return self.model.base_model(
-            input_ids=self._tensor(pack.ids)[None],
-            position_ids=self._tensor(pack.positions)[None],
-            attention_mask=mask[None, None],
-            use_cache=False,
-        ).last_hidden_state[0]
 
     def _score(
         self, hidden: Tensor, head: nn.Module, pack: Pack, temperature: float = 1.0, entropy: bool = False
@@ -129,22 +129,27 @@ class Policy:
 
     @torch.no_grad()
     def _probe_packing(self) -> bool:
-        """Whether a packed row gives this model's own probabilities.
+        """Put our attention in, and see whether a packed row then gives this model's own probabilities.
 
-        It does not with attention windows, ALiBi, recurrent layers or a scaled head. Those run a sequence at a time.
+        It does not with ALiBi, chunked attention, recurrent layers or a scaled head. Those take the plain path.
         """
         config = self.model.config.get_text_config()
-        if any(getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")):
+        fits = config._attn_implementation in ("sdpa", attention.NAME) and self.model.is_backend_compatible()
+        if not fits or any(getattr(config, key, None) for key in ("attention_chunk_size", "window_size")):
             return False
+        self.model.set_attn_implementation(attention.NAME)
         ids = self.tokenizer("Tom has 3 pears and 14 plums, so he has 17 fruits in all.").input_ids
         turns = [Turn(ids[:3], response, "", "length", 0.0) for response in (ids[3:], ids[:2:-1])]
         with self.hardware.autocast():
             plain = torch.cat([self._score(self._logits(p), nn.Identity(), p)[0] for p in pack_turns(turns, 0)])
             (pack,) = pack_turns(turns, 4096)
+            tree = self.tree(pack)
             try:
-                packed = self._score(self._hidden(pack), self.model.get_output_embeddings(), pack)[0]
+                packed = self._score(self.hidden(pack, tree), self.model.get_output_embeddings(), pack)[0]
             except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
                 return False
+        if getattr(config, "sliding_window", None) and not any(tree.masks):
+            return False  # it keeps its window to its own masks, and this text is too short to show that
         return bool((packed - plain).abs().mean() < (1e-4 if self.hardware.dtype == torch.float32 else 0.1))
 
 
@@ -163,6 +168,7 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     """The untrained model of `spec`, ready to sample and to train."""
     hardware = hardware or choose_hardware(spec.device)
     tokenizer = load_tokenizer(spec.model)
+    check_fit(spec, hardware)
     torch.manual_seed(spec.seed)  # before anything is initialised, adapters included
     with loading(spec.model):
         model: Any = AutoModelForCausalLM.from_pretrained(
@@ -177,21 +183,6 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     elif spec.freeze_embeddings:
         model.get_input_embeddings().requires_grad_(False)
         model.get_output_embeddings().requires_grad_(False)
-    if hardware.device.type == "cuda":
-        _check_memory(model, spec, torch.cuda.get_device_properties(hardware.device).total_memory)
-    # On a CPU with short responses memory is ample and time is not.
-    if (hardware.device.type != "cpu" or spec.max_new_tokens > 512) and model.supports_gradient_checkpointing:
+    if hardware.recomputes(spec.max_new_tokens) and model.supports_gradient_checkpointing:
         model.activation_checkpointing_enable({"use_reentrant": False})
     return Policy(model.to(hardware.device), tokenizer, hardware, adapter)
-
-
-def _check_memory(model: nn.Module, spec: RunSpec, available: int) -> None:
-    weights = sum(p.nbytes for p in model.parameters())
-    trained = sum(p.nbytes for p in model.parameters() if p.requires_grad) if spec.last_step else 0
-    reference = weights if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank else 0
-    needed = weights + 3 * trained + reference + 6 * 4 * HEAD_LOGITS  # a gradient and two moments for each weight
-    if needed > available:
-        fix = "Choose a smaller model." if spec.lora.rank else "Set lora.rank=32, or choose a smaller model."
-        raise ZerorlError(
-            f"{spec.model} needs over {needed / 1e9:.0f} GB to train, and the GPU has {available / 1e9:.0f} GB. {fix}"
-        )

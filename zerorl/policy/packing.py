@@ -18,6 +18,8 @@ class Pack:
     positions: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
     """Token j is an ancestor of token i, or i itself, when j <= i < ends[j]."""
+    paths: list[list[int]] = field(default_factory=list)
+    """For each turn, the places of the tokens that it reads."""
     sources: list[int] = field(default_factory=list)
     """For each response token, the place in the row that predicts it."""
     targets: list[int] = field(default_factory=list)
@@ -47,6 +49,7 @@ def pack_turns(turns: Sequence[Turn], max_tokens: int) -> list[Pack]:
         for place in path:
             pack.ends[place] = len(pack.ids)
         pack.turns.append(i)
+        pack.paths.append(path)
         pack.sources += path[len(turns[i].prompt_ids) - 1 :]
         pack.targets += turns[i].ids
         previous = sequence

@@ -7,29 +7,33 @@ turn whose advantage is 0 is not computed unless a KL or entropy term gives it a
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from zerorl.errors import DivergedError
+from zerorl.policy.hardware import is_out_of_memory
 from zerorl.policy.model import Policy
-from zerorl.policy.packing import Pack
-from zerorl.records import Episode, groups
+from zerorl.progress import say
+from zerorl.records import Episode, Turn, groups
 from zerorl.spec import GrpoSpec, RunSpec
 from zerorl.train.loss import clipped_loss, kl_estimate, probability_ratio, token_weights
 
+SMALLEST_BUDGET = 16  # below this every turn has a pass of its own already
+T = TypeVar("T")
+
 
 @dataclass
-class Batch:
-    """One pass through the model. Each tensor has an entry for each of `pack.targets`."""
+class Term:
+    """A turn's part in the loss. Each tensor has an entry for each of its tokens."""
 
-    pack: Pack
-    lengths: list[int]
-    """Of each turn."""
-    advantages: Tensor
-    weights: Tensor
+    turn: Turn
+    weight: float
+    """Of each token."""
     old_logp: Tensor | None = None
     reference_logp: Tensor | None = None
 
@@ -51,23 +55,28 @@ class Grpo:
         self.spec = spec
         self.weights = list(policy.trainable().values())
         self.optimizer = torch.optim.AdamW(self.weights, lr=spec.grpo.learning_rate, weight_decay=0.0, fused=True)
-        self.reference = policy.frozen_copy() if spec.grpo.kl and policy.adapter is None else None
+        self.reference = (
+            policy.frozen_copy() if spec.grpo.kl and not policy.adapter and spec.engine == "zerorl" else None
+        )
+        self.budget = policy.hardware.batch_tokens(spec.batch_tokens)
+        """Tokens in one pass. It halves whenever memory runs out."""
 
     def update(self, episodes: Sequence[Episode], step: int = 1) -> dict[str, float]:
         """Learn from one rollout whose turns have their advantages. Returns means over its updates."""
+        self.policy.team.tell("update", (episodes, step), {})
         grpo = self.spec.grpo
         self.optimizer.param_groups[0]["lr"] = rate = learning_rate(grpo, step)
         dealt = [groups(episodes)[i :: grpo.minibatches] for i in range(grpo.minibatches)]
-        minibatches = [self.batches([episode for group in part for episode in group]) for part in dealt if part]
+        minibatches = [self.terms([episode for group in part for episode in group]) for part in dealt if part]
         # The first minibatch meets the sampling policy itself, so its first pass supplies its own old_logp.
-        with torch.no_grad():
-            for batch in (batch for minibatch in minibatches[1:] for batch in minibatch):
-                batch.old_logp = self.policy.logprobs(batch.pack, grpo.temperature)[0]
+        for terms in minibatches[1:]:
+            for term, logp in zip(terms, self._logprobs(self.policy, terms), strict=True):
+                term.old_logp = logp
 
         updates = minibatches * grpo.epochs
         totals: Counter[str] = Counter()
-        for minibatch in updates:
-            stats = self.backward(minibatch)
+        for terms in updates:
+            stats = self.backward(terms)
             stats["grad_norm"] = torch.nn.utils.clip_grad_norm_(self.weights, grpo.max_grad_norm).item()
             if not all(map(math.isfinite, stats.values())):
                 self.optimizer.zero_grad()
@@ -77,53 +86,68 @@ class Grpo:
             totals.update(stats)
         return {f"train/{key}": total / len(updates) for key, total in totals.items()} | {"train/learning_rate": rate}
 
-    def batches(self, episodes: Sequence[Episode]) -> list[Batch]:
-        """The passes that make up one update."""
-        grpo, device = self.spec.grpo, self.policy.hardware.device
+    def terms(self, episodes: Sequence[Episode]) -> list[Term]:
+        """This process's share of the turns that give one update a gradient."""
+        grpo, team = self.spec.grpo, self.policy.team
         turns = [turn for episode in episodes for turn in episode.turns]
-        weights = token_weights(turns, grpo, self.spec.max_new_tokens)
-        kept = [i for i, turn in enumerate(turns) if weights[i] and (turn.advantage or grpo.kl or grpo.entropy)]
-        batches = []
-        for pack in self.policy.pack([turns[i] for i in kept], self.spec.batch_tokens):
-            owners = [kept[j] for j in pack.turns for _ in turns[kept[j]].ids]
-            advantages = torch.tensor([turns[i].advantage for i in owners], device=device)
-            lengths = [len(turns[kept[j]].ids) for j in pack.turns]
-            batch = Batch(pack, lengths, advantages, torch.tensor([weights[i] for i in owners], device=device))
-            batch.reference_logp = self._reference_logp(pack) if grpo.kl else None
-            batches.append(batch)
-        return batches
+        weighted = zip(turns, token_weights(turns, grpo, self.spec.max_new_tokens), strict=True)
+        by_prompt: dict[tuple[int, ...], list[Term]] = {}
+        for turn, weight in weighted:
+            if weight and (turn.advantage or grpo.kl or grpo.entropy):
+                by_prompt.setdefault(tuple(turn.prompt_ids), []).append(Term(turn, weight))
+        terms = [term for together in team.mine(list(by_prompt.values())) for term in together]
+        if grpo.kl:
+            with nullcontext() if self.reference else self.policy.adapter.disable_adapter():
+                for term, logp in zip(terms, self._logprobs(self.reference or self.policy, terms), strict=True):
+                    term.reference_logp = logp
+        return terms
 
-    def backward(self, batches: Sequence[Batch]) -> dict[str, float]:
-        """Accumulate the gradient of one update in the weights' `.grad`."""
-        grpo = self.spec.grpo
-        stats = {"loss": 0.0, "clipped": 0.0} | ({"kl": 0.0} if grpo.kl else {})
-        tokens = sum(len(batch.weights) for batch in batches)
-        with self.policy.recomputing():
-            for batch in batches:
-                logp, entropy = self.policy.logprobs(batch.pack, grpo.temperature, entropy=bool(grpo.entropy))
-                if batch.old_logp is None:
-                    batch.old_logp = logp.detach()
-                ratio = probability_ratio(logp, batch.old_logp, batch.lengths, grpo)
-                losses, clipped = clipped_loss(ratio, batch.advantages, grpo)
-                if batch.reference_logp is not None:
-                    kl = kl_estimate(logp, batch.reference_logp)
-                    losses = losses + grpo.kl * kl
-                    stats["kl"] += kl.sum().item() / tokens
-                if entropy is not None:
-                    losses = losses - grpo.entropy * entropy
-                loss = (losses * batch.weights).sum()
-                loss.backward()
-                stats["loss"] += loss.item()
-                stats["clipped"] += clipped.sum().item() / tokens
+    def backward(self, terms: Sequence[Term]) -> dict[str, float]:
+        """Leave the gradient of one update, over all processes, in the weights' `.grad`."""
+        sums = self._fitted(lambda: self._accumulate(terms))
         # Adam passes over a weight without a gradient, but moves one whose gradient is 0. Skipping must not show.
         for weight in self.weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-        return stats
+        self.policy.team.add_up([sums, *(weight.grad for weight in self.weights if weight.grad is not None)])
+        loss, clipped, kl, tokens = sums.tolist()
+        stats = {"loss": loss, "clipped": clipped / max(1, tokens)}
+        return stats | ({"kl": kl / max(1, tokens)} if self.spec.grpo.kl else {})
 
-    @torch.no_grad()
-    def _reference_logp(self, pack: Pack) -> Tensor:
-        if self.reference is not None:
-            return self.reference.logprobs(pack, self.spec.grpo.temperature)[0]
-        with self.policy.adapter.disable_adapter():
-            return self.policy.logprobs(pack, self.spec.grpo.temperature)[0]
+    def _accumulate(self, terms: Sequence[Term]) -> Tensor:
+        """Returns the sums of the loss, the clipped tokens, the KL estimate and the tokens."""
+        grpo, device = self.spec.grpo, self.policy.hardware.device
+        self.optimizer.zero_grad()
+        sums = torch.zeros(4, device=device)
+        with self.policy.recomputing():
+            for pack in self.policy.pack([term.turn for term in terms], self.budget):
+                here: list[Any] = [terms[i] for i in pack.turns]
+                lengths = [len(term.turn.ids) for term in here]
+                each = [(term.turn.advantage, term.weight) for term in here for _ in term.turn.ids]
+                advantages, weights = torch.tensor(each, device=device).T  # [tokens], as is all below
+                logp, entropy = self.policy.logprobs(pack, grpo.temperature, entropy=bool(grpo.entropy))
+                for term, own in zip(here, logp.detach().split(lengths), strict=True):
+                    term.old_logp = own if term.old_logp is None else term.old_logp
+                ratio = probability_ratio(logp, torch.cat([term.old_logp for term in here]), lengths, grpo)
+                losses, clipped = clipped_loss(ratio, advantages, grpo)
+                kl = kl_estimate(logp, torch.cat([term.reference_logp for term in here])) if grpo.kl else 0 * weights
+                losses = losses + grpo.kl * kl - (0 if entropy is None else grpo.entropy * entropy)
+                loss = (losses * weights).sum()
+                loss.backward()
+                sums += torch.stack([loss, clipped.sum(), kl.sum(), torch.ones_like(weights).sum()]).detach()
+        return sums
+
+    def _logprobs(self, policy: Policy, terms: Sequence[Term]) -> list[Tensor]:
+        turns = [term.turn for term in terms]
+        return self._fitted(lambda: policy.turn_logprobs(turns, self.spec.grpo.temperature, self.budget))
+
+    def _fitted(self, work: Callable[[], T]) -> T:
+        """Do `work` from its start, with half the budget each time that memory runs out."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self.budget < SMALLEST_BUDGET:
+                    raise
+            self.budget //= 2
+            say(f"Memory ran out. Going on with passes of {self.budget:,} tokens, which give the same gradient.")

@@ -1,0 +1,170 @@
+"""The tuned path against the plain one, long responses, and memory."""
+
+import copy
+import gc
+import random
+
+import pytest
+import tiny
+import torch
+from test_grpo import assert_close, gradient, made_episodes, spec_of
+from test_policy import draw, policy_of
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoConfig, AutoModelForCausalLM
+
+import zerorl
+from zerorl import ZerorlError
+from zerorl.collection import collect
+from zerorl.policy import attention, footprint, rows
+from zerorl.policy.hardware import Hardware
+from zerorl.policy.model import load_policy
+from zerorl.policy.prompt import Prompt
+from zerorl.records import Turn
+from zerorl.spec import RunSpec
+from zerorl.train.grpo import Grpo
+
+OFTEN_ENDS = Prompt("plain", "Question: ", "", ("ee",), tuple(range(20)))
+SAMPLED = {"samples": 5, "temperature": 0.6, "max_new_tokens": 21}
+CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+@pytest.fixture(scope="module", params=[{}, {"sliding_window": 7, "use_sliding_window": True, "max_window_layers": 1}])
+def model(request, tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("model"), "qwen2", **request.param)
+
+
+def plain(policy):
+    twin = copy.deepcopy(policy)
+    twin.can_pack = False
+    twin.model.set_attn_implementation("eager")
+    return twin
+
+
+def sampled(policy):
+    turns = [turn for group in draw(policy, OFTEN_ENDS, **SAMPLED) for turn in group]
+    assert {"end_token", "length"} <= {turn.stop for turn in turns}
+    return [(turn.ids, turn.text, turn.stop, pytest.approx(turn.entropy, abs=1e-4)) for turn in turns]
+
+
+@pytest.mark.parametrize("stride", [1, 4])
+def test_both_paths_draw_the_same_samples_at_any_stride(model, monkeypatch, stride):
+    policy = policy_of(model)
+    expected = [(ids, text, stop, entropy.expected) for ids, text, stop, entropy in sampled(plain(policy))]
+    monkeypatch.setattr(Hardware, "stride", stride)
+    assert sampled(policy) == expected
+    assert sampled(plain(policy)) == expected
+    assert (policy.describe()["path"], plain(policy).describe()["path"]) == ("tuned", "plain")
+
+
+def test_between_looks_nothing_is_read_back_from_the_device(model, monkeypatch):
+    reads = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if any(name in str(function) for name in ("_local_scalar_dense", "nonzero", "unique", "is_nonzero")):
+                reads.append(function)
+            return function(*args, **(kwargs or {}))
+
+    policy, tolist = policy_of(model), torch.Tensor.tolist
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append("tolist") or tolist(tensor))
+    monkeypatch.setattr(Hardware, "stride", 16)
+    with Watch():
+        draw(policy, Prompt("plain", "", "", (), ()), max_new_tokens=64, temperature=1.0)
+    assert reads == ["tolist"] * 2 * 4  # the tokens and their entropies, once in each stride
+
+
+@pytest.mark.parametrize("block", [1, 12, 1000])
+def test_both_paths_give_the_same_gradient_however_a_pack_is_cut(model, monkeypatch, block):
+    monkeypatch.setattr(Hardware, "block_tokens", block)
+    spec = zerorl.load_spec(spec_of(model, {"entropy": 0.1}), {"batch_tokens": 1000})
+    policy = load_policy(spec)
+    trainers = [Grpo(each, spec) for each in (policy, plain(policy))]
+    for trainer in trainers:
+        trainer.backward(trainer.terms(made_episodes(spec)))
+    assert_close(*(gradient(trainer.policy.model) for trainer in trainers))
+
+
+def test_a_group_of_long_responses_costs_no_more_attention_than_its_sequences_apart(random_model, monkeypatch):
+    calls, real, rng = [], attention.attend, random.Random(0)
+
+    def attend(q, k, v, mask=None, **options):
+        calls.append((q.shape[2] * k.shape[2], mask))
+        return real(q, k, v, mask, **options)
+
+    policy = policy_of(random_model)
+    monkeypatch.setattr(attention, "attend", attend)
+    turns = [Turn([5] * 200, rng.choices(range(400), k=1500), "", "length", 0.0) for _ in range(8)]
+    (pack,) = policy.pack(turns, 10**6)
+    with torch.no_grad():
+        policy.logprobs(pack)
+    assert sum(pairs for pairs, _ in calls) <= policy.model.config.num_hidden_layers * 8 * 1700**2
+    assert all(mask is None for _, mask in calls)
+
+
+def test_running_out_of_memory_halves_the_budget_and_changes_nothing(model, capsys):
+    spec = zerorl.load_spec(spec_of(model, {"kl": 0.1, "minibatches": 2, "epochs": 2}), {"batch_tokens": 400})
+    roomy, tight = (Grpo(load_policy(spec), spec) for _ in range(2))
+    passes, found = [], {roomy: [], tight: []}
+
+    def fail(gradient):
+        passes.append(1)
+        if len(passes) in (1, 3):  # in the middle of a backward pass, when part of the gradient has been added
+            raise torch.OutOfMemoryError
+
+    tight.policy.model.model.layers[0].mlp.up_proj.weight.register_hook(fail)
+    for trainer, seen in found.items():
+        trainer.optimizer.register_step_pre_hook(lambda *_, t=trainer, s=seen: s.append(gradient(t.policy.model)))
+        trainer.update(made_episodes(spec))
+    assert tight.budget == 100
+    assert "passes of 100 tokens" in capsys.readouterr().err
+    for ours, theirs in zip(*found.values(), strict=True):
+        assert_close(ours, theirs, 1e-3)
+
+    tight.policy.model.model.norm.weight.register_hook(lambda _: torch.empty(2**50))
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        tight.update(made_episodes(spec))
+
+
+def test_sampling_that_runs_out_of_memory_draws_the_same_in_smaller_batches(model, monkeypatch):
+    policy, read = policy_of(model), rows.TunedRows.read
+    expected = [(ids, text, stop, entropy.expected) for ids, text, stop, entropy in sampled(policy)]
+
+    def tight(self, tokens):
+        if len(tokens) > 8:
+            raise torch.OutOfMemoryError
+        read(self, tokens)
+
+    monkeypatch.setattr(rows.TunedRows, "read", tight)
+    assert sampled(policy) == expected
+
+
+@pytest.mark.parametrize("changes", [{}, {"freeze_embeddings": False, "grpo.kl": 0.1}, {"lora.rank": 4}])
+def test_the_estimate_counts_what_a_trainer_holds(tiny_spec, changes):
+    spec = tiny_spec(changes)
+    trainer, parts = Grpo(load_policy(spec), spec), footprint.footprint(spec, CPU)
+    assert parts["weights"] == sum(weight.nbytes for weight in trainer.policy.model.parameters())
+    assert parts["Adam's moments"] == 2 * sum(weight.nbytes for weight in trainer.weights)
+    assert ("the KL term's reference" in parts) == bool(trainer.reference)
+
+
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(tmp_path, monkeypatch):
+    sizes = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
+    AutoConfig.for_model("qwen2", **sizes, num_attention_heads=28, num_key_value_heads=4).save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    monkeypatch.setattr(footprint, "capacity", lambda hardware: 80 * 10**9)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
+    with pytest.raises(ZerorlError, match=r"at least 12\d.\d GB \(60.9 for Adam.*has 80.0 GB.\nSet lora.rank=32, or"):
+        load_policy(RunSpec(model=str(tmp_path)))
+    gpu = Hardware(torch.device("cuda"), torch.bfloat16)
+    footprint.check_fit(zerorl.load_spec("qwen2.5-math-7b", {"model": tmp_path}), gpu)
+
+
+def test_steps_leave_no_tensors_behind(tiny_spec, tmp_path):
+    spec = tiny_spec({"grpo.kl": 0.1})
+    experiment, counts = zerorl.Experiment(spec, tmp_path), []
+    trainer = Grpo(experiment.policy, spec)
+    for step in range(1, 21):
+        trainer.update(collect(trainer.policy, experiment.task, spec, step)[1], step)
+        if step % 10 == 0:
+            counts.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
+    assert counts[1] <= counts[0]

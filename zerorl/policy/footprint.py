@@ -1,0 +1,75 @@
+"""How much memory a run needs, worked out from the model's configuration before any weights load."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch import nn
+from transformers import AutoModelForCausalLM
+
+from zerorl.errors import ZerorlError
+from zerorl.policy.hardware import HEAD_LOGITS, Hardware, cache_values
+from zerorl.policy.pretrained import load_config, loading
+from zerorl.spec import RunSpec
+
+PROMPT_TOKENS = 64  # a short prompt, so that the estimate errs low
+
+
+def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
+    """Bytes that one process holds at its peak, by use, with batches as small as they can become."""
+    with loading(spec.model), torch.device("meta"):
+        model: Any = AutoModelForCausalLM.from_config(load_config(spec.model))
+    config, head = model.config.get_text_config(), model.get_output_embeddings()
+    count = trained = sum(weight.numel() for weight in model.parameters())
+    if spec.lora.rank:
+        layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and layer is not head]
+        trained = spec.lora.rank * sum(layer.in_features + layer.out_features for layer in layers)
+    elif spec.freeze_embeddings:
+        trained -= sum(weight.numel() for weight in {head.weight, model.get_input_embeddings().weight})
+    size, tokens = hardware.dtype.itemsize, PROMPT_TOKENS + spec.max_new_tokens
+    weights = size * count + 4 * trained if spec.lora.rank else 4 * count
+    copy = size * count if hardware.repacks or (size == 2 and not spec.lora.rank) else 0
+    sampling = {"a copy of the weights for sampling": copy, "the cache": size * tokens * cache_values(config)}
+    if not spec.last_step:
+        return {"weights": weights, **sampling}
+
+    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+    layer, depth = size * (12 * config.hidden_size + 4 * inner), config.num_hidden_layers
+    token = layer + 4 * depth * config.hidden_size if hardware.recomputes(spec.max_new_tokens) else layer * depth
+    if hardware.device.type == "cpu":  # where the system kills a process instead of letting it try a smaller batch
+        tokens = max(tokens, hardware.batch_tokens(spec.batch_tokens))
+    updating = {
+        "gradients": 4 * trained,
+        "activations": tokens * token + 12 * min(HEAD_LOGITS, tokens * config.vocab_size),
+    }
+    held = {"weights": weights, "Adam's moments": 8 * trained}
+    if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank:
+        held["the KL term's reference"] = weights
+    return held | max(sampling, updating, key=lambda parts: sum(parts.values()))
+
+
+def capacity(hardware: Hardware) -> int:
+    if hardware.device.type == "cuda":
+        return torch.cuda.get_device_properties(hardware.device).total_memory
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def check_fit(spec: RunSpec, hardware: Hardware) -> None:
+    parts = footprint(spec, hardware)
+    sharing = spec.processes if spec.grpo_steps and hardware.device.type == "cpu" else 1
+    if (needed := sharing * sum(parts.values())) <= (available := capacity(hardware)):
+        return
+    largest = sorted(parts, key=parts.__getitem__, reverse=True)[:3]
+    fixes = ["set lora.rank=32"] * (bool(spec.last_step) and not spec.lora.rank) + ["lower processes"] * (sharing > 1)
+    fixes += ["lower max_new_tokens or batch_tokens"] * (largest[0] in ("activations", "the cache"))
+    shares = ", ".join(f"{parts[part] / 1e9:.1f} for {part}" for part in largest)
+    raise ZerorlError(
+        f"{spec.model} needs at least {needed / 1e9:.1f} GB ({shares}), "
+        f"and the {hardware.device.type} has {available / 1e9:.1f} GB.\n"
+        f"{', or '.join([*fixes, 'choose a smaller model']).capitalize()}."
+    )

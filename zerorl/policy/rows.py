@@ -1,0 +1,69 @@
+"""A changing set of prefixes, and the logits of each one's next token: by the tuned path, or by the plain one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zerorl.policy.attention import Slots, hidden_states
+from zerorl.policy.model import Policy
+from zerorl.records import Turn
+
+
+class TunedRows:
+    """Prompts are read as prefix trees, without padding. Only a row that splits off or moves is ever copied."""
+
+    def __init__(self, policy: Policy, prompts: Sequence[Sequence[int]], most_rows: int, room: int) -> None:
+        self.policy, device = policy, policy.hardware.device
+        packs = policy.pack([Turn(list(ids), [0], "", "length", 0.0) for ids in prompts])
+        rows = [row for pack in packs for row in pack.turns]
+        self.cache = Slots(most_rows, [len(prompts[row]) for row in rows], room, device)
+        last: list[Tensor] = []
+        for pack in packs:
+            layout = self.cache.filling(sum(map(len, last)), pack, policy.tree(pack))
+            last.append(policy.hidden(pack, layout)[pack.sources])
+        self._place(sorted(range(len(rows)), key=rows.__getitem__))
+        self._predict(torch.cat(last))
+
+    def select(self, parents: list[int]) -> None:
+        """Replace the rows by copies of `parents`. A parent's first child stays in its slot if it can."""
+        sources = [self.slot_of[row] for row in parents]
+        stays = {slot: child for child, slot in enumerate(sources) if slot < len(parents)}
+        free = (slot for slot in range(len(parents)) if slot not in stays)
+        targets = [slot if stays.get(slot) == child else next(free) for child, slot in enumerate(sources)]
+        if moves := [move for move in zip(sources, targets, strict=True) if move[0] != move[1]]:
+            self.cache.copy(*torch.tensor(moves, device=self.slots.device).T)
+        self._place(targets)
+
+    def read(self, tokens: Tensor) -> None:
+        by_slot = torch.empty_like(tokens).index_copy_(0, self.slots, tokens)
+        positions = self.cache.advance(len(tokens))
+        self._predict(hidden_states(self.policy.model, self.cache, by_slot[:, None], positions)[:, 0])
+
+    def _place(self, slot_of: list[int]) -> None:
+        self.slot_of, self.slots = slot_of, torch.tensor(slot_of, device=self.policy.hardware.device)
+
+    def _predict(self, by_slot: Tensor) -> None:
+        logits = self.policy.model.get_output_embeddings()(by_slot[self.slots])
+        self.logits = logits[:, : self.policy.vocab_size].float()
+
+
+class PlainRows:
+    """The model's own forward pass and cache. The prompts must be of one length."""
+
+    def __init__(self, policy: Policy, prompts: Sequence[Sequence[int]], most_rows: int, room: int) -> None:
+        self.policy = policy
+        self.cache: Any = None
+        self._forward(torch.tensor(prompts, device=policy.hardware.device))
+
+    def select(self, parents: list[int]) -> None:
+        if parents != list(range(len(self.logits))):
+            self.cache.reorder_cache(torch.tensor(parents, device=self.logits.device))
+
+    def read(self, tokens: Tensor) -> None:
+        self._forward(tokens[:, None])
+
+    def _forward(self, ids: Tensor) -> None:
+        output = self.policy.model(input_ids=ids, cache=self.cache, use_cache=True, logits_to_keep=1)
+        self.cache, self.logits = output.cache, output.logits[:, -1, : self.policy.vocab_size].float()
