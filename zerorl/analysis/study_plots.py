@@ -46,9 +46,8 @@ def bands(
             if list(frame.index) == [0]:  # an arm without training stays where it began
                 frame, few = pd.concat([frame, frame.set_axis([end])]), False
             frame = frame.iloc[::-1].iloc[:: -(-len(frame) // MAX_POINTS)]
-            look = style(places[name]) | {
-                "zorder": 4 - places[name] / 100
-            }  # SFT shows over the arm that goes on from it
+            look = style(places[name])
+            look["zorder"] = 4 - places[name] / 100  # so that SFT shows over the arm that goes on from it
             axes.plot(frame.mean(axis=1), marker="o" * few, markersize=3.5, label=name[:22], clip_on=False, **look)
             axes.fill_between(frame.index, frame.min(axis=1), frame.max(axis=1), color=look["color"], alpha=0.15, lw=0)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
