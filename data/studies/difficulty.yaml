@@ -1,11 +1,11 @@
-# About an hour on two CPU cores. Every arm is scored on the same held-out stories of all five levels.
+# About 40 minutes on two CPU cores. Every arm is scored on the same held-out stories of all five levels.
 question: Does it matter which difficulty levels RL trains on?
 base: quickstart
 set:
-  checkpoint_every: 8
+  checkpoint_every: 6
   data: {levels: all, size: 500, heldout: 200}
-  grpo: {steps: 15}
-  eval: {sets: [stories], samples: 0, shots: 0, every: 8}
+  grpo: {steps: 12}
+  eval: {sets: [stories], samples: 0, shots: 0, every: 6}
 arms:
   all: {}
   easy: {data.levels: 1-2}
