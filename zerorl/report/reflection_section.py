@@ -50,7 +50,7 @@ def was_there(before: Subjects, after: Subjects, unit: str) -> Question:
         strict, loose = (sum(bool(response.marks(tier)) for response in found) for tier in TIERS)
         opening = "Yes" if strict >= max(2, len(found) / 100) else "Barely" if strict else "Not in this sample"
         said = f"{opening}. At {name}, {strict:,} of {len(found):,} responses have a strict marker"
-        said += f" and {loose:,} have one of either tier."
+        said += f" and {loose:,} {'has' if loose == 1 else 'have'} one of either tier."
     if after:
         said += f" Responses with a strict marker{' later' * bool(before)}: "
         said += listed([share(*subject).replace(": ", " ") for subject in after.items()]) + "."
@@ -138,7 +138,8 @@ def is_cause(arms: Sequence[Arm]) -> Question:
         said = "One seed gives the differences below, but no verdict."
     note = (
         "Final models, sampled on the first set. A forced word follows each sample's first answer, or its end if it "
-        "states none. “So” is the control: it buys the same extra tokens without the marker."
+        "states none. “So” is the control: it buys the same extra tokens without the marker. An effect has to "
+        "clear more than its interval, since there are several probes."
     )
     return Question(title, said, note, [Table("probes", rows)])
 
