@@ -231,3 +231,29 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     outcome = run_study(name, tmp_path / "out", [f"{key}={value}" for key, value in small.items()])
     assert outcome.missing == []
     assert len(Outcome(tmp_path / "out").on(outcome.sets[0])) >= len(outcome.arms) - 1 >= 3
+
+
+def test_a_study_opens_as_tables_sections_and_runs(study):
+    opened = zerorl.load_study(study)
+    assert opened.table("seeds")["Seed 1"].tolist() == [float(row["Seed 1"]) for row in table(study, "seeds")]
+    assert opened.runs["both"][1].spec.stages == "sft+grpo"
+    shown = Page(opened.show("cost").data).text
+    assert ("RL tokens" in shown, "Why?" in shown, "Why?" in opened._repr_html_()) == (True, False, True)
+    for mistake, message in [(opened.table, "Did you mean 'cost'"), (opened.show, "Did you mean 'cost'")]:
+        with pytest.raises(ZerorlError, match=message):
+            mistake("costs")
+    with pytest.raises(ZerorlError, match="not a study folder"):
+        zerorl.load_study(study / "runs")
+
+
+def test_a_study_from_a_dict_keeps_its_folder_as_it_grows_and_refuses_a_cells_reward(guesser, tmp_path):
+    plan = {"set": SMALL | {"model": guesser}, "grid": {"grpo.kl": [0, 0.1]}, "seeds": [4]}
+    preview = zerorl.ablate(plan, tmp_path / "out", dry_run=True)
+    assert preview.to_numpy().tolist() == [["kl=0", 4, "to run", 0], ["kl=0.1", 4, "to run", 0.1]]
+    grown = plan | {"grid": {"grpo.kl": [0, 0.1, 0.2]}}
+    assert load_plan(grown, {"seeds": 5}).default_folder == load_plan(plan).default_folder
+    with pytest.raises(ZerorlError, match="cannot see short in this notebook"):
+        zerorl.ablate(plan, tmp_path / "out", {"reward.custom": "__main__:short"})
+    with pytest.raises(ZerorlError, match="workers cannot be 0"):
+        zerorl.ablate(plan, tmp_path / "out", workers=0)
+    assert not (tmp_path / "out").exists()
