@@ -1,4 +1,4 @@
-# About 40 minutes on two CPU cores. Every arm is scored on the same held-out stories of all five levels.
+# About half an hour on two CPU cores. Every arm is scored on the same held-out stories of all five levels.
 question: Does it matter which difficulty levels RL trains on?
 base: quickstart
 set:
