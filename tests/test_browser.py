@@ -72,7 +72,8 @@ def test_in_jupyterlab_the_curve_grows_and_the_explorer_follows_its_filters(page
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "test.ipynb")
     page.goto(lab)
-    expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+    # JupyterLab skips a cell that is run before the kernel is there, and only the status bar tells when that is.
+    expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator('[data-command="runmenu:run-all"]').click()
 
