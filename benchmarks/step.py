@@ -57,7 +57,7 @@ WORKLOADS = {
     "short": Workload({"grpo.prompts_per_step": 8}, None, 16),
     "long": Workload(LONG, 0.4, 4),
     "long-mixed": Workload(LONG, 1.0, 4),
-    "qwen": Workload(QWEN, 0.4, 5),
+    "qwen": Workload(QWEN, 0.4, 10),
     "qwen-gpu": Workload(QWEN_GPU, 0.4, 16),
 }
 

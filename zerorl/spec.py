@@ -266,7 +266,7 @@ class RunSpec(Section):
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: int | None = Field(None, ge=1)
-    """Tokens in one training pass; halved if memory runs out. Default: 512 on a CPU, else 4096."""
+    """Tokens in one training pass; halved if memory runs out. Default: 4096, or 512 to 1280 on a CPU."""
     processes: int = Field(1, ge=1, le=64)
     """Processes on this machine that share each GRPO step, each with a GPU of its own or a share of the cores."""
     engine: Literal["zerorl", "trl", "trl-vllm"] = "zerorl"

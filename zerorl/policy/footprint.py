@@ -39,7 +39,7 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     layer, depth = size * (12 * config.hidden_size + 4 * inner), config.num_hidden_layers
     token = layer + 4 * depth * config.hidden_size if hardware.recomputes(spec.max_new_tokens) else layer * depth
     if hardware.device.type == "cpu":  # where the system kills a process instead of letting it try a smaller batch
-        tokens = max(tokens, hardware.batch_tokens(spec.batch_tokens))
+        tokens = max(tokens, hardware.batch_tokens(spec))
     updating = {
         "gradients": 4 * trained,
         "activations": tokens * token + 12 * min(HEAD_LOGITS, tokens * config.vocab_size),

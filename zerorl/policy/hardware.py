@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from zerorl.errors import ZerorlError
+from zerorl.spec import RunSpec
 
 HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
 
@@ -44,8 +45,11 @@ class Hardware:
         x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
         return x86 and self == Hardware(torch.device("cpu"), torch.float32)
 
-    def batch_tokens(self, asked: int | None = None) -> int:
-        return asked or (512 if self.device.type == "cpu" else 4096)
+    def batch_tokens(self, spec: RunSpec | None = None) -> int:
+        """A CPU's products are a third faster with 500 rows than with 250, so a pass holds several responses."""
+        if spec and spec.batch_tokens:
+            return spec.batch_tokens
+        return min(max(512, 5 * spec.max_new_tokens if spec else 0), 1280) if self.device.type == "cpu" else 4096
 
     def recomputes(self, max_new_tokens: int) -> bool:
         """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""

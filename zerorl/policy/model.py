@@ -44,7 +44,7 @@ class Policy:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
     def pack(self, turns: Sequence[Turn], max_tokens: int | None = None) -> list[Pack]:
-        return pack_turns(turns, self.hardware.batch_tokens(max_tokens) if self.can_pack else 0)
+        return pack_turns(turns, (max_tokens or self.hardware.batch_tokens()) if self.can_pack else 0)
 
     def tree(self, pack: Pack) -> attention.Tree:
         return attention.Tree(pack, self.hardware.device, self.hardware.block_tokens)

@@ -58,7 +58,7 @@ class Grpo:
         self.reference = (
             policy.frozen_copy() if spec.grpo.kl and not policy.adapter and spec.engine == "zerorl" else None
         )
-        self.budget = policy.hardware.batch_tokens(spec.batch_tokens)
+        self.budget = policy.hardware.batch_tokens(spec)
         """Tokens in one pass. It halves whenever memory runs out."""
 
     def update(self, episodes: Sequence[Episode], step: int = 1) -> dict[str, float]:

@@ -27,7 +27,7 @@ def fine_tune(policy: Policy, turns: Sequence[Turn], spec: RunSpec, scratch: Pat
     size = sft.examples_per_step
     turns = list(islice(cycle(turns), sft.steps * size))
     rows = [{"input_ids": t.prompt_ids + t.ids, "labels": [-100] * len(t.prompt_ids) + t.ids} for t in turns]
-    fitting = policy.hardware.batch_tokens(spec.batch_tokens) // max(len(row["input_ids"]) for row in rows)
+    fitting = policy.hardware.batch_tokens(spec) // max(len(row["input_ids"]) for row in rows)
     per_pass = max(n for n in range(1, size + 1) if size % n == 0 and n <= max(1, fitting))
     config = SFTConfig(
         output_dir=str(scratch),

@@ -46,7 +46,7 @@ def check_honoured(spec: RunSpec) -> None:
 def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: int, steps: int, out: str) -> GRPOConfig:
     grpo, vllm = spec.grpo, spec.engine == "trl-vllm"
     update = grpo.prompts_per_step * grpo.samples_per_prompt // grpo.minibatches
-    fitting = policy.hardware.batch_tokens(spec.batch_tokens) // (longest_prompt + spec.max_new_tokens)
+    fitting = policy.hardware.batch_tokens(spec) // (longest_prompt + spec.max_new_tokens)
     per_pass = max(n for n in range(1, update + 1) if update % n == 0 and n <= max(1, fitting))
     spare = list(range(policy.vocab_size, policy.model.get_output_embeddings().weight.shape[0]))
     # `generate` takes no stop strings here, so each token that holds one ends a response. The rest are cut afterwards.
