@@ -27,10 +27,10 @@ from shapes import QWEN_05B, save_random_model
 import zerorl
 from zerorl.policy.model import Policy, load_policy
 from zerorl.policy.sampling import sample
+from zerorl.preparation import prepare_task
 from zerorl.records import Episode, Problem, Turn
 from zerorl.rollout import graded
 from zerorl.spec import RunSpec
-from zerorl.task import prepare_task
 from zerorl.train.advantages import assign_advantages
 from zerorl.train.grpo import Grpo
 
@@ -217,6 +217,7 @@ def main() -> None:
     if unknown := set(given.workloads) - WORKLOADS.keys():
         parser.error(f"choose workloads from {', '.join(WORKLOADS)}, not {unknown.pop()}")
     common = {"grpo.steps": given.steps, "device": given.device, "eval.shots": 0}
+    peers: dict[str, list[dict[str, float]]] = {}  # TRL skips no group, so its work is the same whatever the rewards
     for name in given.workloads:
         pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
         with pool, tempfile.TemporaryDirectory() as scratch:
@@ -224,8 +225,9 @@ def main() -> None:
             if name.startswith("qwen"):
                 model = pool.submit(save_random_model, Path(scratch, "model"), QWEN_05B).result()
                 spec = zerorl.load_spec(spec, {"model": model})
-            sides = {"zerorl": pool.submit(ours, spec, WORKLOADS[name]), "TRL": pool.submit(trl, spec, WORKLOADS[name])}
-            report(name, {side: job.result() for side, job in sides.items()}, pool.submit(product_rate, spec).result())
+            mine, peer = pool.submit(ours, spec, WORKLOADS[name]).result(), name.removesuffix("-mixed")
+            peers[peer] = peers.get(peer) or pool.submit(trl, spec, WORKLOADS[name]).result()
+            report(name, {"zerorl": mine, "TRL": peers[peer]}, pool.submit(product_rate, spec).result())
 
 
 if __name__ == "__main__":

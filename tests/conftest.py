@@ -66,6 +66,18 @@ def tiny_spec(guesser):
     return lambda changes=None: zerorl.load_spec("quickstart", TINY | {"model": guesser} | (changes or {}))
 
 
+@pytest.fixture(scope="session")
+def agent_spec(tmp_path_factory):
+    import tiny
+
+    settings = {"model": tiny.save_walker(tmp_path_factory.mktemp("walker")), "device": "cpu", "stages": "grpo"}
+    settings |= {"agent.env": "worlds:Corridor", "agent.max_turns": 3, "agent.parallel": 4, "max_new_tokens": 8}
+    settings |= {"prompt.template": "{question}", "eval.sets": "L0", "eval.limit": 4, "checkpoint_every": 2}
+    settings |= {"grpo.steps": 3, "grpo.learning_rate": 2e-3, "grpo.temperature": 1, "grpo.prompts_per_step": 2}
+    settings |= {"freeze_embeddings": False}
+    return lambda changes=None: zerorl.load_spec("household", settings | (changes or {}))
+
+
 @pytest.fixture
 def spec_file(tiny_spec, tmp_path):
     (tmp_path / "tiny.yaml").write_text(dump_spec(tiny_spec()))

@@ -28,3 +28,11 @@ def test_the_example_study_loads(tmp_path):
     example = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(encoding="utf-8"))[1]
     (tmp_path / "mine.yaml").write_text(example)
     assert [arm.spec.reward.format for arm in load_plan(tmp_path / "mine.yaml").arms] == [0, 0.2]
+
+
+def test_the_example_environment_is_won_by_its_expert():
+    names = {}
+    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/agents.md").read_text(encoding="utf-8"))[1], names)
+    door = names["Door"]()
+    door.reset(door.tasks("train")[0])
+    assert [door.step(door.expert()[1]).won for _ in range(2)] == [False, True]

@@ -49,7 +49,7 @@ def test_a_notebook_is_clean_takes_parameters_and_imports_only_what_is_public(pa
     assert not any(cell.outputs or cell.execution_count for cell in code)
     assert sum("parameters" in cell.metadata.get("tags", ()) for cell in code) == 1
     imports = {line.split()[1] for cell in code for line in cell.source.splitlines() if line.startswith("from zerorl")}
-    assert imports <= {"zerorl", "zerorl.notebook"}
+    assert imports <= {"zerorl", "zerorl.envs", "zerorl.notebook"}
 
 
 def test_problems(tmp_path):
@@ -112,3 +112,11 @@ def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
     assert done.returncode == 1
     assert message in done.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_agents(guesser, tmp_path):
+    small = {"model": guesser, "device": "cpu", "max_new_tokens": 80, "eval.limit": 2, "agent.parallel": 2}
+    small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 1, "grpo.samples_per_prompt": 2}
+    text = shown("08_agents.ipynb", tmp_path, overrides=small)
+    assert not lacking(text, "Step 2 of 2", "planning", "won in", "Adv.", "train/malformed", "I have a number")
+    assert len(list((tmp_path / "runs").glob("*/report.html"))) == 2

@@ -135,7 +135,7 @@ def test_every_packed_token_sees_exactly_its_own_past(pairs, limit):
     packs = pack_turns(turns, limit)
     assert sorted(i for pack in packs for i in pack.turns) == list(range(len(turns)))
     for pack in packs:
-        assert len(pack.ids) <= limit or len(pack.turns) == 1
+        assert len(pack.ids) <= limit or len(pack.ids) == max(map(len, pack.paths))
         pasts = [turns[i].prompt_ids + turns[i].ids[:n] for i in pack.turns for n in range(len(turns[i].ids))]
         for place, past in zip(pack.sources, pasts, strict=True):
             assert [pack.ids[j] for j in range(place + 1) if place < pack.ends[j]] == past

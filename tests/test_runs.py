@@ -228,7 +228,7 @@ def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch)
         zerorl.load_problems("stories", 1, pass_rate=[1, 1], **options)
 
 
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", [name for name in presets() if not zerorl.load_spec(name).agent.env])
 def test_every_preset_runs_with_a_tiny_model_and_local_data(preset, guesser, tmp_path):
     for i, name in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23"]):
         write_lines(tmp_path / f"{name}.jsonl", [row | {"question": f"{i}: {row['question']}"} for row in SUMS])

@@ -40,7 +40,7 @@ def test_an_sft_update_is_adam_on_the_response_tokens_and_the_end_token(tiny_spe
     ) / sum(len(turn.ids) for turn in turns)
     loss.backward()
     norm = torch.nn.utils.clip_grad_norm_(twin.parameters(), 1.0)
-    (row,) = sft.fine_tune(experiment.policy, turns, spec, tmp_path / "scratch")
+    (row,) = sft.fine_tune(experiment.policy, examples, spec, tmp_path / "scratch")
     assert (row["sft/loss"], row["sft/grad_norm"]) == pytest.approx((loss.item(), norm.item()), rel=1e-3)
 
 
@@ -166,7 +166,8 @@ def test_wait_is_forced_after_the_first_answer(tiny_spec, tmp_path):
 
 
 def test_a_run_with_probes_reports_them(tiny_spec, tmp_path):
-    run = zerorl.run(tiny_spec({"stages": "none", "reflection.probes": True, "reflection.markers": "7"}), tmp_path)
+    probing = {"reflection.probes": True, "reflection.markers": "7", "eval.samples": 8}
+    run = zerorl.run(tiny_spec({"stages": "none"} | probing), tmp_path)
     responses = run.episodes.groupby("mode").response
     assert responses.get_group("sampled").str.contains(" 7").any()
     assert not responses.get_group("banned").str.contains(" 7").any()

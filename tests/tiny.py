@@ -6,6 +6,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from zerorl.agents.replies import TAGS, write
 from zerorl.problems.generated import generate
 
 CHATML = (
@@ -61,4 +62,29 @@ def save_guesser(folder):
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder)
+    return str(folder)
+
+
+def save_walker(folder):
+    """A model that plays `worlds.Corridor` at random, mostly in well-formed turns."""
+    words = tokenizer()
+    tags = [f"<{slash}{tag}>" for tag in ("action", *TAGS["meta"]) for slash in ("", "/")]
+    words.add_tokens([*tags, "left", "right", "fly", "go on"])
+    save_model(folder, "llama", initializer_range=0.02)  # its spare logits hold the new tokens
+    model, rng = AutoModelForCausalLM.from_pretrained(folder), random.Random(0)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+
+    def game():
+        replies = [
+            write(rng.choice(TAGS["meta"]), "go on", rng.choice(["left", "right", "right", "fly"])) for _ in "123"
+        ]
+        return f"Hall {rng.randrange(8)}.\n" + "".join(f"{reply}\nAt {rng.randrange(2)}.\n" for reply in replies)
+
+    for _ in range(200):
+        batch = words([game() for _ in range(16)], padding=True, return_tensors="pt")
+        model(**batch, labels=batch.input_ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
     return str(folder)

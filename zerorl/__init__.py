@@ -1,7 +1,7 @@
 """Reinforcement learning on a base language model with rule-based rewards.
 
-The public interface is `__all__`, here and in `widgets`, `steps` and `notebook`. Each name is imported on first use,
-so `import zerorl` is instant.
+The public interface is `__all__`, here and in `widgets`, `steps`, `envs` and `notebook`. Each name is imported on first
+use, so `import zerorl` is instant.
 """
 
 import os
@@ -48,7 +48,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("widgets", "steps"):
+    if name in ("widgets", "steps", "envs"):
         return import_module(f"zerorl.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'zerorl' has no attribute '{name}'")

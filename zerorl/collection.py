@@ -7,7 +7,6 @@ from zerorl.rewards import assign_rewards
 from zerorl.seeds import derive
 from zerorl.spec import RunSpec
 from zerorl.task import Task
-from zerorl.train.advantages import assign_advantages
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -15,15 +14,13 @@ if TYPE_CHECKING:
 
 def collect(policy: "Policy", task: Task, spec: RunSpec, step: int) -> tuple[list[Episode], list[Episode]]:
     """Every episode that `step` samples, and those to learn from, which have their advantages."""
-    from zerorl.rollout import rollout
-
     grpo = spec.grpo
     sampled: list[Episode] = []
     for refill in range(grpo.refills + 1):
-        episodes = rollout(
-            policy,
-            task.prompt,
+        episodes = task.rollout(
+            lambda: policy,
             task.batch(spec, step, refill),
+            "training",
             samples=grpo.samples_per_prompt,
             max_new_tokens=spec.max_new_tokens,
             temperature=grpo.temperature,
@@ -37,7 +34,7 @@ def collect(policy: "Policy", task: Task, spec: RunSpec, step: int) -> tuple[lis
         if len(useful) >= grpo.prompts_per_step:
             break
     chosen = [episode for group in useful[: grpo.prompts_per_step] for episode in group]
-    assign_advantages(chosen, grpo)
+    task.assign_advantages(chosen, spec)
     return sampled, chosen
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from zerorl import __version__
-from zerorl.analysis.metrics import accuracy, describe, marker_metrics
+from zerorl.analysis.metrics import accuracy, describe
 from zerorl.markers import choose_markers
 from zerorl.progress import bar, say
 from zerorl.records import Episode
@@ -44,7 +44,7 @@ class Evaluation:
                 row[f"eval/{name}/{metric}"] = accuracy(episodes)
                 scores.append(f"{metric} {accuracy(episodes):.1%}")
                 if mode == "greedy":
-                    row |= describe(episodes, f"eval/{name}") | marker_metrics(episodes, self.spec, f"eval/{name}")
+                    row |= describe(episodes, f"eval/{name}") | self.task.behaviour(episodes, self.spec, f"eval/{name}")
             say(f"Step {self.step}, {name} ({len(self.task.sets[name]):,} problems): {', '.join(scores)}")
         return row | {"time/eval": time.perf_counter() - start}
 
@@ -55,7 +55,7 @@ class Evaluation:
         for i, name in enumerate(list(self.task.sets)[: None if complete else 1]):
             modes = ["greedy"]
             modes += ["sampled"] if complete and spec.eval.samples else []
-            modes += ["few_shot"] if self.step == 0 and self.task.few_shot else []
+            modes += self.task.baselines if self.step == 0 else []
             if i == 0 and self.step == spec.last_step and spec.reflection.probes:
                 modes += ["banned", "forced", "continued"]
             yield name, modes
@@ -68,6 +68,7 @@ class Evaluation:
         decoding = None if mode in ("greedy", "few_shot") else (mode, name, spec.seed, spec.eval.samples)
         key = derive(
             (__version__, self.weights, spec.device, bool(spec.lora.rank), prompt, spec.max_new_tokens),
+            spec.agent.game,
             self.task.sets[name].kept,
             decoding and (decoding, spec.eval.temperature, mode == "banned" and spec.reflection.markers),
         )
@@ -78,16 +79,15 @@ class Evaluation:
 
     def _sample(self, name: str, mode: str) -> list[Episode]:
         from zerorl.probes import CUES, go_on
-        from zerorl.rollout import rollout
 
         spec, problems, greedy = self.spec, self.task.sets[name], mode in ("greedy", "few_shot")
-        prompt = self.task.few_shot if mode == "few_shot" and self.task.few_shot else self.task.prompt
-        samples = 1 if greedy else spec.eval.samples
+        samples = 1 if greedy or mode in self.task.baselines else spec.eval.samples
         if mode in CUES:
-            draw = partial(go_on, self.policy(), prompt, self.folder.episodes(self.step, name, "sampled"), CUES[mode])
+            sampled = self.folder.episodes(self.step, name, "sampled")
+            draw = partial(go_on, self.policy(), self.task.prompt, sampled, CUES[mode])
         else:
-            banned = choose_markers(spec.reflection.markers).pattern if mode == "banned" else None
-            draw = partial(rollout, self.policy(), prompt, problems, samples=samples, banned=banned)
+            ban = {"banned": choose_markers(spec.reflection.markers).pattern} if mode == "banned" else {}
+            draw = partial(self.task.rollout, self.policy, problems, mode, samples=samples, **ban)
         # A ban uses the same random numbers as free sampling, so a response differs only from where it would break it.
         seed = derive("go on" if mode in CUES else "eval", spec.seed, name)
         with bar(f"step {self.step}, {name}, {mode}", len(problems) * samples) as shown:

@@ -18,6 +18,7 @@ from zerorl.files import replacing, write_text
 from zerorl.grpo_stage import GrpoStage
 from zerorl.memory import release_frames
 from zerorl.policy.pretrained import model_identity
+from zerorl.preparation import prepare_task
 from zerorl.problems.funnel import stage_rows
 from zerorl.progress import say
 from zerorl.report.run_page import write_report
@@ -27,7 +28,7 @@ from zerorl.settings import load_spec
 from zerorl.sft_stage import sft_start
 from zerorl.spec import RunSpec
 from zerorl.store import Metrics, RunFolder, read_episodes, write_lines
-from zerorl.task import Task, prepare_task
+from zerorl.task import Task
 from zerorl.trackers import tracking
 
 if TYPE_CHECKING:
@@ -157,6 +158,8 @@ class Experiment:
                         "The GPU ran out of memory. Lower max_new_tokens or batch_tokens, or set lora.rank=32."
                     ) from error
                 raise
+            finally:
+                self.task.close()
 
     def _create(self, identity: dict[str, str]) -> None:
         task = self.task

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from zerorl.analysis.health import History, current_findings
-from zerorl.analysis.metrics import marker_metrics, training_metrics
+from zerorl.analysis.metrics import training_metrics
 from zerorl.collection import collect
 from zerorl.evaluation import Evaluation
 from zerorl.progress import bar, say
@@ -57,7 +57,7 @@ class GrpoStage:
         """Before the update, so that a hopeless run is warned of at once."""
         self.episodes = episodes
         self.row: Metrics = {"step": self.spec.sft_steps + self.step, "time/rollout": time.perf_counter() - self.start}
-        self.row |= training_metrics(episodes) | marker_metrics(episodes, self.spec, "train")
+        self.row |= training_metrics(episodes) | self.task.behaviour(episodes, self.spec, "train")
         self._warn()
 
     def learned(self, stats: Metrics) -> None:
@@ -73,7 +73,8 @@ class GrpoStage:
         folder.log(row)
         self.track()
         if step % spec.checkpoint_every == 0 or step == spec.grpo.steps:
-            policy.check_finite(self.episodes[0].turns[0])  # a checkpoint must be good, not only the latest
+            # A checkpoint must be good, not only the latest.
+            policy.check_finite(next(episode.turns[0] for episode in self.episodes if episode.tokens))
             save_checkpoint(folder.checkpoint, self.trainer, step)
         news = f"right {row['train/accuracy']:.0%}, mixed groups {row['train/mixed_groups']:.0%}"
         self.shown.set_postfix_str(news, refresh=False)

@@ -59,7 +59,7 @@ def default_folder(name_or_path: str | os.PathLike[str], spec: RunSpec) -> Path:
     """`runs/NAME`, with a suffix that depends on the overrides, so that the same command finds the same folder."""
     base = load_spec(name_or_path).flat()
     changed = sorted((key, value) for key, value in spec.flat().items() if value != base[key])
-    if any(name.startswith("__main__:") for name in spec.reward.custom):  # editing the cell makes another run
+    if any(name.startswith("__main__:") for name in spec.own_code):  # editing the cell makes another run
         changed.append(("reward", reward_hash(spec)))
     suffix = f"-seed{spec.seed}" if changed == [("seed", spec.seed)] else f"-{derive(changed) % 16**6:06x}"
     return Path("runs", Path(name_or_path).stem + (suffix if changed else ""))

@@ -1,6 +1,6 @@
 """The plain records that pass between the stages of a run and are stored in its folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -67,6 +67,27 @@ class Verdict:
 
 
 @dataclass(slots=True)
+class Move:
+    """What an agent saw, did and earned in one turn."""
+
+    observation: str
+    state: int
+    """Equal for turns that begin in the same situation."""
+    tag: str | None
+    """Of the thought. None if the turn is malformed."""
+    thought: str
+    action: str | None
+    result: str = ""
+    admissible: bool = False
+    repeated: bool = False
+    """The same action was taken in the same state before."""
+    reward: float | None = None
+    """The episode's reward, less this turn's format penalty."""
+    step_reward: float | None = None
+    """RLVMR's reward for the tag, or GiGPO's discounted return."""
+
+
+@dataclass(slots=True)
 class Turn:
     """One prompt and what the model wrote. `ids` are as sampled; `text` is cut at the stop rule."""
 
@@ -77,6 +98,9 @@ class Turn:
     entropy: float
     """Mean over `ids`, in nats, of the distribution that each was drawn from."""
     advantage: float = 0.0
+    move: Move | None = None
+    entropy_weights: list[float] | None = None
+    """Each token's share of the entropy bonus, if they are not all 1."""
 
 
 @dataclass(slots=True)
@@ -105,6 +129,14 @@ class Episode:
     @property
     def tokens(self) -> int:
         return sum(len(turn.ids) for turn in self.turns)
+
+    @property
+    def moves(self) -> list[Move]:
+        return [turn.move for turn in self.turns if turn.move]
+
+
+def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def groups(episodes: Iterable[Episode]) -> list[list[Episode]]:

@@ -1,8 +1,10 @@
 """A run folder as tables and pictures, for a notebook."""
 
 import os
+from dataclasses import replace
 from html import escape
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from zerorl.analysis.summary import Summary
@@ -69,7 +71,7 @@ def path_of(run: RunLike) -> Path:
 
 def episode_row(episode: Episode) -> dict[str, Any]:
     problem, verdict = episode.problem, episode.verdict
-    return {
+    row: dict[str, Any] = {
         "group": episode.group,
         "problem": problem.id,
         "level": problem.level,
@@ -88,3 +90,8 @@ def episode_row(episode: Episode) -> dict[str, Any]:
         "advantage": episode.turns[-1].advantage,
         **{f"reward/{part}": value for part, value in episode.rewards.items()},
     }
+    if moves := episode.moves:
+        row["question"], row["response"] = moves[0].observation, "\n".join(turn.text for turn in episode.turns)
+        row["advantage"] = fmean(turn.advantage for turn in episode.turns)
+        row["turns"] = [replace(turn, prompt_ids=[]) for turn in episode.turns]  # a run's prompts would not fit
+    return row

@@ -69,7 +69,7 @@ def majority(group: Sequence[Episode]) -> list[float]:
     return [float(bool(votes) and answer == votes[0][0]) for answer in answers]
 
 
-def find_function(name: str) -> Callable[..., Any]:
+def find_function(name: str, role: str = "reward") -> Callable[..., Any]:
     """The function `module:function`, from an installed module or one in the working directory."""
     module, _, attribute = name.partition(":")
     sys.path.append(os.getcwd())
@@ -77,22 +77,25 @@ def find_function(name: str) -> Callable[..., Any]:
         function: Any = reduce(getattr, attribute.split("."), import_module(module))
     except Exception as error:  # importing runs the user's code
         raise ZerorlError(
-            f"Cannot load the reward {name}: {type(error).__name__}: {brief(error)}.\n"
+            f"Cannot load the {role} {name}: {type(error).__name__}: {brief(error)}.\n"
             "Put the module in the working directory or on PYTHONPATH."
         ) from error
     finally:
         sys.path.pop()
     if not callable(function):
-        raise ZerorlError(f"The reward {name} is not a function.")
+        raise ZerorlError(f"The {role} {name} is not a function or a class.")
     return function
 
 
 def reward_hash(spec: RunSpec) -> str:
-    """Changes when the text of a custom reward does."""
+    """Changes when the text of a custom reward or environment does."""
     digest = hashlib.sha256()
-    for name in sorted(spec.reward.custom):
-        with suppress(OSError, TypeError):
-            digest.update(inspect.getsource(find_function(name)).encode())
+    for name in sorted(spec.own_code):
+        found = find_function(name, "environment" if name == spec.agent.env else "reward")
+        # A class in a notebook cell has no source that can be found, but its methods have.
+        for part in vars(found).values() if isinstance(found, type) else [found]:
+            with suppress(OSError, TypeError):
+                digest.update(inspect.getsource(part).encode())
     return digest.hexdigest()
 
 

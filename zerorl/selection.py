@@ -41,7 +41,7 @@ def _by_model(problems: Problems, spec: RunSpec) -> Problems:
     from zerorl.policy.model import load_policy
     from zerorl.policy.pretrained import end_ids, load_tokenizer
     from zerorl.policy.prompt import build_prompt
-    from zerorl.task import model_filters
+    from zerorl.preparation import model_filters
 
     tokenizer = load_tokenizer(spec.model)
     prompt = build_prompt(spec.prompt, tokenizer, end_ids(spec.model))

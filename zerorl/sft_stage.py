@@ -15,7 +15,6 @@ from zerorl.shared import turn_at
 from zerorl.spec import RunSpec
 from zerorl.store import RunFolder, read_episodes, write_episodes
 from zerorl.task import Task
-from zerorl.traces import sampled_examples, written_examples
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -25,9 +24,8 @@ def sft_start(spec: RunSpec, task: Task, folder: RunFolder, untrained: Callable[
     """A folder with `model/`, `examples.jsonl` and `metrics.json`. Whatever it lacks is made from `untrained()`."""
     models = [model_identity(model) for model in (spec.model, spec.sft.teacher) if model]
     tuning = (spec.seed, spec.device, spec.lora, spec.freeze_embeddings, spec.batch_tokens, spec.max_new_tokens)
-    key = derive(
-        __version__, models, spec.sft, tuning, spec.prompt, task.prompt, spec.reward.extraction, task.train.kept
-    )
+    traces = (spec.prompt, task.prompt, spec.reward.extraction, spec.agent.game, spec.agent.demonstrations)
+    key = derive(__version__, models, spec.sft, tuning, traces, task.train.kept)
     with turn_at(folder.shared / f"sft-{key:016x}" if folder.shared else folder.path / "sft") as start:
         if not (start / "metrics.json").exists():
             _train(spec, task, untrained(), start)
@@ -38,21 +36,17 @@ def sft_start(spec: RunSpec, task: Task, folder: RunFolder, untrained: Callable[
 def _train(spec: RunSpec, task: Task, policy: "Policy", start: Path) -> None:
     from zerorl.train.sft import fine_tune
 
-    count, order = spec.sft.steps * spec.sft.examples_per_step, task.order(spec)
     if not (start / "examples.jsonl").exists():
         began = time.perf_counter()
-        if spec.sft.traces in ("self", "teacher"):
-            examples = sampled_examples(spec, order[:count], task.prompt, lambda: policy)
-        else:
-            examples = written_examples(spec, order, task.prompt, count)
+        examples = task.examples(spec, lambda: policy)
         write_text(start / "seconds.json", json.dumps(time.perf_counter() - began))
         write_episodes(start / "examples.jsonl", examples)
-    turns = [episode.turns[0] for episode in read_episodes(start / "examples.jsonl")]
+    examples = read_episodes(start / "examples.jsonl")
     try:
-        rows = fine_tune(policy, turns, spec, start / "trainer")
+        rows = fine_tune(policy, examples, spec, start / "trainer")
     except OSError as error:
         raise ZerorlError(f"Cannot write to {start}: {error.strerror or error}. Make room, then try again.") from error
-    rows[0] |= {"sft/examples": len(turns), "time/traces": json.loads((start / "seconds.json").read_text())}
+    rows[0] |= {"sft/examples": len(examples), "time/traces": json.loads((start / "seconds.json").read_text())}
     with replacing(start / "model") as partial:
         policy.save(partial)
     write_text(start / "metrics.json", json.dumps(rows))

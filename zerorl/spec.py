@@ -211,6 +211,50 @@ class SftSpec(Section):
         return self
 
 
+class AgentSpec(Section):
+    env: str | None = Field(None, pattern=r"^(household|alfworld|scienceworld|[\w.]+:[\w.]+)$")
+    """Play in household, alfworld, scienceworld or your own `module:Class`, instead of answering problems."""
+    format: Literal["react", "meta"] = "meta"
+    """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""
+    max_turns: int = Field(10, ge=1, le=200)
+    """Turns in an episode at most. `max_new_tokens` limits each."""
+    history: int | None = Field(None, ge=1)
+    """Earlier turns that a prompt holds at most. Any limit makes a step slower."""
+    context_tokens: int | None = Field(None, ge=1)
+    """Length limit of a prompt. The oldest turns go first, and the task never. Default: what the model has room for."""
+    list_actions: bool = False
+    """End each prompt with the actions that are admissible now."""
+    demonstrations: int = Field(200, ge=1)
+    """Games that the expert plays for SFT, at most."""
+    method: Literal["grpo", "gigpo", "rlvmr"] = "grpo"
+    """Judge a turn by its episode alone (grpo), also within its state (gigpo), or also within its tag (rlvmr)."""
+    step_weight: float = Field(1.0, ge=0)
+    """Weight of that second advantage."""
+    rules: Literal["published", "strict"] = "published"
+    """The published rules for rewards and advantages, or strict ones that close their loopholes."""
+    format_penalty: float = Field(0.01, ge=0)
+    """What a malformed turn costs, as a share of the reward for a win."""
+    discount: Fraction = 0.95
+    """GiGPO's discount for each turn until the end."""
+    coso: bool = False
+    """Give all of `grpo.entropy`'s bonus to the tokens that decide the action."""
+    parallel: int = Field(32, ge=1, le=512)
+    """Episodes played at once. Except in household, each has a process of its own."""
+    timeout: float = Field(120.0, gt=0, le=86_400)
+    """Seconds that the environment may take to answer before its episode fails."""
+
+    @property
+    def game(self) -> dict[str, Any]:
+        """What decides how an episode goes, given the weights and the prompt."""
+        return self.model_dump(include={"env", "format", "max_turns", "history", "context_tokens", "list_actions"})
+
+    @model_validator(mode="after")
+    def _has_tags(self) -> Self:
+        if self.method == "rlvmr" and self.format != "meta":
+            raise ValueError("agent.method=rlvmr rewards tags, so it needs agent.format=meta")
+        return self
+
+
 class ReflectionSpec(Section):
     markers: Annotated[tuple[Text, ...], Commas] = Field(("default",), min_length=1)
     """Lists (default, strict, zoo, oat, dr-grpo) or your own phrases, each as `phrase` or `behaviour:phrase`."""
@@ -281,6 +325,7 @@ class RunSpec(Section):
     grpo: GrpoSpec = GrpoSpec()
     eval: EvalSpec = EvalSpec()
     reflection: ReflectionSpec = ReflectionSpec()
+    agent: AgentSpec = AgentSpec()
 
     @field_validator("reflection")
     @classmethod
@@ -288,6 +333,20 @@ class RunSpec(Section):
         if reflection.probes and "eval" in info.data and not info.data["eval"].samples:
             raise ValueError("reflection.probes needs eval.samples of 1 or more")
         return reflection
+
+    @field_validator("agent")
+    @classmethod
+    def _has_effect(cls, agent: AgentSpec, info: ValidationInfo) -> AgentSpec:
+        if not agent.env and agent != AgentSpec():
+            raise ValueError("they do nothing without agent.env")
+        if agent.coso and "grpo" in info.data and not info.data["grpo"].entropy:
+            raise ValueError("agent.coso shares out the entropy bonus, so set grpo.entropy")
+        return agent
+
+    @property
+    def own_code(self) -> list[str]:
+        """The user's functions and classes that the run calls, as `module:name`."""
+        return [name for name in (*self.reward.custom, self.agent.env) if name and ":" in name]
 
     @property
     def sft_steps(self) -> int:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from zerorl.errors import ZerorlError
 from zerorl.files import read_text, write_text
-from zerorl.records import Episode, Problem, Turn, Verdict
+from zerorl.records import Episode, Move, Problem, Turn, Verdict, common_prefix
 from zerorl.settings import dump_spec, load_spec
 from zerorl.spec import RunSpec
 
@@ -82,7 +82,8 @@ class RunFolder:
             )
 
     def check_inputs(self, hashes: Mapping[str, str]) -> None:
-        if changed := [key.removesuffix("_hash") for key in hashes if hashes[key] != self.info()[key]]:
+        names = {"data_hash": "data", "reward_hash": "environment" if self.spec().agent.env else "reward"}
+        if changed := [names[key] for key in hashes if hashes[key] != self.info()[key]]:
             raise ZerorlError(
                 f"The {changed[0]} of the run in {self.path} changed since it began. "
                 "Restore it, or choose another folder with --out."
@@ -156,7 +157,7 @@ def write_lines(file: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def write_episodes(file: Path, episodes: Iterable[Episode], label: Mapping[str, Any] | None = None) -> None:
-    write_lines(file, ({**(label or {}), **asdict(episode)} for episode in episodes))
+    write_lines(file, ({**(label or {}), **_to_row(episode)} for episode in episodes))
 
 
 def read_episodes(file: Path) -> list[Episode]:
@@ -176,10 +177,27 @@ def _episode_stem(step: int, set_name: str, mode: str) -> str:
     return f"{step:05d}-{set_name}-{mode}"
 
 
+def _to_row(episode: Episode) -> dict[str, Any]:
+    """A turn's prompt leaves out the `shared` tokens that begin the turn before, or a file would grow quadratically."""
+    turns: list[dict[str, Any]] = []
+    before: list[int] = []
+    for turn in episode.turns:
+        shared = common_prefix(before, turn.prompt_ids)
+        own = asdict(replace(turn, prompt_ids=turn.prompt_ids[shared:])) | {"shared": shared or None}
+        turns.append({key: value for key, value in own.items() if value is not None})
+        before = turn.prompt_ids + turn.ids
+    return asdict(replace(episode, turns=[])) | {"turns": turns}
+
+
 def to_episode(row: Mapping[str, Any]) -> Episode:
     numbers = row["problem"]["numbers"]
     problem = Problem(**row["problem"] | {"numbers": numbers and tuple(numbers)})
-    turns = [Turn(**turn) for turn in row["turns"]]
+    turns: list[Turn] = []
+    for stored in map(dict, row["turns"]):
+        if shared := stored.pop("shared", 0):
+            stored["prompt_ids"] = (turns[-1].prompt_ids + turns[-1].ids)[:shared] + stored["prompt_ids"]
+        move = stored.pop("move", None)
+        turns.append(Turn(**stored, move=move and Move(**move)))
     return Episode(
         problem, row["group"], turns, Verdict(**row["verdict"]), row["formatted"], row["rewards"], row["reward"]
     )

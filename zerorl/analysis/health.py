@@ -40,6 +40,10 @@ class History:
     def series(self, key: str) -> list[float]:
         return [row[key] for row in self.rows if key in row]
 
+    def easier(self, advice: str) -> str:
+        """An agent has other ways to bring its task within reach."""
+        return "Give it a longer cold start (stages=sft+grpo, sft.steps)." if self.spec.agent.env else advice
+
     def recent(self, key: str) -> float:
         return fmean(self.series(key)[-WINDOW:])
 
@@ -71,7 +75,7 @@ def _out_of_reach(h: History) -> Finding | None:
         f"{fmean(rates):.1%} of the training responses were right, and in {fmean(h.series('train/all_wrong')):.0%} "
         "of the groups none was. GRPO can only strengthen what the model already does sometimes, and at such a rate "
         "a right answer may well be a lucky guess.",
-        "Use easier problems (data.levels, data.pass_rate) or a stronger model.",
+        h.easier("Use easier problems (data.levels, data.pass_rate) or a stronger model."),
     )
 
 
@@ -81,13 +85,18 @@ def _truncated(h: History) -> Finding | None:
     return Finding(
         "Responses are truncated",
         f"{share:.0%} of the responses ran into the limit of {h.spec.max_new_tokens} tokens before they ended.",
-        "Raise max_new_tokens; or, if the model answers and then runs on, add a prompt.stop or set prompt.shots.",
+        "Raise max_new_tokens, or teach the format with stages=sft+grpo."
+        if h.spec.agent.env
+        else "Raise max_new_tokens; or, if the model answers and then runs on, add a prompt.stop or set prompt.shots.",
     )
 
 
 def _no_signal(h: History) -> Finding | None:
     if h.recent("train/mixed_groups") > 0.02:
         return None
+    if h.spec.agent.env:
+        fix = "Raise grpo.temperature, or lengthen the cold start if no episode is won."
+        return Finding("No mixed groups", "A group's episodes all end alike, so winning teaches nothing.", fix)
     if h.recent("train/all_right") > 0.5:
         cause, fix = "the model gets them right already", "Use harder problems (data.levels, data.pass_rate)."
     elif h.recent("train/all_wrong") > 0.9:
@@ -152,6 +161,9 @@ def _reward_without_accuracy(h: History) -> Finding | None:
 def _ungraded(h: History) -> Finding | None:
     if (share := h.recent("train/timeout") + h.recent("train/error")) < 0.02:
         return None
+    if h.spec.agent.env:
+        cause = f"{share:.0%} of the episodes could not be played out, and were left out of the advantages."
+        return Finding("The environment fails", cause, "Read the reasons in the run's episodes.")
     return Finding(
         "The grader gives no verdict",
         f"{share:.0%} of the responses ended in a timeout or a grader error, and were left out of the advantages.",

@@ -22,7 +22,7 @@ def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
         "formatted": fmean(episode.formatted for episode in episodes),
         "truncated": fmean(episode.truncated for episode in episodes),
         "length": tokens / len(episodes),
-        "entropy": sum(turn.entropy * len(turn.ids) for turn in turns) / tokens,
+        "entropy": sum(turn.entropy * len(turn.ids) for turn in turns) / max(1, tokens),
         **{outcome: outcomes.count(outcome) / len(episodes) for outcome in ("no_answer", "hedged", "timeout", "error")},
     }
     return {f"{prefix}/{name}": value for name, value in figures.items()}

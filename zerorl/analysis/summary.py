@@ -66,6 +66,7 @@ class Summary:
             "eval.samples": self.spec.eval.samples,
             "eval.temperature": self.spec.eval.temperature,
             "reflection.markers": self.spec.reflection.markers,
+            **{f"agent.{key}": value for key, value in self.spec.agent.game.items()},
             "the precision": self.info["hardware"]["dtype"],
         }
 

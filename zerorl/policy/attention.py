@@ -106,14 +106,17 @@ class Slots:
         """The column of each row's first token."""
         self.layers: dict[nn.Module, list[Tensor]] = {}
 
+    def of(self, layer: nn.Module, k: Tensor, v: Tensor) -> list[Tensor]:
+        if layer not in self.layers:
+            self.layers[layer] = [v.new_empty(self.slots, x.shape[1], self.columns, x.shape[3]) for x in (k, v)]
+        return self.layers[layer]
+
     def filling(self, slot: int, pack: Pack, tree: Tree) -> Layout:
         """Attend as `tree` does, and keep each of its sequences in a slot from `slot` on."""
         places = torch.tensor([[0] * (self.filled - len(path)) + path for path in pack.paths], device=self.first.device)
 
         def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            if layer not in self.layers:
-                self.layers[layer] = [v.new_empty(self.slots, x.shape[1], self.columns, x.shape[3]) for x in (k, v)]
-            for kept, new in zip(self.layers[layer], (k, v), strict=True):
+            for kept, new in zip(self.of(layer, k, v), (k, v), strict=True):
                 kept[slot : slot + len(places), :, : self.filled] = new[0][:, places].transpose(0, 1)
             return tree(layer, q, k, v, scale, window)
 

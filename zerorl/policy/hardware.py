@@ -96,6 +96,7 @@ def packed_weights(model: nn.Module, hardware: Hardware) -> Iterator[None]:
     """Lay the weights out for oneDNN while decoding on an x86 CPU, which otherwise repacks them for every token."""
     # Small products gain nothing.
     layers = [m for m in model.modules() if hardware.repacks and type(m) is nn.Linear and m.weight.numel() >= 2**16]
+    layers = [layer for layer in layers if "forward" not in vars(layer)]  # an outer call has done the others
     try:
         for layer in layers:
             weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 32)

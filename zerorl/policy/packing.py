@@ -6,8 +6,9 @@ occur once. Each token keeps the position that it has in its own sequence and at
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from zerorl.records import Turn
+from zerorl.records import Turn, common_prefix
 
 
 @dataclass
@@ -25,20 +26,23 @@ class Pack:
     targets: list[int] = field(default_factory=list)
 
 
-def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
 def pack_turns(turns: Sequence[Turn], max_tokens: int) -> list[Pack]:
-    """Packs of `max_tokens` at most. A turn is never split: a longer one gets a pack of its own."""
+    """Packs of `max_tokens` at most. A turn is never split, nor is a chain of turns that each go on from the last."""
     inputs = [turn.prompt_ids + turn.ids[:-1] for turn in turns]  # the last token predicts nothing
+    order = sorted(range(len(turns)), key=inputs.__getitem__)
+    reach = [len(sequence) for sequence in inputs]
+    chained = set()
+    for i, j in reversed(list(pairwise(order))):
+        if inputs[i] in (inputs[j], turns[j].prompt_ids[: len(inputs[i])]):
+            reach[i] = reach[j]
+            chained.add(j)
     packs: list[Pack] = []
     previous: list[int] = []
     path: list[int] = []  # where the previous sequence's tokens are in the row
-    for i in sorted(range(len(turns)), key=inputs.__getitem__):
+    for i in order:
         sequence = inputs[i]
         shared = common_prefix(previous, sequence)
-        if not packs or len(packs[-1].ids) + len(sequence) - shared > max_tokens:
+        if not packs or (i not in chained and len(packs[-1].ids) + reach[i] - shared > max_tokens):
             packs.append(Pack())
             shared = 0
         pack = packs[-1]

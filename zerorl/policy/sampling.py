@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,9 @@ from zerorl.policy.model import Policy
 from zerorl.policy.prompt import Prompt
 from zerorl.policy.rows import PlainRows, TunedRows
 from zerorl.records import Stop, Turn
+
+if TYPE_CHECKING:
+    from zerorl.policy.recall import Recall
 
 
 def sample(
@@ -49,31 +53,43 @@ def sample(
     order = sorted(range(len(turns)), key=lambda i: len(turns[i][0].prompt_ids))
     draws = torch.rand(len(turns), samples, max_new_tokens, generator=torch.Generator().manual_seed(seed))
     mine = policy.team.mine(order)
-    waiting, draws = (
-        [turn for i in mine for turn in turns[i]],
-        draws[policy.team.rank :: policy.team.size].flatten(0, 1),
-    )
-    longest = max((len(turn.prompt_ids) for turn in waiting), default=0) + max_new_tokens
+    own = draws[policy.team.rank :: policy.team.size].flatten(0, 1)
+    fill(policy, prompt, [turn for i in mine for turn in turns[i]], own, temperature, banned, progress)
+    for i, group in policy.team.gather([(i, turns[i]) for i in mine]):
+        turns[i] = group
+    return turns
+
+
+def fill(
+    policy: Policy,
+    prompt: Prompt,
+    turns: list[Turn],
+    draws: Tensor,
+    temperature: float,
+    banned: re.Pattern[str] | None = None,
+    progress: Callable[[int], object] | None = None,
+    recall: "Recall | None" = None,
+) -> None:
+    """Write the responses of `turns`, shortest prompt first. `draws` is [turns, max_new_tokens], uniform in [0, 1)."""
+    longest = max((len(turn.prompt_ids) for turn in turns), default=0) + draws.shape[1]
     most = policy.hardware.sampling_rows(policy.model.config.get_text_config(), longest)
     with torch.no_grad(), policy.hardware.autocast(), packed_weights(policy.model, policy.hardware):
-        while waiting:
+        while turns:
             # The plain path has no padding.
-            batch = [t for t in waiting[:most] if policy.can_pack or len(t.prompt_ids) == len(waiting[0].prompt_ids)]
+            batch = [t for t in turns[:most] if policy.can_pack or len(t.prompt_ids) == len(turns[0].prompt_ids)]
+            uniform = draws[: len(batch)].to(policy.hardware.device)
             try:
-                _decode(policy, prompt, batch, draws[: len(batch)].to(policy.hardware.device), temperature, banned)
+                _decode(policy, prompt, batch, uniform, temperature, banned, recall)
             except RuntimeError as error:
                 if not is_out_of_memory(error) or not (most := len(batch) // 2):
                     raise
                 continue
-            waiting, draws = waiting[len(batch) :], draws[len(batch) :]
+            for turn in batch:
+                turn.text += written(policy, prompt, turn)
+                turn.entropy /= len(turn.ids)
+            turns, draws = turns[len(batch) :], draws[len(batch) :]
             if progress:
                 progress(len(batch) * policy.team.size)
-    for i, group in policy.team.gather([(i, turns[i]) for i in mine]):
-        turns[i] = group
-        for turn in group:
-            turn.text += written(policy, prompt, turn)
-            turn.entropy /= len(turn.ids)
-    return turns
 
 
 def written(policy: Policy, prompt: Prompt, turn: Turn) -> str:
@@ -95,18 +111,22 @@ def _text(policy: Policy, ids: list[int]) -> str:
 
 
 def _decode(
-    policy: Policy, prompt: Prompt, turns: list[Turn], draws: Tensor, temperature: float, banned: re.Pattern[str] | None
+    policy: Policy,
+    prompt: Prompt,
+    turns: list[Turn],
+    draws: Tensor,
+    temperature: float,
+    banned: re.Pattern[str] | None,
+    recall: "Recall | None",
 ) -> None:
-    """Fill in `turns`. `draws` is [turns, max_new_tokens], uniform in [0, 1).
-
-    With a stride above 1, that many tokens stay on the device between looks, and each turn has a row of its own.
-    """
+    """With a stride above 1, that many tokens stay on the device between looks, and each turn has a row of its own."""
     for turn in turns:
         turn.ids, turn.entropy = [], 0.0
     limit, stride = draws.shape[1], 1 if banned else policy.hardware.stride
     distinct: dict[tuple[int, ...], int] = {}
     row_of = {i: distinct.setdefault(tuple(turn.prompt_ids), len(distinct)) for i, turn in enumerate(turns)}
-    rows = (TunedRows if policy.can_pack else PlainRows)(policy, list(distinct), len(turns), limit)
+    begin: Any = recall.rows if recall else TunedRows if policy.can_pack else PlainRows
+    rows = begin(policy, list(distinct), len(turns), limit)
     for start in range(0, limit, stride):
         first, *further = draws[list(row_of), start : start + stride].T
         drawn = [_draw(rows.logits, list(row_of.values()), first, temperature)]
@@ -135,6 +155,8 @@ def _decode(
             if stop:
                 turn.stop = stop
                 del row_of[i]
+                if recall:
+                    recall.keep(rows, row, turn.prompt_ids + turn.ids[:-1])
             else:
                 row_of[i] = children.setdefault((row, turn.ids[-1]), len(children))
         if not children:

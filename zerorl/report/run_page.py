@@ -21,32 +21,40 @@ EXAMPLES = 2  # of each kind of change
 def write_report(folder: RunFolder, out: Path | None = None) -> None:
     summary = Summary(folder)
     defaults = RunSpec().flat()
+    spec = summary.spec
+    if spec.agent.env:
+        from zerorl.report.agent_section import of_run
+
+        name, results = "agent_run.html", {"agent": of_run(summary)}
+    else:
+        name, results = "run.html", _results(summary)
+    page = templates().get_template(name)
+    text = page.render(
+        results,
+        summary=summary,
+        spec=spec,
+        info=summary.info,
+        charts=_charts(summary),
+        settings=[(key, json.dumps(v, ensure_ascii=False), v != defaults[key]) for key, v in spec.flat().items()],
+        seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
+        tokens=sum(row.get("train/tokens", 0) + row.get("sft/tokens", 0) for row in summary.rows),
+    )
+    write_text(out or folder.report, text)
+
+
+def _results(summary: Summary) -> dict[str, Any]:
     arm = Arm("trained" if summary.spec.last_step else "untrained", {summary.spec.seed: summary})
     # A model that never reflects needs no section on it.
-    reflects = folder.finished() and (
+    reflects = summary.info["status"] == "finished" and (
         summary.spec.reflection.probes or any(r.marks("strict") for r in (*arm.untrained, *arm.trained))
     )
-    page = (
-        templates()
-        .get_template("run.html")
-        .render(
-            summary=summary,
-            spec=summary.spec,
-            info=summary.info,
-            sets=[_set_table(summary, name) for name in summary.sizes if summary.before(name)],
-            levels=_by_level(summary),
-            charts=_charts(summary),
-            changes=_changes(summary),
-            questions=of_arms([arm]) if reflects else [],
-            transcripts=transcripts({arm.name: arm.trained}) if reflects else [],
-            settings=[
-                (key, json.dumps(v, ensure_ascii=False), v != defaults[key]) for key, v in summary.spec.flat().items()
-            ],
-            seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
-            tokens=sum(row.get("train/tokens", 0) + row.get("sft/tokens", 0) for row in summary.rows),
-        )
-    )
-    write_text(out or folder.report, page)
+    return {
+        "sets": [_set_table(summary, name) for name in summary.sizes if summary.before(name)],
+        "levels": _by_level(summary),
+        "changes": _changes(summary),
+        "questions": of_arms([arm]) if reflects else [],
+        "transcripts": transcripts({arm.name: arm.trained}) if reflects else [],
+    }
 
 
 def render_card(folder: RunFolder) -> str:
@@ -91,10 +99,11 @@ def _charts(summary: Summary) -> list[dict[str, Any]]:
         return []
     greedy, training = f"{lead[:24]}, greedy", "training samples"
     groups = {"train/mixed_groups": "mixed rewards", "train/all_wrong": "all wrong", "train/all_right": "all right"}
+    limit = "in an episode" if summary.spec.agent.env else f"of {summary.spec.max_new_tokens:,} at most"
     charts = [
         ("Accuracy", "Each training step draws new problems, so that line is noisy.",
          curves(rows, {f"eval/{lead}/greedy": greedy, "train/accuracy": training}, fraction=True)),
-        ("Response length", f"Mean tokens, of {summary.spec.max_new_tokens:,} at most.",
+        ("Response length", f"Mean tokens, {limit}.",
          curves(rows, {f"eval/{lead}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
          curves(rows, {"train/entropy": training})),

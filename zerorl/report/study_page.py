@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -25,21 +26,31 @@ class StudyPage:
     def __init__(self, outcome: Outcome) -> None:
         arms = list(outcome.arms.values())
         found, charts = tables(outcome), _charts(outcome)
-        questions = reflection_section.of_arms(arms) if arms else []
+        if arms and all(arm.first.spec.agent.env for arm in arms):
+            from zerorl.report.agent_section import of_study
+
+            agent = of_study(arms, outcome.sets)
+            name, responses = "agent_study.html", dict[str, Any](agent=agent)
+            found = {key: found[key] for key in ("accuracy", "differences", "seeds", "levels", "cost")}
+            more, charts["conduct"] = [agent["table"]], agent["charts"]
+        else:
+            questions = reflection_section.of_arms(arms) if arms else []
+            transcripts = reflection_section.transcripts({arm.name: arm.trained for arm in arms})
+            name, responses = "study.html", {"questions": questions, "transcripts": transcripts}
+            more = [table for question in questions for table in question.tables]
         runs = [(arm.name, run) for arm in arms for run in arm.runs.values()]
         health = Counter((name, finding.name) for name, run in runs for finding in run.findings if finding.lasting)
-        page = templates().get_template("study.html")
+        page = templates().get_template(name)
         self.outcome = outcome
-        self.tables = [*found.values(), *(table for question in questions for table in question.tables)]
+        self.tables = [*found.values(), *more]
         self.charts = [chart for group in charts.values() for chart in group]
         self.text = page.render(
+            responses,
             outcome=outcome,
             info=outcome.info,
             arms=arms,
             tables=found,
             charts=charts,
-            questions=questions,
-            transcripts=reflection_section.transcripts({arm.name: arm.trained for arm in arms}),
             health=list(health.items()),
             most=MAX_NOTES,
             cut=len(arms) > MAX_LINES or len(outcome.sets) > MAX_SETS,
@@ -91,6 +102,8 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             ("train/accuracy", "Training accuracy", "Of the RL samples, on each arm's own problems."),
             (f"eval/{lead}/length", "Response length", f"Mean tokens of the greedy responses on {lead}."),
             ("train/entropy", "Entropy", "Nats a token in the RL samples."),
+            ("train/inadmissible", "Inadmissible actions", "The share of the turns in the RL samples."),
+            ("train/repeated", "Repeated actions", "The share of the turns in the RL samples."),
         ),
         "pass": [Chart(f"pass@k on {n}", "", bands(pass_curves(n), places, True, "k")) for n in sets if sampled],
         "reflection": over_steps(

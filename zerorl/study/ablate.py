@@ -10,6 +10,7 @@ from typing import NoReturn
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError
 from zerorl.files import write_text
+from zerorl.preparation import prepare_task
 from zerorl.progress import bar, say
 from zerorl.report.study_page import write_study_report
 from zerorl.rewards import reward_hash
@@ -19,7 +20,6 @@ from zerorl.store import FORMAT_VERSION, RunFolder, read_versioned, sole_writer,
 from zerorl.study.executors import Ended
 from zerorl.study.job import Job
 from zerorl.study.plan import Plan
-from zerorl.task import prepare_task
 
 
 def jobs_of(plan: Plan, out: Path) -> list[Job]:
@@ -96,7 +96,7 @@ def _check(spec: RunSpec, begun: Sequence[RunFolder]) -> None:
     def no_model() -> NoReturn:
         raise AssertionError("checking must not load a model")
 
-    if local := [name for name in spec.reward.custom if name.startswith("__main__:")]:
+    if local := [name for name in spec.own_code if name.startswith("__main__:")]:
         raise ZerorlError(
             f"Each run has a process of its own, which cannot see {local[0].partition(':')[2]} in this notebook. "
             "Put it in a file such as mine.py, and import it from there."

@@ -10,15 +10,22 @@ from zerorl.spec import GrpoSpec
 def assign_advantages(episodes: Sequence[Episode], spec: GrpoSpec) -> None:
     """Give each turn its episode's reward relative to the group. An unscored episode counts for nothing."""
     for group in groups(episodes):
-        rewards = [episode.reward for episode in group if episode.reward is not None]
-        # Equal rewards must give exactly 0, which their mean in floating point need not.
-        mixed = len(set(rewards)) > 1
-        scale = 1.0
-        if mixed and spec.advantage == "normalized":
-            scale = stdev(rewards) + 1e-4
-        elif mixed and spec.advantage == "leave_one_out":
-            scale = 1 - 1 / len(rewards)  # the same as taking away the mean of the others
+        scored = [episode.reward for episode in group if episode.reward is not None]
+        advantages = iter(relative(scored, spec))
         for episode in group:
-            advantage = (episode.reward - fmean(rewards)) / scale if mixed and episode.reward is not None else 0.0
+            advantage = 0.0 if episode.reward is None else next(advantages)
             for turn in episode.turns:
                 turn.advantage = advantage
+
+
+def relative(rewards: Sequence[float], spec: GrpoSpec, least_deviation: float = 0.0) -> list[float]:
+    """Each reward less the mean of all, scaled as `grpo.advantage` says."""
+    if len(set(rewards)) < 2:  # equal rewards must give exactly 0, which their mean in floating point need not
+        return [0.0] * len(rewards)
+    scales = {
+        "normalized": max(stdev(rewards), least_deviation) + 1e-4,
+        "centered": 1.0,
+        "leave_one_out": 1 - 1 / len(rewards),  # the same as taking away the mean of the others
+    }
+    mean = fmean(rewards)
+    return [(reward - mean) / scales[spec.advantage] for reward in rewards]

@@ -37,6 +37,10 @@ class Term:
     old_logp: Tensor | None = None
     reference_logp: Tensor | None = None
 
+    @property
+    def entropy_weights(self) -> list[float]:
+        return self.turn.entropy_weights or [1.0] * len(self.turn.ids)
+
 
 def learning_rate(spec: GrpoSpec, step: int) -> float:
     """The rate at `step`, counted from 1."""
@@ -90,11 +94,12 @@ class Grpo:
         """This process's share of the turns that give one update a gradient."""
         grpo, team = self.spec.grpo, self.policy.team
         turns = [turn for episode in episodes for turn in episode.turns]
-        weighted = zip(turns, token_weights(turns, grpo, self.spec.max_new_tokens), strict=True)
+        openings = [tuple(episode.turns[0].prompt_ids) for episode in episodes for _ in episode.turns]
+        weighted = zip(openings, turns, token_weights(turns, grpo, self.spec.max_new_tokens), strict=True)
         by_prompt: dict[tuple[int, ...], list[Term]] = {}
-        for turn, weight in weighted:
+        for opening, turn, weight in weighted:
             if weight and (turn.advantage or grpo.kl or grpo.entropy):
-                by_prompt.setdefault(tuple(turn.prompt_ids), []).append(Term(turn, weight))
+                by_prompt.setdefault(opening, []).append(Term(turn, weight))
         terms = [term for together in team.mine(list(by_prompt.values())) for term in together]
         if grpo.kl:
             with nullcontext() if self.reference else self.policy.adapter.disable_adapter():
@@ -123,15 +128,15 @@ class Grpo:
             for pack in self.policy.pack([term.turn for term in terms], self.budget):
                 here: list[Any] = [terms[i] for i in pack.turns]
                 lengths = [len(term.turn.ids) for term in here]
-                each = [(term.turn.advantage, term.weight) for term in here for _ in term.turn.ids]
-                advantages, weights = torch.tensor(each, device=device).T  # [tokens], as is all below
+                each = [(term.turn.advantage, term.weight, share) for term in here for share in term.entropy_weights]
+                advantages, weights, shares = torch.tensor(each, device=device).T  # [tokens], as is all below
                 logp, entropy = self.policy.logprobs(pack, grpo.temperature, entropy=bool(grpo.entropy))
                 for term, own in zip(here, logp.detach().split(lengths), strict=True):
                     term.old_logp = own if term.old_logp is None else term.old_logp
                 ratio = probability_ratio(logp, torch.cat([term.old_logp for term in here]), lengths, grpo)
                 losses, clipped = clipped_loss(ratio, advantages, grpo)
                 kl = kl_estimate(logp, torch.cat([term.reference_logp for term in here])) if grpo.kl else 0 * weights
-                losses = losses + grpo.kl * kl - (0 if entropy is None else grpo.entropy * entropy)
+                losses = losses + grpo.kl * kl - (0 if entropy is None else grpo.entropy * shares * entropy)
                 loss = (losses * weights).sum()
                 loss.backward()
                 sums += torch.stack([loss, clipped.sum(), kl.sum(), torch.ones_like(weights).sum()]).detach()

@@ -17,16 +17,30 @@ from trl import SFTConfig, SFTTrainer
 from zerorl.errors import DivergedError
 from zerorl.policy.model import Policy, full_disk_as_oserror
 from zerorl.progress import bar
-from zerorl.records import Turn
+from zerorl.records import Episode
 from zerorl.spec import RunSpec
 
+UNTAUGHT = -100
 
-def fine_tune(policy: Policy, turns: Sequence[Turn], spec: RunSpec, scratch: Path) -> list[dict[str, Any]]:
-    """Train `policy` on `turns`, in order and round again, resuming from `scratch`. Returns metrics for each step."""
+
+def sequences(episode: Episode) -> list[dict[str, list[int]]]:
+    """One for each run of turns that go on from each other. An expert's slip is read, but not taught."""
+    rows: list[dict[str, list[int]]] = []
+    for turn in episode.turns:
+        goes_on = rows and turn.prompt_ids[: len(rows[-1]["labels"])] == rows[-1]["input_ids"]
+        labels = rows.pop()["labels"] if goes_on else []
+        labels += [UNTAUGHT] * (len(turn.prompt_ids) - len(labels))
+        labels += [UNTAUGHT] * len(turn.ids) if turn.move and not turn.move.admissible else turn.ids
+        rows.append({"input_ids": turn.prompt_ids + turn.ids, "labels": labels})
+    return [row for row in rows if max(row["labels"]) != UNTAUGHT]
+
+
+def fine_tune(policy: Policy, episodes: Sequence[Episode], spec: RunSpec, scratch: Path) -> list[dict[str, Any]]:
+    """Train `policy` on `episodes`, in order and round again, resuming from `scratch`. Returns each step's metrics."""
     sft, device = spec.sft, policy.hardware.device
     size = sft.examples_per_step
-    turns = list(islice(cycle(turns), sft.steps * size))
-    rows = [{"input_ids": t.prompt_ids + t.ids, "labels": [-100] * len(t.prompt_ids) + t.ids} for t in turns]
+    rows = list(islice(cycle(row for episode in episodes for row in sequences(episode)), sft.steps * size))
+    taught = [sum(label != UNTAUGHT for label in row["labels"]) for row in rows]
     fitting = policy.hardware.batch_tokens(spec) // max(len(row["input_ids"]) for row in rows)
     per_pass = max(n for n in range(1, size + 1) if size % n == 0 and n <= max(1, fitting))
     config = SFTConfig(
@@ -65,7 +79,7 @@ def fine_tune(policy: Policy, turns: Sequence[Turn], spec: RunSpec, scratch: Pat
             "step": log["step"],
             "time/step": log["seconds"],
             **{f"sft/{key}": log[key] for key in ("loss", "grad_norm", "learning_rate")},
-            "sft/tokens": sum(len(turn.ids) for turn in turns[(log["step"] - 1) * size : log["step"] * size]),
+            "sft/tokens": sum(taught[(log["step"] - 1) * size : log["step"] * size]),
         }
         for log in logs
         if "loss" in log

@@ -36,6 +36,7 @@ def check_honoured(spec: RunSpec) -> None:
         "grpo.mask_truncated": grpo.mask_truncated,  # it takes a response that ends on a stop string for truncated
         "grpo.minibatches that do not divide grpo.prompts_per_step": grpo.prompts_per_step % grpo.minibatches,
         "processes": spec.processes > 1,
+        "agent.env": spec.agent.env,
     }
     if names := [name for name, is_set in refused.items() if is_set]:
         raise ZerorlError(f"engine={spec.engine} cannot honour {', '.join(names)}. Change that, or set engine=zerorl.")

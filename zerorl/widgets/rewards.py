@@ -7,12 +7,12 @@ import ipywidgets as ui
 
 from zerorl.policy.pretrained import load_tokenizer
 from zerorl.policy.prompt import build_prompt
+from zerorl.preparation import written_episode
 from zerorl.records import Problem
 from zerorl.report.cards import card
 from zerorl.rewards import assign_rewards, find_function
 from zerorl.settings import load_spec
 from zerorl.spec import RunSpec
-from zerorl.task import written_episode
 from zerorl.widgets.view import View
 
 PROBLEM = Problem("example", "A bag holds 3 red and 3 blue beads. What share of them is red?", r"\frac{1}{2}")
