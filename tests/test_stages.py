@@ -54,6 +54,7 @@ def test_sft_then_grpo_resumes_from_inside_either_stage(tiny_spec, tmp_path, mon
     assert list(metrics["eval/heldout/pass@1"].dropna().index) == [0, 5, 8]
     assert metrics["train/kl"][6] == pytest.approx(0, abs=1e-6)  # against the SFT model
     assert "5 SFT steps and 3 GRPO steps" in repr(unbroken)
+    assert f"SFT alone gave {metrics['eval/heldout/greedy'][5]:.1%}" in (unbroken.path / "report.html").read_text()
 
     begun, log = [], RunFolder.log
 

@@ -105,6 +105,9 @@ class Summary:
             return said
         change = gain(before, after)
         said.append(f"The change in greedy accuracy is {points(change)}.")
+        if 0 < self.spec.sft_steps < self.last_step(self.lead):
+            tuned = self.episodes(self.spec.sft_steps, self.lead, "greedy")
+            said.append(f"SFT alone gave {accuracy(tuned):.1%}, and GRPO added {points(gain(tuned, after))}.")
         if change.low <= 0:
             return said + [finding.cause for finding in self.findings if finding.lasting][:2]
         return [*said, self._against_few_shot(before, few_shot, after)] if few_shot else said
