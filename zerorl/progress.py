@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 def bar(description: str, total: int, initial: int = 0, leave: bool = False) -> Any:
     layout = "{desc} {n_fmt}/{total_fmt} |{bar:12}| {elapsed}<{remaining}{postfix}"
-    return tqdm(desc=description, total=total, initial=initial, leave=leave, bar_format=layout, file=_stream())
+    line = 0 if in_live_notebook() else None  # Jupyter cannot move the cursor up, so bars take turns on one line
+    return tqdm(None, description, total, leave, _stream(), initial=initial, bar_format=layout, position=line)
 
 
 def say(message: str) -> None:
