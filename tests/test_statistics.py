@@ -91,3 +91,10 @@ def test_the_vote_pools_equal_answers_and_splits_ties():
     assert majority_vote(verdicts("0.5", r"\boxed{\frac12}", "3", "", "", "")) == 1
     assert majority_vote(verdicts("0.5", "3")) == 0.5
     assert majority_vote(verdicts("0.5", "3", "3.0")) == majority_vote(verdicts("")) == 0
+
+
+@pytest.mark.parametrize("problems", [30, 50, 80, 100])
+def test_one_right_answer_in_two_seeds_is_known_to_be_few(problems):
+    scores = np.zeros((2, problems))
+    scores[0, 3] = 1
+    assert mean_score(scores).high < 4 / problems

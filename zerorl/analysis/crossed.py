@@ -38,7 +38,8 @@ class Spread:
             return 0.0
         seed_df, problem_df = max(1, self.seed_df), max(1, self.problem_df)
         noise = self.problems**2 / problem_df
-        if self.seeds > self.residual:  # otherwise neither is part of the variance
+        # Otherwise neither is part of the variance. Scores of 0 and 1 often make them equal, but for rounding.
+        if self.seeds > self.residual * (1 + 1e-9):
             noise += self.seeds**2 / seed_df + self.residual**2 / (seed_df * problem_df)
         df = max(min(seed_df, problem_df), self.variance**2 / noise)
         return float(stdtrit(df, 1 - alpha / 2)) * math.sqrt(self.variance)
