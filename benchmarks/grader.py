@@ -17,7 +17,7 @@ from math_verify import parse, verify
 
 import zerorl
 from zerorl.problems.sources import read_source
-from zerorl.spec import DataSpec
+from zerorl.spec.task import DataSpec
 
 Case = tuple[str, str, bool]
 """A response, its gold answer and its label."""

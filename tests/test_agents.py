@@ -22,9 +22,9 @@ from zerorl.collection import collect
 from zerorl.errors import ZerorlError
 from zerorl.policy.hardware import Hardware
 from zerorl.report.run_page import write_report
-from zerorl.spec import AgentSpec
+from zerorl.spec.task import AgentSpec
 from zerorl.store import RunFolder
-from zerorl.train.sft import UNTAUGHT, sequences
+from zerorl.train.offline import UNTAUGHT, sequences
 
 HOUSEHOLD = {"device": "cpu", "max_new_tokens": 6, "agent.max_turns": 4}
 
@@ -249,4 +249,6 @@ def test_a_math_run_imports_none_of_this(spec_file, tmp_path):
     done = subprocess.run([sys.executable, "-c", script, spec_file, tmp_path / "run"], capture_output=True, text=True)
     ours = [name for name in done.stdout.split() if name.startswith("zerorl.")]
     assert "zerorl.train.grpo" in ours
-    assert not [name for name in ours if any(part in name for part in ("agent", "envs", "conduct", "recall"))]
+    assert not [
+        name for name in ours if any(part in name for part in ("agent", "envs", "conduct", "recall", "zerorl.search"))
+    ]

@@ -16,7 +16,7 @@ from zerorl.grading.gold import answer_type, gold_fault, gold_in
 from zerorl.grading.grader import grade_problem
 from zerorl.problems.sources import read_source
 from zerorl.records import Problem
-from zerorl.spec import DataSpec
+from zerorl.spec.task import DataSpec
 
 CASES = Path(__file__).parent / "cases"
 PAIRS = [line.split("\t") for line in (CASES / "answers.tsv").read_text(encoding="utf-8").splitlines()[1:]]

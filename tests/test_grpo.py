@@ -10,7 +10,8 @@ import zerorl
 from zerorl.policy.hardware import Hardware
 from zerorl.policy.model import load_policy
 from zerorl.records import Episode, Problem, Turn, Verdict, groups
-from zerorl.spec import GrpoSpec, RunSpec
+from zerorl.spec import RunSpec
+from zerorl.spec.training import GrpoSpec
 from zerorl.train.advantages import assign_advantages
 from zerorl.train.grpo import Grpo, learning_rate
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from zerorl import ZerorlError, load_problems
 from zerorl.problems import tables
 from zerorl.problems.sources import read_source, set_name
-from zerorl.spec import DataSpec
+from zerorl.spec.task import DataSpec
 
 ROWS = [
     ('A café sells 5, then 20 "large" cups; how many?', "025"),

@@ -120,3 +120,9 @@ def test_agents(guesser, tmp_path):
     text = shown("08_agents.ipynb", tmp_path, overrides=small)
     assert not lacking(text, "Step 2 of 2", "planning", "won in", "Adv.", "train/malformed", "I have a number")
     assert len(list((tmp_path / "runs").glob("*/report.html"))) == 2
+
+
+def test_search(guesser, tmp_path):
+    small = {"model": guesser, "device": "cpu", "max_new_tokens": 4, "eval.limit": 3, "verifier.problems": 10}
+    text = shown("09_search.ipynb", tmp_path, overrides=small | {"search.budgets": [8], "data.size": 50})
+    assert not lacking(text, "the best of 7 strategies", "AUC within a problem", "beam (ToT) by the untrained model")

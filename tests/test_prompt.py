@@ -6,7 +6,7 @@ from zerorl.grading.grader import grade
 from zerorl.policy.pretrained import end_ids
 from zerorl.policy.prompt import STYLES, build_prompt, write_response
 from zerorl.records import Problem
-from zerorl.spec import PromptSpec
+from zerorl.spec.task import PromptSpec
 
 WORDS = tiny.tokenizer()
 END_OF_TEXT, IM_END = WORDS.convert_tokens_to_ids(["<|endoftext|>", "<|im_end|>"])

@@ -7,7 +7,8 @@ import zerorl
 from zerorl import ZerorlError, load_spec
 from zerorl.notebook import default_folder
 from zerorl.settings import dump_spec
-from zerorl.spec import parse_levels, spec_fields
+from zerorl.spec import spec_fields
+from zerorl.spec.task import parse_levels
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -43,7 +44,7 @@ def test_a_stored_spec_loads_as_itself(tmp_path):
         ({"grpo.steps": True}, "valid integer"),
         ({"grpo.steps": 2.5}, "valid integer"),
         ({"grpo.learning_rate": "nan"}, "finite"),
-        ({"grpo.samples_per_prompt": 1}, "greater than or equal to 2"),
+        ({"grpo.samples_per_prompt": 1}, "of 2 or more"),
         ({"grpo.minibatches": 99}, "cannot exceed"),
         ({"prompt.style": "boxd"}, "'plain', 'boxed', 'r1' or 'chat'"),
         ({"prompt.template": "Q:"}, "exactly once"),

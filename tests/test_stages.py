@@ -18,7 +18,7 @@ from zerorl.probes import go_on
 from zerorl.records import groups
 from zerorl.store import RunFolder
 from zerorl.traces import written_examples
-from zerorl.train import sft
+from zerorl.train import offline, sft
 
 SFT = {"stages": "sft", "max_new_tokens": 40, "sft.steps": 5, "sft.examples_per_step": 4, "sft.learning_rate": 3e-3}
 
@@ -69,7 +69,7 @@ def test_sft_then_grpo_resumes_from_inside_either_stage(tiny_spec, tmp_path, mon
             raise KeyboardInterrupt
         log(self, *rows)
 
-    monkeypatch.setattr(sft._Steps, "on_step_begin", begin)
+    monkeypatch.setattr(offline._Steps, "on_step_begin", begin)
     monkeypatch.setattr(RunFolder, "log", interrupted_log)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):

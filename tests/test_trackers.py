@@ -9,10 +9,10 @@ from zerorl import ZerorlError, grpo_stage, trackers
 
 
 def broken_then_resumed(spec, out, monkeypatch):
-    def collect(policy, task, spec, step, real=grpo_stage.collect):
+    def collect(policy, task, spec, step, *more, real=grpo_stage.collect):
         if step == 4:  # step 3 is logged, and the checkpoint is of step 2
             raise KeyboardInterrupt
-        return real(policy, task, spec, step)
+        return real(policy, task, spec, step, *more)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(grpo_stage, "collect", collect)

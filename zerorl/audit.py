@@ -18,7 +18,7 @@ from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
 from zerorl.progress import bar
 from zerorl.records import Problem
 from zerorl.report.audit_page import write_audit_report
-from zerorl.spec import DataSpec, Role
+from zerorl.spec.task import DataSpec, Role
 from zerorl.store import RunFolder, to_episode, write_lines
 
 # The usual names of the columns that problem files do not have, in order of trust.

@@ -62,8 +62,9 @@ def run(
     overrides = flatten(settings)
     name = name or _preset_for_this_machine()
     spec = load_spec(name, overrides)
-    if not spec.sft_steps and any(key.startswith("sft.") for key in overrides):
-        raise ZerorlError(f"The sft settings do nothing while stages is {spec.stages}. Set stages=sft or sft+grpo.")
+    for stage in ("sft", "dpo"):
+        if stage not in spec.stages and any(key.startswith(f"{stage}.") for key in overrides):
+            raise ZerorlError(f"The {stage} settings do nothing while stages is {spec.stages}. Add {stage} to stages.")
     folder = RunFolder(out or default_folder(name, spec))
     folder.check(spec)
     if folder.complete():

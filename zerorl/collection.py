@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from zerorl.records import Episode, groups
-from zerorl.rewards import assign_rewards
+from zerorl.rewards import Part, assign_rewards
 from zerorl.seeds import derive
 from zerorl.spec import RunSpec
 from zerorl.task import Task
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from zerorl.policy.model import Policy
 
 
-def collect(policy: "Policy", task: Task, spec: RunSpec, step: int) -> tuple[list[Episode], list[Episode]]:
+def collect(
+    policy: "Policy", task: Task, spec: RunSpec, step: int, verifier: Part | None = None
+) -> tuple[list[Episode], list[Episode]]:
     """Every episode that `step` samples, and those to learn from, which have their advantages."""
     grpo = spec.grpo
     sampled: list[Episode] = []
@@ -28,7 +30,7 @@ def collect(policy: "Policy", task: Task, spec: RunSpec, step: int) -> tuple[lis
         )
         for episode in episodes:
             episode.group += refill * grpo.prompts_per_step
-        assign_rewards(episodes, spec, step + refill * grpo.steps)
+        assign_rewards(episodes, spec, step + refill * grpo.steps, verifier)
         sampled += episodes
         useful = [group for group in groups(sampled) if not grpo.refills or _mixed(group)]
         if len(useful) >= grpo.prompts_per_step:

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from shutil import copytree
 from typing import TYPE_CHECKING
 
 from zerorl import __version__
-from zerorl.analysis.metrics import accuracy, describe
+from zerorl.analysis.metrics import accuracy, describe, search_metrics
+from zerorl.files import replacing
 from zerorl.markers import choose_markers
 from zerorl.progress import bar, say
 from zerorl.records import Episode
@@ -42,10 +44,12 @@ class Evaluation:
                 self.folder.write_episodes(self.step, name, mode, episodes)
                 metric = "pass@1" if mode == "sampled" else mode
                 row[f"eval/{name}/{metric}"] = accuracy(episodes)
-                scores.append(f"{metric} {accuracy(episodes):.1%}")
+                scores.append(f"{metric.replace('_', '-')} {accuracy(episodes):.1%}")
                 if mode == "greedy":
                     row |= describe(episodes, f"eval/{name}") | self.task.behaviour(episodes, self.spec, f"eval/{name}")
             say(f"Step {self.step}, {name} ({len(self.task.sets[name]):,} problems): {', '.join(scores)}")
+        if self.spec.search.strategies and self.step in (0, self.spec.last_step):
+            row |= self._search()
         return row | {"time/eval": time.perf_counter() - start}
 
     def _plan(self) -> Iterator[tuple[str, list[str]]]:
@@ -66,9 +70,8 @@ class Evaluation:
         spec = self.spec
         prompt = self.task.few_shot if mode == "few_shot" else self.task.prompt
         decoding = None if mode in ("greedy", "few_shot") else (mode, name, spec.seed, spec.eval.samples)
-        key = derive(
-            (__version__, self.weights, spec.device, bool(spec.lora.rank), prompt, spec.max_new_tokens),
-            spec.agent.game,
+        key = self._key(
+            prompt,
             self.task.sets[name].kept,
             decoding and (decoding, spec.eval.temperature, mode == "banned" and spec.reflection.markers),
         )
@@ -76,6 +79,26 @@ class Evaluation:
             if not file.exists():
                 write_episodes(file, self._sample(name, mode))
             return read_episodes(file)
+
+    def _search(self) -> Metrics:
+        from zerorl.search_stage import SearchStage
+
+        spec, task, own = self.spec, self.task, self.folder.search(self.step)
+        if self.weights is None or self.folder.shared is None:
+            SearchStage(spec, task, self.policy, own).evaluate()
+        else:
+            lead = next(iter(task.sets.values()))
+            settings = (spec.search, spec.verifier, spec.seed, spec.eval.temperature, task.train.kept, lead.kept)
+            with turn_at(self.folder.shared / f"search-{self._key(task.prompt, settings):016x}") as shared:
+                SearchStage(spec, task, self.policy, shared).evaluate()
+                with replacing(own) as copy:
+                    copytree(shared, copy)
+        return search_metrics(self.folder.searches(self.step), spec)
+
+    def _key(self, prompt: object, *more: object) -> int:
+        spec = self.spec
+        model = (__version__, self.weights, spec.device, bool(spec.lora.rank), prompt, spec.max_new_tokens)
+        return derive(model, spec.agent.game, *more)
 
     def _sample(self, name: str, mode: str) -> list[Episode]:
         from zerorl.probes import CUES, go_on

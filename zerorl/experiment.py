@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from zerorl import __version__
 from zerorl.errors import DivergedError, ZerorlError
 from zerorl.evaluation import Evaluation
-from zerorl.files import replacing, write_text
+from zerorl.files import remove, replacing, write_text
 from zerorl.grpo_stage import GrpoStage
 from zerorl.memory import release_frames
 from zerorl.policy.pretrained import model_identity
@@ -78,6 +78,7 @@ class Experiment:
                 if not self.folder.finished():
                     self._stages()
                     self.folder.update(status="finished")
+                    remove(self.folder.path / "dpo")
             gc.collect()
         return Run(self.folder.path)
 
@@ -95,6 +96,10 @@ class Experiment:
                 policy = self._sft() if self.spec.sft_steps else self._take_policy()
                 if self.spec.grpo_steps:
                     GrpoStage(self.spec, self.task, self.folder, track).run(policy)
+                if self.spec.dpo_steps:
+                    from zerorl.dpo_stage import run_dpo
+
+                    run_dpo(self.spec, self.task, self.folder, policy)
                 self._save(policy)
         vars(self).pop("policy", None)
 

@@ -33,6 +33,11 @@ class GrpoStage:
         from zerorl.train.helpers import helped
 
         spec, folder, task = self.spec, self.folder, self.task
+        verifier = None
+        if spec.reward.verifier:
+            from zerorl.search_stage import SearchStage
+
+            verifier = SearchStage(spec, task, lambda: policy, folder.search(spec.sft_steps)).reward()
         self.trainer = trainer = Grpo(policy, spec)
         done = load_checkpoint(folder.checkpoint, trainer)
         if folder.metrics()[-1]["step"] > spec.sft_steps:
@@ -40,11 +45,11 @@ class GrpoStage:
         folder.rewind(spec.sft_steps + done)
         if not (steps := range(done + 1, spec.grpo.steps + 1)):
             return
-        with helped(trainer, folder.checkpoint), bar("GRPO", spec.grpo.steps, done, leave=True) as self.shown:
+        with helped(trainer, folder.checkpoint), bar(spec.method, spec.grpo.steps, done, leave=True) as self.shown:
             self.step, self.start = steps[0], time.perf_counter()
             if spec.engine == "zerorl":
                 for step in steps:
-                    episodes, chosen = collect(policy, task, spec, step)
+                    episodes, chosen = collect(policy, task, spec, step, verifier)
                     self.sampled(episodes)
                     self.learned(trainer.update(chosen, step))
             else:

@@ -16,7 +16,8 @@ from zerorl.problems.generated import FAMILIES
 from zerorl.problems.sources import known_name, read_source, set_name
 from zerorl.records import Episode, Problem, Turn
 from zerorl.rewards import assign_rewards, find_function
-from zerorl.spec import RunSpec, parse_levels
+from zerorl.spec import RunSpec
+from zerorl.spec.task import parse_levels
 from zerorl.task import Task, draw, limited, prompt_room
 from zerorl.traces import teacher_prompt, written_examples
 from zerorl.trackers import check_tracker
@@ -31,6 +32,7 @@ def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
     """`policy` gives the untrained model, and is called only to measure pass rates that are not cached."""
     check_tracker(spec)
     _check_engine(spec)
+    _check_teacher(spec)
     if spec.agent.env:
         from zerorl.agents.task import prepare_games
 
@@ -91,7 +93,7 @@ def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequen
             text = write_response(spec.prompt, answer, boxed=spec.reward.extraction == "strict")
             episodes.append(replace(written_episode(text, problem, prompt, tokenizer), group=group))
     # Controls and length penalties are not meant to prefer right answers.
-    others = dict.fromkeys(("random", "majority", "overlong", "repetition"), 0.0)
+    others = dict.fromkeys(("random", "majority", "overlong", "repetition", "verifier"), 0.0)
     assign_rewards(episodes, spec.model_copy(update={"reward": spec.reward.model_copy(update=others)}))
     pairs = list(zip(episodes[::2], episodes[1::2], strict=True))
     failed = [right for right, wrong in pairs if right.reward is None or right.reward <= (wrong.reward or 0.0)]
@@ -122,6 +124,16 @@ def _check_engine(spec: RunSpec) -> None:
         from zerorl.train.helpers import check_devices
 
         check_devices(spec)
+
+
+def _check_teacher(spec: RunSpec) -> None:
+    if (teacher := spec.verifier.teacher) and load_tokenizer(teacher).get_vocab() != load_tokenizer(
+        spec.model
+    ).get_vocab():
+        raise ZerorlError(
+            f"verifier.teacher goes on from the model's own tokens, and {teacher} has another tokenizer than "
+            f"{spec.model}. Choose a larger model of the same family."
+        )
 
 
 def _load(spec: RunSpec) -> tuple[Problems, dict[str, Problems]]:

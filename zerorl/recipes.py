@@ -33,5 +33,7 @@ _CHANGES: dict[str, dict[str, Any]] = {
     "gspo": {"grpo.ratio": "sequence", "grpo.clip_low": 3e-4, "grpo.clip_high": 4e-4, "grpo.minibatches": 4},
     # Ahmadian et al., Back to Basics, 2024, without its KL term in the reward
     "rloo": {"grpo.advantage": "leave_one_out", "grpo.ratio": "product"},
+    # Schulman et al., Proximal Policy Optimization, 2017
+    "ppo": {"grpo.advantage": "gae", "grpo.average": "token", "grpo.minibatches": 4},
 }
 RECIPES = {name: _PLAIN | changes for name, changes in _CHANGES.items()}

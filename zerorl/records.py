@@ -101,6 +101,8 @@ class Turn:
     move: Move | None = None
     entropy_weights: list[float] | None = None
     """Each token's share of the entropy bonus, if they are not all 1."""
+    token_advantages: list[float] | None = None
+    """With a value head each token has its own, and `advantage` is their mean."""
 
 
 @dataclass(slots=True)

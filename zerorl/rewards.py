@@ -24,7 +24,7 @@ Part = Callable[[Sequence[Episode]], Sequence[float | None]]
 """One value for each episode of a group; None where it cannot be scored."""
 
 
-def assign_rewards(episodes: Sequence[Episode], spec: RunSpec, step: int = 1) -> None:
+def assign_rewards(episodes: Sequence[Episode], spec: RunSpec, step: int = 1, verifier: Part | None = None) -> None:
     """Fill in each episode's parts and reward. If a part cannot be scored, the reward stays None."""
     weights = spec.reward.weights
     coin = Random(derive("random reward", spec.seed, step))
@@ -35,6 +35,7 @@ def assign_rewards(episodes: Sequence[Episode], spec: RunSpec, step: int = 1) ->
         "repetition": lambda group: [repetition(episode.turns[-1].ids) for episode in group],
         "random": lambda group: [float(coin.random() < 0.5) for _ in group],
         "majority": majority,
+        "verifier": verifier or (lambda group: [None] * len(group)),
     }
     parts = {name: builtin.get(name) or _custom(name) for name in weights}
     for group in groups(episodes):

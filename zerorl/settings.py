@@ -17,7 +17,9 @@ from zerorl.spec import RunSpec, spec_fields
 
 KEYS = tuple(key for key, _ in spec_fields())
 SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS if "." in key))
-FREE_TEXT = ("model", "data.source", "data.folder", "prompt.template", "sft.teacher")  # these may begin with a bracket
+# These may begin with a bracket.
+FREE_TEXT = ("model", "data.source", "data.folder", "prompt.template", "sft.teacher", "verifier.teacher")
+STRINGS = ("prompt.stop", "search.step_ends")
 MAX_SPEC_BYTES = 2**20
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
@@ -115,7 +117,9 @@ def suggest(key: str, also: Iterable[str] = ()) -> str:
         whole = SequenceMatcher(None, key, known).ratio()
         return (2 * last + whole) / 3 if "." in key else max(last, whole)
 
-    known = sorted([*KEYS, *also], key=lambda name: name.startswith("sft."))  # a tie goes to the default stage
+    known = sorted(
+        [*KEYS, *also], key=lambda name: name.startswith(("sft.", "dpo."))
+    )  # a tie goes to the default stage
     return f"The nearest is '{max(known, key=likeness)}'."
 
 
@@ -153,7 +157,7 @@ def assignment(text: object) -> tuple[str, Any]:
     key, equals, value = str(text).partition("=")
     if not equals:
         raise ZerorlError(f"'{text}' is not a setting. Write KEY=VALUE, as in grpo.steps=20.")
-    if key.startswith("prompt.") and not value.startswith('["'):
+    if key.startswith(("prompt.", *STRINGS)) and not value.startswith('["'):
         value = re.sub(r"\\n(?![a-z])", "\n", value)  # a shell passes \n as two characters; LaTeX's \neq stays
     return key.strip(), None if value in ("", "null", "None") else value
 
@@ -174,7 +178,7 @@ def _plain(key: str, value: Any) -> Any:
         return {_plain(key, name) if callable(name) else name: inner for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    is_free_text = key in FREE_TEXT or (key == "prompt.stop" and not str(value).startswith(('["', "['", "[]")))
+    is_free_text = key in FREE_TEXT or (key in STRINGS and not str(value).startswith(('["', "['", "[]")))
     if isinstance(value, str) and value.startswith(("[", "{")) and not is_free_text:
         try:
             return yaml.load(value, TextLoader)

@@ -10,6 +10,7 @@ from zerorl import __version__
 from zerorl.errors import ZerorlError
 from zerorl.files import remove, replacing, write_text
 from zerorl.policy.pretrained import model_identity
+from zerorl.records import Episode, groups
 from zerorl.seeds import derive
 from zerorl.shared import turn_at
 from zerorl.spec import RunSpec
@@ -25,28 +26,41 @@ def sft_start(spec: RunSpec, task: Task, folder: RunFolder, untrained: Callable[
     models = [model_identity(model) for model in (spec.model, spec.sft.teacher) if model]
     tuning = (spec.seed, spec.device, spec.lora, spec.freeze_embeddings, spec.batch_tokens, spec.max_new_tokens)
     traces = (spec.prompt, task.prompt, spec.reward.extraction, spec.agent.game, spec.agent.demonstrations)
-    key = derive(__version__, models, spec.sft, tuning, traces, task.train.kept)
+    searching = spec.sft.traces == "search" and (spec.search, spec.verifier, spec.eval.temperature)
+    key = derive(__version__, models, spec.sft, tuning, traces, searching, task.train.kept)
     with turn_at(folder.shared / f"sft-{key:016x}" if folder.shared else folder.path / "sft") as start:
         if not (start / "metrics.json").exists():
-            _train(spec, task, untrained(), start)
+            _train(spec, task, untrained(), start, folder)
         remove(start / "trainer")
     return start
 
 
-def _train(spec: RunSpec, task: Task, policy: "Policy", start: Path) -> None:
+def _train(spec: RunSpec, task: Task, policy: "Policy", start: Path, folder: RunFolder) -> None:
     from zerorl.train.sft import fine_tune
 
     if not (start / "examples.jsonl").exists():
         began = time.perf_counter()
-        examples = task.examples(spec, lambda: policy)
+        searching = spec.sft.traces == "search"
+        examples = _found_paths(spec, task, policy, folder) if searching else task.examples(spec, lambda: policy)
         write_text(start / "seconds.json", json.dumps(time.perf_counter() - began))
         write_episodes(start / "examples.jsonl", examples)
     examples = read_episodes(start / "examples.jsonl")
-    try:
-        rows = fine_tune(policy, examples, spec, start / "trainer")
-    except OSError as error:
-        raise ZerorlError(f"Cannot write to {start}: {error.strerror or error}. Make room, then try again.") from error
+    rows = fine_tune(policy, examples, spec, start / "trainer")
     rows[0] |= {"sft/examples": len(examples), "time/traces": json.loads((start / "seconds.json").read_text())}
     with replacing(start / "model") as partial:
         policy.save(partial)
     write_text(start / "metrics.json", json.dumps(rows))
+
+
+def _found_paths(spec: RunSpec, task: Task, policy: "Policy", folder: RunFolder) -> list[Episode]:
+    """For each problem, the most valued of the right paths that a search found."""
+    from zerorl.search_stage import SearchStage
+
+    problems = task.order(spec)[: spec.sft.steps * spec.sft.examples_per_step]
+    paths = SearchStage(spec, task, lambda: policy, folder.search(0)).attempts(problems)
+    if not (right := groups(path for path in paths if path.verdict.correct and not path.truncated)):
+        raise ZerorlError(
+            f"Search found no right and finished path for any of {len(problems):,} problems, so SFT has nothing to "
+            "learn from. Raise search.budgets or max_new_tokens, or use easier problems."
+        )
+    return [group[0] for group in right]

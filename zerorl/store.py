@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from zerorl.errors import ZerorlError
-from zerorl.files import read_text, write_text
+from zerorl.files import read_text, remove, write_text
 from zerorl.records import Episode, Move, Problem, Turn, Verdict, common_prefix
 from zerorl.settings import dump_spec, load_spec
 from zerorl.spec import RunSpec
@@ -64,6 +64,14 @@ class RunFolder:
 
     def episodes(self, step: int, set_name: str, mode: str) -> list[Episode]:
         return [to_episode(row) for row in self.episode_rows(_episode_stem(step, set_name, mode))]
+
+    def search(self, step: int) -> Path:
+        """The folder for the verifier and the searches of the model at `step`."""
+        return self.path / "search" / f"{step:05d}"
+
+    def searches(self, step: int) -> list[dict[str, Any]]:
+        file = self.search(step) / "searches.jsonl"
+        return list(_read_lines(file, "nodes")) if file.exists() else []
 
     def check(self, spec: RunSpec) -> None:
         """Refuse a folder that holds anything but this spec's run. A run with no results yet may be replaced."""
@@ -120,9 +128,9 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Forget what was logged after `step`, since the weights that did it are gone."""
         write_lines(self.path / "metrics.jsonl", [row for row in self.metrics() if row["step"] <= step])
-        for file in (self.path / "episodes").glob("[0-9]*-*.jsonl"):
-            if int(file.name.partition("-")[0]) > step:
-                file.unlink()
+        for path in (*self.path.glob("episodes/[0-9]*-*.jsonl"), *self.path.glob("search/[0-9]*[0-9]")):
+            if int(path.name.partition("-")[0]) > step:
+                remove(path)
 
     def _write_info(self, info: Mapping[str, Any]) -> None:
         write_text(self.path / "run.json", json.dumps(info, indent=2) + "\n")
@@ -164,8 +172,12 @@ def read_episodes(file: Path) -> list[Episode]:
     return [to_episode(row) for row in _read_lines(file, "turns")]
 
 
+def read_json(file: Path, key: str) -> dict[str, Any]:
+    return _parse(read_text(file), str(file), key)
+
+
 def read_versioned(file: Path) -> dict[str, Any]:
-    info = _parse(read_text(file), str(file), "format_version")
+    info = read_json(file, "format_version")
     if info["format_version"] != FORMAT_VERSION:
         raise ZerorlError(
             f"{file.parent} has format {info['format_version']}, not {FORMAT_VERSION}. Upgrade zerorl to read it."

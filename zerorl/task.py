@@ -11,6 +11,7 @@ from zerorl.errors import ZerorlError
 from zerorl.policy.pretrained import load_config
 from zerorl.policy.prompt import Prompt
 from zerorl.problems.funnel import Problems
+from zerorl.progress import bar
 from zerorl.records import Episode, Problem
 from zerorl.seeds import derive
 from zerorl.spec import RunSpec
@@ -19,6 +20,7 @@ from zerorl.train.advantages import assign_advantages
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
+    from zerorl.search.space import Space
 
 Episodes = list[Episode]
 
@@ -56,6 +58,19 @@ class Task:
         from zerorl.rollout import rollout
 
         return rollout(policy(), (mode == "few_shot" and self.few_shot) or self.prompt, problems, **how)
+
+    def attempts(
+        self, policy: Callable[[], "Policy"], spec: RunSpec, problems: Sequence[Problem], purpose: str, **how: Any
+    ) -> Episodes:
+        """Episodes to learn from offline. `how` gives the `samples` and the `temperature`."""
+        how |= {"max_new_tokens": spec.max_new_tokens, "seed": derive(purpose, spec.seed)}
+        with bar(purpose, len(problems) * how["samples"]) as shown:
+            return self.rollout(policy, problems, "sampled", progress=shown.update, **how)
+
+    def space(self, policy: "Policy", spec: RunSpec) -> "Space":
+        from zerorl.search.space import Reasoning
+
+        return Reasoning(policy, self.prompt, spec)
 
     def assign_advantages(self, episodes: Episodes, spec: RunSpec) -> None:
         assign_advantages(episodes, spec.grpo)

@@ -13,7 +13,8 @@ from zerorl.policy.prompt import Prompt, build_prompt, write_response
 from zerorl.progress import bar
 from zerorl.records import Episode, Problem, Turn, groups
 from zerorl.seeds import derive
-from zerorl.spec import PromptSpec, RunSpec
+from zerorl.spec import RunSpec
+from zerorl.spec.task import PromptSpec
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy

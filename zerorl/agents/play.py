@@ -11,7 +11,7 @@ from zerorl.envs.sessions import EnvError, Session
 from zerorl.errors import ZerorlError
 from zerorl.records import Episode, Move, Problem, Turn, Verdict
 from zerorl.seeds import derive
-from zerorl.spec import AgentSpec
+from zerorl.spec.task import AgentSpec
 
 NO_ACTION = "No action was found."
 
@@ -80,7 +80,7 @@ class Game:
 
 
 Player = Callable[[list[Game]], Sequence[Turn | None]]
-"""The next turn of each game; None for one that has just failed."""
+"""The next turn of each game; None for one that has just failed, or is to stay where it is."""
 
 
 def play(
@@ -91,8 +91,8 @@ def play(
     samples: int,
     spec: AgentSpec,
     progress: Callable[[int], object] | None = None,
-) -> list[Episode]:
-    """`samples` episodes of each problem, as many at once as there are sessions."""
+) -> list[Game]:
+    """`samples` games of each problem, as many at once as there are sessions."""
     games = [
         Game(number, problems[number // samples], number // samples, sessions[number % len(sessions)])
         for number in range(len(problems) * samples)
@@ -113,7 +113,8 @@ def play(
                 game.observe()
         if progress:
             progress(len(batch))
-    episodes = [game.episode() for game in games]
-    if not any(episode.moves for episode in episodes):
-        raise ZerorlError(f"No game of {spec.env} could begin. In {problems[0].id}, {episodes[0].verdict.reason}.")
-    return episodes
+    if games and all(game.verdict and not game.turns for game in games):
+        raise ZerorlError(
+            f"No game of {spec.env} could begin. In {problems[0].id}, {games[0].episode().verdict.reason}."
+        )
+    return games

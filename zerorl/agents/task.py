@@ -7,9 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from zerorl.agents.credit import assign_credit
-from zerorl.agents.play import Player, play
+from zerorl.agents.play import Game, Player, play
 from zerorl.agents.players import expert_player, model_player, random_player
 from zerorl.agents.replies import coso_weights
+from zerorl.agents.space import Replays
 from zerorl.agents.transcript import Dialogue, Transcript, build_dialogue
 from zerorl.analysis.conduct import conduct
 from zerorl.envs.sessions import EnvError, Local, Remote, Session
@@ -19,14 +20,15 @@ from zerorl.problems.funnel import Problems
 from zerorl.progress import bar
 from zerorl.records import Problem
 from zerorl.rewards import find_function
-from zerorl.spec import AgentSpec, RunSpec
+from zerorl.spec import RunSpec
+from zerorl.spec.task import AgentSpec
 from zerorl.task import Episodes, Task, limited, prompt_room
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
 
 SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "ScienceWorld"}
-MATH_ONLY = ("data.", "reward.", "reflection.", "prompt.shots", "prompt.stop", "sft.traces")
+MATH_ONLY = ("data.", "reward.", "reflection.", "prompt.shots", "prompt.stop", "search.step_ends")
 SHARED = ("data.seed", "reward.correct", "reward.format", "reward.random")
 
 
@@ -50,6 +52,9 @@ class Games(Task):
             return playing(random_player(self.spec.agent.format, how["seed"]))
         with packed_weights(policy().model, policy().hardware):  # once, and not for every turn
             return playing(model_player(policy(), self.prompt, **how))
+
+    def space(self, policy: "Policy", spec: RunSpec) -> Replays:
+        return Replays(self.prompt, spec.agent.max_turns * spec.max_new_tokens, spec.agent.max_turns, self._games)
 
     def assign_advantages(self, episodes: Episodes, spec: RunSpec) -> None:
         assign_credit(episodes, spec)
@@ -78,6 +83,9 @@ class Games(Task):
             session.close()
 
     def _play(self, player: Player, problems: Sequence[Problem], samples: int, progress: Any) -> Episodes:
+        return [game.episode() for game in self._games(player, problems, samples, progress)]
+
+    def _games(self, player: Player, problems: Sequence[Problem], samples: int = 1, progress: Any = None) -> list[Game]:
         agent, room = self.spec.agent, prompt_room(self.spec)
         transcribe = partial(Transcript, self.prompt, self.tokenizer, agent, min(agent.context_tokens or room, room))
         return play(player, self.sessions, transcribe, problems, samples, agent, progress)
@@ -93,7 +101,7 @@ def prepare_games(spec: RunSpec) -> Games:
             lists_actions = _ask(session, "reset", train[0].id).actions is not None
     except EnvError as error:
         raise ZerorlError(f"The environment {spec.agent.env} does not work: {error}.") from None
-    if spec.sft_steps and not has_expert:
+    if spec.sft_steps and spec.sft.traces != "search" and not has_expert:
         raise ZerorlError(f"{spec.agent.env} has no method expert() for SFT to learn from. Set stages=grpo.")
     named = dict(zip(spec.eval.sets, sets, strict=True))
     # RLVMR's L2 holds whole kinds of task out of training.
@@ -136,5 +144,6 @@ def _refuse_math_settings(spec: RunSpec) -> None:
     usual = RunSpec().flat()
     changed = [key for key, value in spec.flat().items() if value != usual[key] and key not in SHARED]
     idle = [key for key in changed if key.startswith(MATH_ONLY)]
+    idle += [f"sft.traces={spec.sft.traces}"] * (spec.sft.traces not in ("solutions", "search"))
     if idle := idle + [f"prompt.style={spec.prompt.style}"] * (spec.prompt.style not in ("plain", "chat")):
         raise ZerorlError(f"An agent's run has no use for {', '.join(idle)}. Start from the preset household.")

@@ -7,7 +7,8 @@ from typing import Any
 from zerorl.agents.replies import END, TAGS
 from zerorl.errors import ZerorlError
 from zerorl.policy.prompt import SLOT, Prompt, build_prompt
-from zerorl.spec import AgentSpec, RunSpec
+from zerorl.spec import RunSpec
+from zerorl.spec.task import AgentSpec
 
 
 @dataclass(frozen=True)

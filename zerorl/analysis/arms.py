@@ -12,7 +12,7 @@ from zerorl.analysis.metrics import accuracy
 from zerorl.analysis.reflection import Response, responses
 from zerorl.analysis.summary import Summary
 from zerorl.markers import choose_markers
-from zerorl.records import Episode, groups
+from zerorl.records import Episode, Problem, groups
 
 Score = Callable[[Sequence[Episode]], Any]
 
@@ -60,8 +60,12 @@ class Arm:
 
 
 def by_problem(episodes: Sequence[Episode], score: Score) -> dict[str, Any]:
-    """Keyed by content, since arms are compared only on problems that are really the same."""
-    return {f"{g[0].problem.id}\n{g[0].problem.question}\n{g[0].problem.answer}": score(g) for g in groups(episodes)}
+    return {problem_key(group[0].problem): score(group) for group in groups(episodes)}
+
+
+def problem_key(problem: Problem) -> str:
+    """By content, since arms are compared only on problems that are really the same."""
+    return f"{problem.id}\n{problem.question}\n{problem.answer}"
 
 
 def paired(ours: pd.DataFrame, theirs: pd.DataFrame) -> np.ndarray:

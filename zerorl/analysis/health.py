@@ -92,7 +92,7 @@ def _truncated(h: History) -> Finding | None:
 
 
 def _no_signal(h: History) -> Finding | None:
-    if h.recent("train/mixed_groups") > 0.02:
+    if h.recent("train/mixed_groups") > 0.02 or h.spec.grpo.advantage == "gae":
         return None
     if h.spec.agent.env:
         fix = "Raise grpo.temperature, or lengthen the cold start if no episode is won."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from zerorl.analysis.reflection import own_hits
 from zerorl.markers import choose_markers
@@ -36,6 +37,14 @@ def marker_metrics(episodes: Sequence[Episode], spec: RunSpec, prefix: str) -> d
     for tier, count in (("strict", sum(hit.tier == "strict" for hit in hits)), ("loose", len(hits))):
         row |= {f"{prefix}/{tier}_markers": count / len(episodes), f"{prefix}/{tier}_per_1k": 1000 * count / tokens}
     return row
+
+
+def search_metrics(searches: Sequence[dict[str, Any]], spec: RunSpec) -> dict[str, float]:
+    found: dict[str, list[bool]] = {}
+    for row in searches:
+        if row["strategy"] in spec.search.strategies and row["verifier"] != "random":
+            found.setdefault(f"search/{row['strategy']}/{row['budget']}", []).append(row["correct"])
+    return {key: fmean(right) for key, right in found.items()}
 
 
 def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

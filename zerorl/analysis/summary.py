@@ -38,6 +38,7 @@ def change_of(before: Episode, after: Episode) -> str:
 class Summary:
     def __init__(self, folder: RunFolder) -> None:
         self.spec, self.info, self.rows = folder.spec(), folder.info(), folder.metrics()
+        self.folder = folder
         self.episodes = cache(folder.episodes)
         self.sizes: dict[str, int] = {name: funnel[-1]["left"] for name, funnel in self.info["sets"].items()}
         self.lead = next(iter(self.sizes))
@@ -82,7 +83,7 @@ class Summary:
         if not after:
             return f"Untrained, {self.model} solves {accuracy(before):.1%} of {problems}."
         step, change = self.last_step(self.lead), gain(before, after)
-        stages = {"SFT": min(step, self.spec.sft_steps), "GRPO": step - self.spec.sft_steps}
+        stages = {"SFT": min(step, self.spec.sft_steps), self.spec.method: step - self.spec.sft_steps}
         steps = " and ".join(f"{n} {stage} step{'s' * (n != 1)}" for stage, n in stages.items() if n > 0)
         old, new = accuracy(before), accuracy(after)
         if change.excludes_zero:
@@ -107,7 +108,9 @@ class Summary:
         said.append(f"The change in greedy accuracy is {points(change)}.")
         if 0 < self.spec.sft_steps < self.last_step(self.lead):
             tuned = self.episodes(self.spec.sft_steps, self.lead, "greedy")
-            said.append(f"SFT alone gave {accuracy(tuned):.1%}, and GRPO added {points(gain(tuned, after))}.")
+            said.append(
+                f"SFT alone gave {accuracy(tuned):.1%}, and {self.spec.method} added {points(gain(tuned, after))}."
+            )
         if change.low <= 0:
             return said + [finding.cause for finding in self.findings if finding.lasting][:2]
         return [*said, self._against_few_shot(before, few_shot, after)] if few_shot else said

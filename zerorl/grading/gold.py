@@ -8,7 +8,7 @@ from zerorl.grading.compare import choice, is_words, untext
 from zerorl.grading.extract import extract, side_by_side
 from zerorl.grading.notation import bracketed, items, matrix, normalize, squeeze
 from zerorl.grading.quantities import quantity, rational
-from zerorl.spec import AnswerType
+from zerorl.spec.task import AnswerType
 
 MAX_ANSWER = 1000
 _DIAGRAM = re.compile(r"\[asy\].*?(?:\[/asy\]|\Z)", re.DOTALL)

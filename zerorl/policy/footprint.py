@@ -47,6 +47,8 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     held = {"weights": weights, "Adam's moments": 8 * trained}
     if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank:
         held["the KL term's reference"] = weights
+    if spec.grpo_steps and spec.reward.verifier:
+        held["the verifier's copy"] = weights
     return held | max(sampling, updating, key=lambda parts: sum(parts.values()))
 
 

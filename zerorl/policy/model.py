@@ -68,6 +68,20 @@ class Policy:
             found |= zip(pack.turns, self.logprobs(pack, temperature)[0].split(lengths), strict=True)
         return [found[i] for i in range(len(turns))]
 
+    @torch.no_grad()
+    def turn_states(self, turns: Sequence[Turn], max_tokens: int | None = None) -> list[Tensor]:
+        """For each turn, the last layer's output before each of its tokens: [tokens, width]."""
+        found: dict[int, Tensor] = {}
+        for pack in self.pack(turns, max_tokens):
+            with self.hardware.autocast():
+                if self.can_pack:
+                    hidden = self.hidden(pack, self.tree(pack))
+                else:
+                    hidden = self.model.base_model(self._tensor([pack.ids]), use_cache=False).last_hidden_state[0]
+            lengths = [len(turns[i].ids) for i in pack.turns]
+            found |= zip(pack.turns, hidden[pack.sources].float().split(lengths), strict=True)
+        return [found[i] for i in range(len(turns))]
+
     def response_logprobs(self, episodes: Sequence[Episode], temperature: float = 1.0) -> list[Tensor]:
         """For each episode, the log-probability of each token of its response, on the CPU and without a gradient."""
         return [logp.cpu() for logp in self.turn_logprobs([episode.turns[-1] for episode in episodes], temperature)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.records import Problem, Verdict
-from zerorl.spec import PromptSpec
+from zerorl.spec.task import PromptSpec
 
 BOX_REQUEST = r"Reason step by step, and put your final answer within \boxed{}."
 SLOT = "\ue000"  # private-use, so it stands for the question without occurring in an example

@@ -25,8 +25,9 @@ class Recall:
     earlier: dict[tuple[int, ...], Past] = field(default_factory=dict)
     latest: dict[tuple[int, ...], Past] = field(default_factory=dict)
 
-    def next_turn(self) -> None:
-        self.earlier, self.latest = self.latest, {}
+    def next_turn(self, spare: int = 0) -> None:
+        """Keep the last turn's sequences, and the `spare` latest of those before."""
+        self.earlier, self.latest = dict(list(self.earlier.items())[::-1][:spare][::-1]) | self.latest, {}
 
     def keep(self, rows: TunedRows, row: int, ids: list[int]) -> None:
         if tuple(ids) not in self.latest:

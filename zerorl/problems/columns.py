@@ -13,7 +13,7 @@ from zerorl.errors import ZerorlError, nearest
 from zerorl.grading.gold import gold_in, is_worked
 from zerorl.problems.tables import Row, check_count
 from zerorl.records import Problem
-from zerorl.spec import Role
+from zerorl.spec.task import Role
 
 # For each role, the usual names in order of trust. The dotted ones are verl's.
 USUAL: dict[Role, str] = {

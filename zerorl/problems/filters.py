@@ -9,7 +9,7 @@ from zerorl.grading.marks import boxes
 from zerorl.problems.duplicates import Index
 from zerorl.problems.funnel import Problems, Stage
 from zerorl.records import Problem
-from zerorl.spec import DataSpec
+from zerorl.spec.task import DataSpec
 
 MAX_QUESTION = 100_000
 _DIAGRAM = re.compile(r"\[asy\]|\\begin\{(?:tikzpicture|asy)\}")

@@ -15,7 +15,7 @@ from zerorl.problems.columns import has_problems, to_problems
 from zerorl.problems.generated import FAMILIES, generate
 from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
 from zerorl.records import Problem
-from zerorl.spec import DataSpec, Role
+from zerorl.spec.task import DataSpec, Role
 
 Split = Literal["train", "test"]
 

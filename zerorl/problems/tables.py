@@ -14,7 +14,7 @@ from typing import Any
 
 from zerorl.errors import ZerorlError, brief
 from zerorl.files import check_size, read_text
-from zerorl.spec import MAX_PROBLEMS
+from zerorl.spec.task import MAX_PROBLEMS
 
 Row = tuple[str, dict[str, Any]]
 """Where a row is, for messages, and its values by column."""

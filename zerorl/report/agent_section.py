@@ -17,7 +17,7 @@ def of_run(summary: Summary) -> dict[str, Any]:
     spec, rows = summary.spec, []
     for name in summary.sizes:
         players = {"Random admissible": summary.before(name, "random"), "Untrained": summary.before(name)}
-        if spec.sft_steps and spec.grpo_steps:
+        if 0 < spec.sft_steps < spec.last_step:
             players["Cold start"] = summary.episodes(spec.sft_steps, name, "greedy")
         for label, episodes in (players | {"Trained": summary.after(name)}).items():
             if episodes:

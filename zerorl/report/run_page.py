@@ -12,6 +12,7 @@ from zerorl.files import write_text
 from zerorl.report.cards import card
 from zerorl.report.markup import templates
 from zerorl.report.reflection_section import of_arms, transcripts
+from zerorl.report.search_section import models_of_run, section
 from zerorl.spec import RunSpec
 from zerorl.store import RunFolder
 
@@ -35,9 +36,10 @@ def write_report(folder: RunFolder, out: Path | None = None) -> None:
         spec=spec,
         info=summary.info,
         charts=_charts(summary),
+        search=section(models_of_run(summary)),
         settings=[(key, json.dumps(v, ensure_ascii=False), v != defaults[key]) for key, v in spec.flat().items()],
         seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
-        tokens=sum(row.get("train/tokens", 0) + row.get("sft/tokens", 0) for row in summary.rows),
+        tokens=sum(row.get(f"{stage}/tokens", 0) for row in summary.rows for stage in ("train", "sft", "dpo")),
     )
     write_text(out or folder.report, text)
 
@@ -113,8 +115,16 @@ def _charts(summary: Summary) -> list[dict[str, Any]]:
         del charts[2:]
     if summary.spec.sft_steps:
         charts.append(("SFT loss", "Nats a response token.", curves(rows, {"sft/loss": "loss"})))
+    if summary.spec.dpo_steps:
+        charts.append(("DPO loss", "0.69 is no preference either way.", curves(rows, {"dpo/loss": "loss"})))
+    if any("train/value" in row for row in rows):
+        labels = {"train/value": "value", "train/reward": "reward", "train/value_loss": "squared error"}
+        charts.append(("Value head", "Means before each update.", curves(rows, labels)))
     if summary.spec.grpo_steps and list(parts := summary.spec.reward.weights) != ["correct"]:
         labels = {f"reward/{part}": part.rpartition(":")[2] for part in parts}
+        if "verifier" in parts:  # a gap that opens between the two is the verifier being fooled
+            labels = {"train/accuracy": "right by the rules"} | labels
+            labels.pop("reward/correct", None)
         charts.append(("Reward parts", "The mean of each, before its weight.", curves(rows, labels)))
     return [{"title": title, "caption": caption, "figure": figure} for title, caption, figure in charts]
 

@@ -14,6 +14,7 @@ from zerorl.files import write_text
 from zerorl.report import reflection_section
 from zerorl.report.exhibits import Chart, export
 from zerorl.report.markup import templates
+from zerorl.report.search_section import models_of_study, section
 from zerorl.report.study_tables import pass_score, tables
 
 # With the limits on table rows, transcripts and image bytes, these keep a page under 10 MB.
@@ -40,10 +41,13 @@ class StudyPage:
             more = [table for question in questions for table in question.tables]
         runs = [(arm.name, run) for arm in arms for run in arm.runs.values()]
         health = Counter((name, finding.name) for name, run in runs for finding in run.findings if finding.lasting)
+        search = section(models_of_study(arms, outcome.baseline))
         page = templates().get_template(name)
         self.outcome = outcome
-        self.tables = [*found.values(), *more]
-        self.charts = [chart for group in charts.values() for chart in group]
+        self.tables = [*found.values(), *more, *filter(None, search["tables"].values())]
+        self.charts = [
+            chart for group in (*charts.values(), search["charts"], search["calibration"]) for chart in group
+        ]
         self.text = page.render(
             responses,
             outcome=outcome,
@@ -51,6 +55,7 @@ class StudyPage:
             arms=arms,
             tables=found,
             charts=charts,
+            search=search,
             health=list(health.items()),
             most=MAX_NOTES,
             cut=len(arms) > MAX_LINES or len(outcome.sets) > MAX_SETS,
@@ -75,7 +80,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
     def over_steps(*wanted: tuple[str, str, str]) -> list[Chart]:
         series = {key: {arm.name: arm.series(key) for arm in arms} for key, _, _ in wanted}
         return [
-            Chart(title, caption, bands(series[key], places, fraction=key.endswith(("greedy", "accuracy"))))
+            Chart(title, caption, bands(series[key], places, fraction=key.endswith(("greedy", "accuracy", "verifier"))))
             for key, title, caption in wanted
             if any(len(frame) > 1 for frame in series[key].values())
             and any(frame.any(axis=None) for frame in series[key].values())
@@ -100,6 +105,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
         "training": over_steps(
             (f"eval/{lead}/greedy", "Greedy accuracy", f"On {lead}."),
             ("train/accuracy", "Training accuracy", "Of the RL samples, on each arm's own problems."),
+            ("reward/verifier", "The verifier's reward", "If it rises and training accuracy does not, it is fooled."),
             (f"eval/{lead}/length", "Response length", f"Mean tokens of the greedy responses on {lead}."),
             ("train/entropy", "Entropy", "Nats a token in the RL samples."),
             ("train/inadmissible", "Inadmissible actions", "The share of the turns in the RL samples."),

@@ -105,8 +105,8 @@ def _cost(outcome: Outcome) -> list[dict[str, Cell]]:
             "Arm": arm.name,
             "SFT steps": arm.first.spec.sft_steps,
             "SFT tokens": round(spent(arm, "sft/tokens")),
-            "RL steps": arm.first.spec.grpo_steps,
-            "RL tokens": round(spent(arm, "train/tokens")),
+            "RL steps": arm.first.spec.last_step - arm.first.spec.sft_steps,
+            "RL tokens": round(spent(arm, "train/tokens", "dpo/tokens")),
             "Training minutes": spent(arm, "time/step", "time/traces") / 60,
             "Evaluation minutes": spent(arm, "time/eval") / 60,
         }

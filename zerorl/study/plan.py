@@ -16,7 +16,8 @@ from zerorl.progress import say
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
 from zerorl.settings import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml
-from zerorl.spec import Commas, RunSpec
+from zerorl.spec import RunSpec
+from zerorl.spec.section import Commas
 
 MAX_ARMS = 64
 MAX_SEEDS = 30

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 
 from zerorl.records import Episode, groups
-from zerorl.spec import GrpoSpec
+from zerorl.spec.training import GrpoSpec
 
 
 def assign_advantages(episodes: Sequence[Episode], spec: GrpoSpec) -> None:
@@ -20,7 +20,8 @@ def assign_advantages(episodes: Sequence[Episode], spec: GrpoSpec) -> None:
 
 def relative(rewards: Sequence[float], spec: GrpoSpec, least_deviation: float = 0.0) -> list[float]:
     """Each reward less the mean of all, scaled as `grpo.advantage` says."""
-    if len(set(rewards)) < 2:  # equal rewards must give exactly 0, which their mean in floating point need not
+    # Equal rewards must give exactly 0, which their mean in floating point need not. GAE is left to the update.
+    if len(set(rewards)) < 2 or spec.advantage == "gae":
         return [0.0] * len(rewards)
     scales = {
         "normalized": max(stdev(rewards), least_deviation) + 1e-4,

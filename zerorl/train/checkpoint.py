@@ -13,6 +13,8 @@ from zerorl.train.grpo import Grpo
 def save_checkpoint(path: Path, trainer: Grpo, step: int) -> None:
     """Replace the last checkpoint, which stays whole until this one is."""
     state = {"step": step, "weights": trainer.policy.trainable(), "optimizer": trainer.optimizer.state_dict()}
+    if trainer.critic:
+        state["critic"] = [trainer.critic.state_dict(), trainer.critic.optimizer.state_dict()]
     with replacing(path) as partial, partial.open("wb") as file:
         try:
             torch.save(state, file)
@@ -30,6 +32,9 @@ def load_checkpoint(path: Path, trainer: Grpo) -> int:
             for name, weight in trainer.policy.trainable().items():
                 weight.copy_(state["weights"][name])
         trainer.optimizer.load_state_dict(state["optimizer"])
+        if trainer.critic:
+            trainer.critic.load_state_dict(state["critic"][0])
+            trainer.critic.optimizer.load_state_dict(state["critic"][1])
     except (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError) as error:
         raise ZerorlError(f"{path} is damaged or is another model's. Delete it to train from step 1.") from error
     return state["step"]

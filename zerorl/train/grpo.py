@@ -20,7 +20,9 @@ from zerorl.policy.hardware import is_out_of_memory
 from zerorl.policy.model import Policy
 from zerorl.progress import say
 from zerorl.records import Episode, Turn, groups
-from zerorl.spec import GrpoSpec, RunSpec
+from zerorl.spec import RunSpec
+from zerorl.spec.training import GrpoSpec
+from zerorl.train.critic import Critic
 from zerorl.train.loss import clipped_loss, kl_estimate, probability_ratio, token_weights
 
 SMALLEST_BUDGET = 16  # below this every turn has a pass of its own already
@@ -37,9 +39,11 @@ class Term:
     old_logp: Tensor | None = None
     reference_logp: Tensor | None = None
 
-    @property
-    def entropy_weights(self) -> list[float]:
-        return self.turn.entropy_weights or [1.0] * len(self.turn.ids)
+    def per_token(self) -> list[tuple[float, float, float]]:
+        """Each token's advantage, weight and share of the entropy bonus."""
+        turn, count = self.turn, len(self.turn.ids)
+        advantages, shares = turn.token_advantages or [turn.advantage] * count, turn.entropy_weights or [1.0] * count
+        return list(zip(advantages, [self.weight] * count, shares, strict=True))
 
 
 def learning_rate(spec: GrpoSpec, step: int) -> float:
@@ -52,7 +56,7 @@ def learning_rate(spec: GrpoSpec, step: int) -> float:
 
 
 class Grpo:
-    """An optimiser and, for a KL term, the policy as it is when this is made."""
+    """An optimiser, PPO's value head if there is one and, for a KL term, the policy as it is when this is made."""
 
     def __init__(self, policy: Policy, spec: RunSpec) -> None:
         self.policy = policy
@@ -62,6 +66,7 @@ class Grpo:
         self.reference = (
             policy.frozen_copy() if spec.grpo.kl and not policy.adapter and spec.engine == "zerorl" else None
         )
+        self.critic = Critic(policy, spec.grpo.gae_lambda) if spec.grpo.advantage == "gae" else None
         self.budget = policy.hardware.batch_tokens(spec)
         """Tokens in one pass. It halves whenever memory runs out."""
 
@@ -70,6 +75,8 @@ class Grpo:
         self.policy.team.tell("update", (episodes, step), {})
         grpo = self.spec.grpo
         self.optimizer.param_groups[0]["lr"] = rate = learning_rate(grpo, step)
+        critic = self.critic
+        judged = self._fitted(lambda: critic.judge(episodes, self.budget)) if critic else {}
         dealt = [groups(episodes)[i :: grpo.minibatches] for i in range(grpo.minibatches)]
         minibatches = [self.terms([episode for group in part for episode in group]) for part in dealt if part]
         # The first minibatch meets the sampling policy itself, so its first pass supplies its own old_logp.
@@ -88,7 +95,8 @@ class Grpo:
             self.optimizer.step()
             self.optimizer.zero_grad()
             totals.update(stats)
-        return {f"train/{key}": total / len(updates) for key, total in totals.items()} | {"train/learning_rate": rate}
+        means = {f"train/{key}": total / len(updates) for key, total in totals.items()}
+        return means | judged | {"train/learning_rate": rate}
 
     def terms(self, episodes: Sequence[Episode]) -> list[Term]:
         """This process's share of the turns that give one update a gradient."""
@@ -98,7 +106,7 @@ class Grpo:
         weighted = zip(openings, turns, token_weights(turns, grpo, self.spec.max_new_tokens), strict=True)
         by_prompt: dict[tuple[int, ...], list[Term]] = {}
         for opening, turn, weight in weighted:
-            if weight and (turn.advantage or grpo.kl or grpo.entropy):
+            if weight and (turn.advantage or turn.token_advantages or grpo.kl or grpo.entropy):
                 by_prompt.setdefault(opening, []).append(Term(turn, weight))
         terms = [term for together in team.mine(list(by_prompt.values())) for term in together]
         if grpo.kl:
@@ -128,7 +136,7 @@ class Grpo:
             for pack in self.policy.pack([term.turn for term in terms], self.budget):
                 here: list[Any] = [terms[i] for i in pack.turns]
                 lengths = [len(term.turn.ids) for term in here]
-                each = [(term.turn.advantage, term.weight, share) for term in here for share in term.entropy_weights]
+                each = [token for term in here for token in term.per_token()]
                 advantages, weights, shares = torch.tensor(each, device=device).T  # [tokens], as is all below
                 logp, entropy = self.policy.logprobs(pack, grpo.temperature, entropy=bool(grpo.entropy))
                 for term, own in zip(here, logp.detach().split(lengths), strict=True):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from zerorl.records import Turn
-from zerorl.spec import GrpoSpec
+from zerorl.spec.training import GrpoSpec
 
 
 def token_weights(turns: Sequence[Turn], spec: GrpoSpec, max_new_tokens: int) -> list[float]:

@@ -22,6 +22,7 @@ from zerorl.seeds import derive
 from zerorl.spec import RunSpec
 from zerorl.train.advantages import assign_advantages
 from zerorl.train.grpo import Grpo, learning_rate
+from zerorl.train.offline import configure
 
 LOSSES = {"token": "dapo", "sequence": "grpo", "fixed": "dr_grpo"}
 METRICS = {"loss": "loss", "grad_norm": "grad_norm", "kl": "kl", "clipped": "clip_ratio/region_mean"}
@@ -31,10 +32,11 @@ def check_honoured(spec: RunSpec) -> None:
     grpo = spec.grpo
     refused = {
         "grpo.refills": grpo.refills,
-        "grpo.advantage=leave_one_out": grpo.advantage == "leave_one_out",
+        f"grpo.advantage={grpo.advantage}": grpo.advantage in ("leave_one_out", "gae"),
         "grpo.ratio=product": grpo.ratio == "product",
         "grpo.mask_truncated": grpo.mask_truncated,  # it takes a response that ends on a stop string for truncated
         "grpo.minibatches that do not divide grpo.prompts_per_step": grpo.prompts_per_step % grpo.minibatches,
+        "reward.verifier": spec.reward.verifier,
         "processes": spec.processes > 1,
         "agent.env": spec.agent.env,
     }
@@ -47,18 +49,20 @@ def check_honoured(spec: RunSpec) -> None:
 def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: int, steps: int, out: str) -> GRPOConfig:
     grpo, vllm = spec.grpo, spec.engine == "trl-vllm"
     update = grpo.prompts_per_step * grpo.samples_per_prompt // grpo.minibatches
-    fitting = policy.hardware.batch_tokens(spec) // (longest_prompt + spec.max_new_tokens)
-    per_pass = max(n for n in range(1, update + 1) if update % n == 0 and n <= max(1, fitting))
+    tokens = longest_prompt + spec.max_new_tokens
     spare = list(range(policy.vocab_size, policy.model.get_output_embeddings().weight.shape[0]))
     # `generate` takes no stop strings here, so each token that holds one ends a response. The rest are cut afterwards.
     texts = policy.tokenizer.batch_decode([[token] for token in range(policy.vocab_size)])
     ends = [*prompt.end_ids, *(token for token, text in enumerate(texts) if any(stop in text for stop in prompt.stop))]
-    config = GRPOConfig(
-        output_dir=out,
+    return configure(
+        GRPOConfig,
+        policy,
+        spec,
+        out,
+        update,
+        tokens,
         max_steps=steps * grpo.minibatches * grpo.epochs,
-        per_device_train_batch_size=per_pass,
-        gradient_accumulation_steps=update // per_pass,
-        steps_per_generation=grpo.minibatches * update // per_pass,
+        generation_batch_size=grpo.minibatches * update,
         num_iterations=grpo.epochs,
         num_generations=grpo.samples_per_prompt,
         max_completion_length=spec.max_new_tokens,
@@ -70,7 +74,7 @@ def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: in
         ),
         use_vllm=vllm,
         vllm_mode="colocate",
-        vllm_max_model_length=longest_prompt + spec.max_new_tokens,
+        vllm_max_model_length=tokens,
         loss_type=LOSSES[grpo.average],
         scale_rewards="group" if grpo.advantage == "normalized" else "none",
         importance_sampling_level=grpo.ratio,
@@ -82,19 +86,7 @@ def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: in
         max_grad_norm=grpo.max_grad_norm,
         shuffle_dataset=False,
         disable_dropout=True,
-        use_cpu=policy.hardware.device.type == "cpu",
-        bf16=policy.hardware.dtype == torch.bfloat16,
-        activation_checkpointing=policy.model.is_activation_checkpointing,
-        dataloader_pin_memory=False,
-        seed=spec.seed,
-        logging_steps=1,
-        logging_nan_inf_filter=False,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
     )
-    config._n_gpu = min(config.n_gpu, 1)  # left alone, the trainer spreads over every GPU and multiplies the batch
-    return config
 
 
 def train_by_trl(

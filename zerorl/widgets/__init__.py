@@ -5,6 +5,7 @@ from zerorl.widgets.comparison import compare
 from zerorl.widgets.explorer import explore
 from zerorl.widgets.live import watch
 from zerorl.widgets.rewards import playground
+from zerorl.widgets.search import searches
 from zerorl.widgets.tokens import paint
 
-__all__ = ["browse", "compare", "explore", "paint", "playground", "watch"]
+__all__ = ["browse", "compare", "explore", "paint", "playground", "searches", "watch"]

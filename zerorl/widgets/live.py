@@ -103,7 +103,7 @@ class Live(View):
             return f"failed: {summary.info['error']}"
         if not self.folder.busy():
             return "not running. Run the same cell or command to go on from the last checkpoint."
-        if summary.rows[-1]["step"] < summary.spec.sft_steps:
+        if summary.rows[-1]["step"] < summary.spec.sft_steps + summary.spec.dpo_steps:
             return "fine-tuning; its steps appear when it ends"
         if (seconds := seconds_left(summary.spec, summary.rows)) is None:
             return "taking the first step"
