@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test gpu lint lab install
+.PHONY: demo test test-slow gpu lint lab install
 
 demo: install
 	$(BIN)/zerorl run quickstart
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 gpu: install
 	ZERORL_TEST_GPU=1 $(BIN)/pytest -m gpu
@@ -21,7 +25,8 @@ lint: install
 	$(BIN)/lint-imports
 
 lab: install
-	$(BIN)/jupyter lab --ip 127.0.0.1 --ServerApp.root_dir . --LabApp.default_url /lab/tree/notebooks/01_problems.ipynb
+	$(BIN)/jupyter lab --ip 127.0.0.1 --allow-root --ServerApp.root_dir . \
+		--LabApp.default_url /lab/tree/notebooks/01_problems.ipynb
 
 install: .venv/installed
 

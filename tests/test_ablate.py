@@ -11,7 +11,7 @@ import pytest
 from conftest import TINY, cli, command, untimed, wait_for
 from test_studies import run_study, study_file
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")]
 
 REWARDS = """
 import os, pathlib, time

@@ -168,6 +168,7 @@ def test_episodes_are_stored_without_their_repeats_and_come_back_whole(agent_spe
     assert len(next(folder.episode_rows())["turns"][1]["prompt_ids"]) < len(episodes[0].turns[0].prompt_ids) + 3
 
 
+@pytest.mark.slow
 def test_an_agent_learns_to_win(agent_spec, tmp_path):
     longer = {"agent.method": "rlvmr", "grpo.steps": 14, "grpo.prompts_per_step": 8, "grpo.schedule": "constant"}
     wins = zerorl.run(agent_spec(longer), tmp_path).metrics["train/accuracy"].dropna()
@@ -234,6 +235,7 @@ def test_a_run_is_not_resumed_in_an_edited_environment(trained, monkeypatch):
         RunFolder(trained.path).check_inputs({"reward_hash": zerorl.rewards.reward_hash(trained.spec)})
 
 
+@pytest.mark.slow
 def test_the_shipped_study_runs_with_a_tiny_model(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "seeds": 0, "max_new_tokens": 80, "eval.limit": 2}
     small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 1, "grpo.samples_per_prompt": 2}

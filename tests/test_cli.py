@@ -28,6 +28,7 @@ def hold(response, problem):
 """
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_outside_the_checkout(spec_file, finished, tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
@@ -55,6 +56,7 @@ def test_a_built_wheel_runs_outside_the_checkout(spec_file, finished, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["ctrl-c", "kill -9"])
+@pytest.mark.slow
 def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
     (tmp_path / "slow.py").write_text(HOLD)
     (tmp_path / "hold").touch()

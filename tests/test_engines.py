@@ -26,6 +26,7 @@ def helpers():
 
 
 @posix
+@pytest.mark.slow
 def test_two_processes_give_the_gradient_of_one_also_when_one_has_nothing_to_do(guesser, tmp_path):
     found, environment = {1: [], 2: []}, dict(os.environ)
     for processes, seen in found.items():
@@ -46,6 +47,7 @@ def test_two_processes_give_the_gradient_of_one_also_when_one_has_nothing_to_do(
 
 
 @posix
+@pytest.mark.slow
 def test_a_run_that_loses_a_process_says_so_and_resumes_to_the_result_of_one(
     tiny_spec, finished, tmp_path, monkeypatch
 ):

@@ -145,6 +145,7 @@ def expert_games(task, problems):
 
 
 @needs("alfworld")
+@pytest.mark.slow
 def test_alfworld_is_won_in_each_kind_of_task(real_data, guesser, tmp_path, monkeypatch):
     with tarfile.open(real_data / "alfworld/games.tar.xz") as games:
         games.extractall(tmp_path, filter="data")
@@ -162,6 +163,7 @@ def test_alfworld_is_won_in_each_kind_of_task(real_data, guesser, tmp_path, monk
 
 
 @needs("scienceworld")
+@pytest.mark.slow
 def test_scienceworld_is_won_by_its_gold_paths(guesser):
     with closing(prepare_games(small("scienceworld", guesser))) as task:
         assert [len(task.train), *map(len, task.sets.values())] == [3322, 1661, 1684]

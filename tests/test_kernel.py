@@ -38,6 +38,7 @@ def kernel(tmp_path):
     manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_an_interrupted_cell_resumes_and_one_model_is_held_at_a_time(kernel, spec_file, finished, tmp_path):
     manager, client = kernel
 

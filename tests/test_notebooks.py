@@ -57,6 +57,7 @@ def test_problems(tmp_path):
     assert not lacking(text, "50 problems match", "level 2", "4 problems match", "025", "repeats 0 of a DataFrame")
 
 
+@pytest.mark.slow
 def test_rewards(spec_file, tmp_path):
     text = shown("02_rewards.ipynb", tmp_path, spec=str(spec_file), overrides={"grpo.steps": 2})
     assert not lacking(text, "hedged", "shows_working10.5", "Step 2 of 2", "responses match")
@@ -64,12 +65,14 @@ def test_rewards(spec_file, tmp_path):
     assert zerorl.load_run(folder).metrics["reward/__main__:shows_working"].count() == 2
 
 
+@pytest.mark.slow
 def test_one_step_by_hand(spec_file, tmp_path):
     text = shown("03_grpo_step.ipynb", tmp_path, spec=str(spec_file))
     assert not lacking(text, "192", "advantage +", "advantage −", "factor")
     assert text.count("Blue is positive") == 2
 
 
+@pytest.mark.slow
 def test_train(spec_file, tmp_path):
     settings = {"grpo.steps": 1, "freeze_embeddings": "false", "grpo": {"learning_rate": "1e-6"}}
     text = shown("04_train.ipynb", tmp_path, spec=str(spec_file), out="run", **settings)
@@ -79,11 +82,13 @@ def test_train(spec_file, tmp_path):
     assert (tmp_path / "run/report.html").exists()
 
 
+@pytest.mark.slow
 def test_sft_against_rl(small, tmp_path):
     text = shown("05_sft_vs_rl.ipynb", tmp_path, **small)
     assert not lacking(text, "4 of 4 runs to do", "rl vs sft", "Format fixed", "responses match", "RL tokens")
 
 
+@pytest.mark.slow
 def test_the_aha_moment_makes_a_study_or_finds_the_users(small, tmp_path):
     text = shown("06_aha_moment.ipynb", tmp_path, out="runs/mine", **small)
     assert not lacking(text, "3 of 3 runs to do", "backtracking", "Was it there before training?", "“Wait” forced")
@@ -95,6 +100,7 @@ def test_the_aha_moment_makes_a_study_or_finds_the_users(small, tmp_path):
     assert not (tmp_path / "notebooks/runs").exists()
 
 
+@pytest.mark.slow
 def test_your_own_study(small, tmp_path):
     text = shown("07_your_study.ipynb", tmp_path, out="mine", **small)
     assert not lacking(
@@ -107,6 +113,7 @@ def test_your_own_study(small, tmp_path):
     ("name", "value", "message"),
     [("stpes", 5, "nearest is 'grpo.steps'"), ("grop.steps", 5, "nearest is 'grpo.steps'"), ("seed", "x", "integer")],
 )
+@pytest.mark.slow
 def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
     done = papermill("04_train.ipynb", "-p", name, value, cwd=tmp_path)
     assert done.returncode == 1
@@ -114,6 +121,7 @@ def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_agents(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 80, "eval.limit": 2, "agent.parallel": 2}
     small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 1, "grpo.samples_per_prompt": 2}
@@ -122,6 +130,7 @@ def test_agents(guesser, tmp_path):
     assert len(list((tmp_path / "runs").glob("*/report.html"))) == 2
 
 
+@pytest.mark.slow
 def test_search(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 4, "eval.limit": 3, "verifier.problems": 10}
     text = shown("09_search.ipynb", tmp_path, overrides=small | {"search.budgets": [8], "data.size": 50})

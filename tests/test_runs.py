@@ -71,6 +71,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tiny_spec, tmp_path, monkeyp
     assert torch.equal(weights(resumed.path / "model"), weights(unbroken.path / "model"))
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_loses_nothing(tiny_spec, tmp_path, monkeypatch):
     spec = tiny_spec({"grpo.steps": 3, "eval.shots": 0, "eval.samples": 0, "data.size": 20})
     monkeypatch.setattr("zerorl.experiment.write_report", lambda folder: None)

@@ -173,6 +173,7 @@ def test_the_widget_follows_its_controls_and_a_step_stays_text(searched, finishe
         widgets.searches(finished)
 
 
+@pytest.mark.slow
 def test_a_study_may_vary_the_strategy_and_searches_the_untrained_model_once(tiny_spec, guesser, tmp_path):
     arms = {"vote": {"stages": "none"}, "rl": None, "mcts": {"stages": "none", "search.strategies": "mcts"}}
     common = {k: v for k, v in tiny_spec(SEARCH | {"search.strategies": "vote"}).flat().items() if k != "seed"}
@@ -216,6 +217,7 @@ def test_sft_learns_the_right_paths_that_search_found(tiny_spec, tmp_path):
     assert not RunFolder(tmp_path).searches(0)
 
 
+@pytest.mark.slow
 def test_in_a_game_the_chosen_path_is_one_that_wins_and_the_report_tells_of_rewinding(agent_spec, tmp_path):
     changes = {"stages": "none", "search.strategies": list(STRATEGIES), "search.budgets": 150, "search.control": False}
     spec = agent_spec(changes | {"verifier.problems": 10, "verifier.labels": "rollouts", "verifier.rollouts": 2})

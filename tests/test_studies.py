@@ -206,6 +206,7 @@ def test_each_worker_gets_its_own_gpu_or_cores(monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in presets("studies") if name != "agents"])
+@pytest.mark.slow
 def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     for i, file in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23"]):
         rows = [
