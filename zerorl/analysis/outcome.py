@@ -127,9 +127,9 @@ def _verdict(comparisons: Sequence[Comparison]) -> str:
         which = f"for {listed([c.label for c in unclear])}"
         if len(unclear) == len(comparisons) > 2:
             which = f"in any of the {len(unclear)} comparisons"
-        text += (
-            f"{'No' if said else 'no'} detectable difference {which}; the study could have seen one of {size} points. "
-        )
+        reach = f"the study could have seen one of {size} points"
+        reach = "with these few seeds, hardly any would have shown" if limits[0] == 100 else reach
+        text += f"{'No' if said else 'no'} detectable difference {which}; {reach}. "
     if single := [c.label for c in comparisons if c.judgement.detectable is None]:
         text += f"{'No' if text else 'no'} verdict on {listed(single)}: that takes two seeds or more."
     return text.strip()
