@@ -95,9 +95,13 @@ def choose_markers(names: tuple[str, ...]) -> Markers:
             chosen[name] = (known.get(name.lower(), ("other",))[0], "strict")
     if not chosen or not all(re.search(r"\w", phrase) for phrase in chosen):
         raise ZerorlError(f"Markers are words, or the names of lists: {', '.join(lists)}.")
-    entries = tuple((phrase, *chosen[phrase]) for phrase in sorted(chosen, key=len, reverse=True))
-    either = "|".join(f"({_expression(phrase)})" for phrase, _, _ in entries)
-    initials = re.escape("".join(sorted({phrase[0] for phrase in chosen})))
+    # Longest first, and in a branch for each initial: trying every phrase at every word is several times slower.
+    branches: dict[str, list[str]] = {}
+    for phrase in sorted(chosen, key=len, reverse=True):
+        branches.setdefault(re.escape(phrase[0].lower()[0]), []).append(phrase)
+    entries = tuple((phrase, *chosen[phrase]) for phrases in branches.values() for phrase in phrases)
+    groups = {initial: "|".join(f"({_expression(p)})" for p in phrases) for initial, phrases in branches.items()}
+    either, initials = "|".join(f"(?={initial})(?:{group})" for initial, group in groups.items()), "".join(groups)
     return Markers(entries, re.compile(f"(?=[{initials}]){_START}(?:{either}){_END}", re.IGNORECASE))
 
 
