@@ -148,7 +148,13 @@ def test_a_run_searches_before_and_after_training_and_reports_it(searched):
         mcts = rows.query("strategy == 'mcts' and verifier == 'learned' and budget == 18")
         assert searched.metrics["search/mcts/18"][step] == pytest.approx(mcts.correct.mean())
     text = Page((searched.path / "report.html").read_text()).text
-    for phrase in ("For the untrained model", "Search by the trained model, random", "pass@k ceiling", "AUC", "(end)"):
+    for phrase in (
+        "For the untrained model",
+        "Search by the trained model, random",
+        "pass@k ceiling",
+        "AUC",
+        "(blank)",
+    ):
         assert phrase in text
     assert "rewound" not in text
 
