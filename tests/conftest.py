@@ -74,7 +74,7 @@ def agent_spec(tmp_path_factory):
     settings |= {"agent.env": "worlds:Corridor", "agent.max_turns": 3, "agent.parallel": 4, "max_new_tokens": 8}
     settings |= {"prompt.template": "{question}", "eval.sets": "L0", "eval.limit": 4, "checkpoint_every": 2}
     settings |= {"grpo.steps": 3, "grpo.learning_rate": 2e-3, "grpo.temperature": 1, "grpo.prompts_per_step": 2}
-    settings |= {"freeze_embeddings": False}
+    settings |= {"freeze_embeddings": False, "grpo.minibatches": 1, "grpo.schedule": "linear"}
     return lambda changes=None: zerorl.load_spec("household", settings | (changes or {}))
 
 

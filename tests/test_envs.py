@@ -24,7 +24,7 @@ def needs(package):
     return pytest.mark.skipif(not find_spec(package), reason=f"pip install -e '.[{package}]'")
 
 
-def played_by_expert(env, task, turns=10):
+def played_by_expert(env, task, turns=8):
     seen, slips = env.reset(task), 0
     for _ in range(turns):
         action = env.expert()[1]
@@ -70,12 +70,13 @@ def test_a_household_game_is_not_won_by_a_part_of_its_task():
     env = household.Household()
     task = next(task for task in env.tasks("train") if task.startswith("heat"))
     env.reset(task)
-    (thing,), target, box = env.game.wanted, env.game.target, env.game.container
-    fetch = [f"go to {box}", f"open {box}", f"go to {env.where[thing]}", f"take {thing}"]
-    deliver = [f"go to {target}", f"put {thing}"]
-    wrong = [*fetch, f"heat {thing}", "go to fridge", f"cool {thing}", *deliver, f"take {thing}", "go to stove"]
-    assert not any(env.step(action).won for action in [*wrong, f"heat {thing}"])
-    assert [env.step(action).won for action in deliver] == [False, True]
+    (thing,), target = env.game.wanted, env.game.target
+    elsewhere = next(place for place in env.game.places if place != target)
+    unheated = [f"heat {thing}", f"go to {env.where[thing]}", f"take {thing}", f"cool {thing}"]
+    unheated += [f"put {thing} on {target}", f"go to {target}", f"take {thing}"]
+    misplaced = [f"heat {thing}", f"put {thing} on {elsewhere}", f"go to {elsewhere}", f"take {thing}"]
+    assert not any(env.step(action).won for action in [*unheated, *misplaced])
+    assert env.step(f"put {thing} on {target}").won
 
 
 def test_the_household_splits_are_new_in_the_ways_that_they_claim(guesser):

@@ -7,18 +7,18 @@ batch_tokens: 1024
 checkpoint_every: 4
 agent:
   env: household
-  max_turns: 10
+  max_turns: 8
   parallel: 48
 reward:
   correct: 10
 sft:
   steps: 24
-  examples_per_step: 2
+  examples_per_step: 1
   learning_rate: 1e-4
 grpo:
-  steps: 10
-  learning_rate: 1.5e-5
-  schedule: linear
+  steps: 8
+  learning_rate: 1e-5  # at 5e-5 one step undoes the cold start
+  minibatches: 2
   prompts_per_step: 4
   samples_per_prompt: 6
   temperature: 0.8

@@ -1,4 +1,8 @@
-"""A household game small enough for a 135M model: find a thing, perhaps treat it, and take it somewhere."""
+"""A household game small enough for a 135M model: find a thing, perhaps treat it, and put it somewhere.
+
+Only searching takes walking, and only wanted things lie about. In the few hundred games that a CPU can play, such a
+model does not learn to tell the thing that it wants from another.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,41 +15,37 @@ GOALS = {
     "put": "put the {thing} on the {target}",
     "clean": "clean the {thing} and put it on the {target}",
     "heat": "heat the {thing} and put it on the {target}",
-    "examine": "examine the {thing} under the lamp",
+    "examine": "examine the {thing}",
     "cool": "cool the {thing} and put it on the {target}",
     "two": "put the {thing} and the {other} on the {target}",
 }
 HELD_OUT = ("cool", "two")
-APPLIANCES = {"clean": "sink", "heat": "stove", "cool": "fridge", "examine": "lamp"}
+TREATMENTS = ("clean", "heat", "cool", "examine")
 THINGS = ("apple", "bottle", "bowl", "bread", "cup", "egg", "fork", "jar", "lemon", "mug", "pan", "plate", "spoon")
-SEEN = (("shelf", "table", "counter", "bench", "desk"), ("drawer", "cabinet"))
-UNSEEN = (("sofa", "bed", "stool", "rack", "piano"), ("chest", "box"))
+SEEN = ("shelf", "table", "counter", "bench", "desk")
+UNSEEN = ("sofa", "bed", "stool", "rack", "piano")
 SIZES = {"train": 3000, "L0": 300, "L1": 300, "L2": 300}
 SLIPS = 0.3
-"""The share of games in which the expert once acts too early."""
+"""The share of games in which the expert reaches for a thing where it is not, if it comes to such a place."""
 
 
 @dataclass(frozen=True)
 class Game:
     kind: str
     places: tuple[str, ...]
-    """Two surfaces and a container, in the order in which the task lists them."""
-    container: str
-    things: tuple[str, ...]
-    """What lies in each place."""
     wanted: tuple[str, ...]
+    spots: tuple[str, ...]
+    """Where each wanted thing lies. The other places are empty."""
     target: str
 
 
 def make_game(task: str) -> Game:
     kind, split, _ = task.split("/")
     rng = Random(task)
-    surfaces, containers = UNSEEN if split == "L1" else SEEN
-    target, surface, container = *rng.sample(surfaces, 2), rng.choice(containers)
-    places, things = rng.sample([target, surface, container], 3), rng.sample(THINGS, 3)
-    free = [thing for place, thing in zip(places, things, strict=True) if place != target or kind in APPLIANCES]
-    wanted = rng.sample(free, 2 if kind == "two" else 1)
-    return Game(kind, tuple(places), container, tuple(things), tuple(wanted), target)
+    places, things = rng.sample(UNSEEN if split == "L1" else SEEN, 3), rng.sample(THINGS, 2 if kind == "two" else 1)
+    target = "" if kind == "examine" else rng.choice(places)
+    spots = rng.sample([place for place in places if place != target or kind in TREATMENTS], len(things))
+    return Game(kind, tuple(places), tuple(things), tuple(spots), target)
 
 
 @cache
@@ -57,70 +57,61 @@ def _tasks(split: str) -> tuple[str, ...]:
 
 
 class Household:
-    instructions = "Actions: go to, open, take, put, clean (sink), heat (stove), cool (fridge), examine (lamp)."
+    instructions = "Actions: go to, take, clean, heat, cool, examine, put on."
 
     def tasks(self, split: str) -> tuple[str, ...]:
         return _tasks(split) if split in SIZES else ()
 
     def reset(self, task: str) -> Observation:
         self.game = game = make_game(task)
-        self.where = dict(zip(game.things, game.places, strict=True))
-        self.at, self.closed = "", True
+        self.where = dict(zip(game.wanted, game.spots, strict=True))
+        self.at = ""
         self.treated: set[tuple[str, str]] = set()
-        self.searched: set[str] = set()
         rng = Random(f"expert {task}")
-        self.route, self.slip_in = rng.sample(game.places, 3), rng.randint(1, 4) if rng.random() < SLIPS else -1
+        self.unsearched, self.slips = rng.sample(game.places, 3), rng.random() < SLIPS
         goal = GOALS[game.kind].format(thing=game.wanted[0], other=game.wanted[-1], target=game.target)
         return self._show(f"Places: {', '.join(game.places)}.\nTask: {goal}.")
 
     def step(self, action: str) -> Observation:
-        self.slip_in -= 1
         if action not in self._actions():
+            self.slips = False
             return self._show("Nothing happens.")
-        verb, *_, noun = action.split()
-        if verb in ("go", "open"):
-            self.at, self.closed = noun, self.closed and verb == "go"
-            if noun == self.game.container and self.closed:
-                return self._show("It is closed.")
-            self.searched.add(noun)
-            return self._show(f"You see: {', '.join(self._in(noun)) or 'nothing'}.")
-        if verb in ("take", "put"):
-            self.where[noun] = "hand" if verb == "take" else self.at
-        self.treated.add((verb, noun))
+        verb, thing, place = action.split()[0], action.split()[1], action.split()[-1]
+        if verb == "go":
+            self.at, self.unsearched = place, [other for other in self.unsearched if other != place]
+            return self._show(f"You see: {', '.join(self._in(place)) or 'nothing'}.")
+        if verb in TREATMENTS:
+            self.treated.add((verb, thing))
+        else:
+            self.where[thing] = "hand" if verb == "take" else place
         return self._show("Done.")
 
     def expert(self) -> tuple[str, str]:
         """It knows only what it has seen."""
         kind, wanted, target = self.game.kind, self.game.wanted, self.game.target
         if missing := [thing for thing in wanted if self.where[thing] not in ("hand", target if kind == "two" else "")]:
-            thing = next((thing for thing in missing if thing in self._in(self.at)), missing[0])
-            aim, action = f"find {thing}", f"take {thing}"
-            if self.at == self.game.container and self.closed:
-                approach = f"open {self.at}"
-            else:
-                places = [p for p in self.route if p not in self.searched or p == self.where[thing]]
-                approach = f"go to {places[0]}"
-        elif kind in APPLIANCES and (kind, wanted[0]) not in self.treated:
-            aim, action, approach = f"{kind} it", f"{kind} {wanted[0]}", f"go to {APPLIANCES[kind]}"
-        else:
-            aim, action, approach = "deliver it", f"put {self._in('hand')[0]}", f"go to {target}"
-            return aim, action if self.at == target else approach
-        return aim, action if action in self._actions() or self.slip_in == 0 else approach
+            thing = next((thing for thing in missing if self.where[thing] == self.at), missing[0])
+            if self.where[thing] == self.at or (self.at and self.slips):
+                return "take it", f"take {thing}"
+            return f"find {thing}", f"go to {[*self.unsearched, self.where[thing]][0]}"
+        if kind in TREATMENTS and (kind, wanted[0]) not in self.treated:
+            return f"{kind} it", f"{kind} {wanted[0]}"
+        return "put it", f"put {self._in('hand')[0]} on {target}"
 
     def _in(self, place: str) -> list[str]:
-        hidden = place == self.game.container and self.closed
-        return [thing for thing, there in self.where.items() if there == place and not hidden]
+        return [thing for thing, there in self.where.items() if there == place]
 
     def _actions(self) -> list[str]:
-        actions = [f"go to {place}" for place in (*self.game.places, *APPLIANCES.values()) if place != self.at]
-        if self.at == self.game.container and self.closed:
-            return [*actions, f"open {self.at}"]
-        verbs = ["put"] if self.at in self.game.places else [v for v, place in APPLIANCES.items() if place == self.at]
-        actions += [f"{verb} {thing}" for verb in verbs for thing in self._in("hand")]
-        return actions + [f"take {thing}" for thing in self._in(self.at)]
+        places, held = self.game.places, self._in("hand")
+        return [
+            *(f"go to {place}" for place in places if place != self.at),
+            *(f"take {thing}" for thing in self._in(self.at)),
+            *(f"{verb} {thing}" for verb in TREATMENTS for thing in held),
+            *(f"put {thing} on {place}" for thing in held for place in places),
+        ]
 
     def _show(self, text: str) -> Observation:
-        kind, wanted = self.game.kind, self.game.wanted
-        treated = kind not in APPLIANCES or (kind, wanted[0]) in self.treated
-        delivered = kind == "examine" or all(self.where[thing] == self.game.target for thing in wanted)
+        kind, wanted, target = self.game.kind, self.game.wanted, self.game.target
+        treated = kind not in TREATMENTS or (kind, wanted[0]) in self.treated
+        delivered = not target or all(self.where[thing] == target for thing in wanted)
         return Observation(text, self._actions(), won=treated and delivered)
