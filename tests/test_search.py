@@ -1,6 +1,7 @@
 """Search and the verifier with a model, from single steps to a run and its report."""
 
 import json
+import math
 import shutil
 from contextlib import closing
 from dataclasses import replace
@@ -81,7 +82,7 @@ def test_a_stop_string_may_span_two_steps(tiny_spec, tmp_path):
     assert state.turns[0].text == " 3 + 4 = 7"
 
 
-def test_features_are_the_models_own_hidden_states(random_model, tiny_spec, tmp_path):
+def test_features_are_the_models_own_surprise_and_hidden_states(random_model, tiny_spec, tmp_path):
     stage = stage_of(tiny_spec(SEARCH | {"model": random_model}), tmp_path)
     policy = stage.policy()
     episodes = steps.rollout(
@@ -90,9 +91,16 @@ def test_features_are_the_models_own_hidden_states(random_model, tiny_spec, tmp_
     states, expected = [], []
     for path in retrace(stage.space, episodes):
         for state in path:
-            hidden = policy.model.base_model(torch.tensor([state.ids])).last_hidden_state[0, len(path[0].ids) - 1 :]
+            ids, start = torch.tensor(state.ids), len(path[0].ids)
+            hidden = policy.model.base_model(ids[None]).last_hidden_state[0]
+            probs = policy.model(ids[None]).logits[0, :, : policy.vocab_size].softmax(-1)
+            chances = [probs[place - 1, ids[place]].item() for place in range(start, len(ids))]
+            nats = [-math.log(chance) for chance in chances] or [0.0]
+            sizes = [sum(nats) / len(nats), max(nats), math.log(sum(nats) + 0.05), math.log(max(nats) + 0.05)]
+            doubts = 1 - torch.tensor(chances)
+            doubted = (doubts[:, None] * hidden[start:]).sum(0) / (doubts.sum() + 0.1)
             states.append(state)
-            expected.append(torch.cat([hidden[-1], hidden.mean(0)]))
+            expected.append(torch.cat([torch.tensor(sizes), doubted, hidden[-1]]))
     for policy.can_pack in (True, False):
         assert torch.allclose(features(policy, states), torch.stack(expected), atol=1e-4)
 
@@ -183,7 +191,7 @@ def test_the_widget_follows_its_controls_and_a_step_stays_text(searched, finishe
 def test_a_study_may_vary_the_strategy_and_searches_the_untrained_model_once(tiny_spec, guesser, tmp_path):
     arms = {"vote": {"stages": "none"}, "rl": None, "mcts": {"stages": "none", "search.strategies": "mcts"}}
     common = {k: v for k, v in tiny_spec(SEARCH | {"search.strategies": "vote"}).flat().items() if k != "seed"}
-    run_study(study_file(tmp_path, set=common, arms=arms, seeds=[0, 1]), tmp_path / "out")
+    outcome = run_study(study_file(tmp_path, set=common, arms=arms, seeds=[0, 1]), tmp_path / "out")
     assert len(list(tmp_path.glob("out/shared/search-*"))) == 4
     assert [(row["Model"], row["Strategy"]) for row in table(tmp_path / "out", "search-gains")] == [
         ("vote", "majority vote"),
@@ -191,7 +199,8 @@ def test_a_study_may_vary_the_strategy_and_searches_the_untrained_model_once(tin
         ("mcts", "MCTS"),
     ]
     text = Page((tmp_path / "out/report.html").read_text()).text
-    assert "Against vote with majority vote: rl with one greedy answer" in text
+    for said in (text, outcome.headline()):
+        assert "That is greedy decoding. Against vote with majority vote: rl with one greedy answer" in said
 
 
 def test_the_verifier_as_a_reward_stays_frozen_through_a_resume(tiny_spec, tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """A Hugging Face causal model as a policy: which weights train, and the log-probabilities of packed turns."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -60,27 +60,22 @@ class Policy:
                 return self._score(hidden, self.model.get_output_embeddings(), pack, temperature, entropy)
             return self._score(self._logits(pack), nn.Identity(), pack, temperature, entropy)
 
-    @torch.no_grad()
     def turn_logprobs(self, turns: Sequence[Turn], temperature: float, max_tokens: int | None = None) -> list[Tensor]:
-        found: dict[int, Tensor] = {}
-        for pack in self.pack(turns, max_tokens):
-            lengths = [len(turns[i].ids) for i in pack.turns]
-            found |= zip(pack.turns, self.logprobs(pack, temperature)[0].split(lengths), strict=True)
-        return [found[i] for i in range(len(turns))]
+        return self._by_turn(turns, max_tokens, lambda pack: self.logprobs(pack, temperature)[0])
 
-    @torch.no_grad()
     def turn_states(self, turns: Sequence[Turn], max_tokens: int | None = None) -> list[Tensor]:
         """For each turn, the last layer's output before each of its tokens: [tokens, width]."""
-        found: dict[int, Tensor] = {}
-        for pack in self.pack(turns, max_tokens):
-            with self.hardware.autocast():
-                if self.can_pack:
-                    hidden = self.hidden(pack, self.tree(pack))
-                else:
-                    hidden = self.model.base_model(self._tensor([pack.ids]), use_cache=False).last_hidden_state[0]
-            lengths = [len(turns[i].ids) for i in pack.turns]
-            found |= zip(pack.turns, hidden[pack.sources].float().split(lengths), strict=True)
-        return [found[i] for i in range(len(turns))]
+        return self._by_turn(turns, max_tokens, lambda pack: self._last_layer(pack)[pack.sources].float())
+
+    def turn_readings(self, turns: Sequence[Turn]) -> list[Tensor]:
+        """Those states, each followed by the log-probability that the head gives the token: [tokens, width + 1]."""
+
+        def read(pack: Pack) -> Tensor:
+            hidden = self._last_layer(pack)
+            logp, _ = self._score(hidden, self.model.get_output_embeddings(), pack)
+            return torch.cat([hidden[pack.sources].float(), logp[:, None]], dim=1)
+
+        return self._by_turn(turns, None, read)
 
     def response_logprobs(self, episodes: Sequence[Episode], temperature: float = 1.0) -> list[Tensor]:
         """For each episode, the log-probability of each token of its response, on the CPU and without a gradient."""
@@ -114,6 +109,20 @@ class Policy:
         with full_disk_as_oserror():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
+
+    @torch.no_grad()
+    def _by_turn(self, turns: Sequence[Turn], max_tokens: int | None, read: Callable[[Pack], Tensor]) -> list[Tensor]:
+        """`read` gives a row for each of a pack's targets."""
+        found: dict[int, Tensor] = {}
+        for pack in self.pack(turns, max_tokens):
+            with self.hardware.autocast():
+                found |= zip(pack.turns, read(pack).split([len(turns[i].ids) for i in pack.turns]), strict=True)
+        return [found[i] for i in range(len(turns))]
+
+    def _last_layer(self, pack: Pack) -> Tensor:
+        if self.can_pack:
+            return self.hidden(pack, self.tree(pack))
+        return self.model.base_model(self._tensor([pack.ids]), use_cache=False).last_hidden_state[0]
 
     def _tensor(self, values: list[Any]) -> Tensor:
         return torch.tensor(values, device=self.hardware.device)
@@ -200,3 +209,8 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     if hardware.recomputes(spec.max_new_tokens) and model.supports_gradient_checkpointing:
         model.activation_checkpointing_enable({"use_reentrant": False})
     return Policy(model.to(hardware.device), tokenizer, hardware, adapter)
+
+
+def load_teacher(spec: RunSpec, model: str) -> Policy:
+    """Another model, which only samples."""
+    return load_policy(spec.model_copy(update={"model": model, "stages": "none"}))

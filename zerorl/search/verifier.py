@@ -1,4 +1,4 @@
-"""A value model: logistic regression on a frozen policy's hidden states. It estimates the chance of ending right."""
+"""A value model: the chance of ending right, by logistic regression on a frozen policy's states and surprise."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from zerorl.search.tree import State
 DECAYS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 MAX_ITERATIONS = 30
 AT_ONCE = 64
+SURPRISES = 4
+"""The first features say how surprised the model was. They are few, so they get a hundredth of the decay."""
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,27 @@ class Verifier:
 
 
 def features(policy: Policy, states: Sequence[State]) -> Tensor:
-    """The hidden state at the end, and the mean of those since the problem: [states, 2 * width]."""
-    rows = []
-    for first in range(0, len(states), AT_ONCE):
-        turns = []
-        for state in states[first : first + AT_ONCE]:
+    """[states, SURPRISES + 2 * width], from the tokens since the problem."""
+    rows, order = {}, sorted(states, key=lambda state: state.ids)  # so that a problem's states share a pass
+    for first in range(0, len(order), AT_ONCE):
+        batch, turns = order[first : first + AT_ONCE], []
+        for state in batch:
             start = common_prefix(state.turns[0].prompt_ids, state.ids) if state.turns else len(state.ids)
             turns.append(Turn(state.ids[:start], [*state.ids[start:], 0], "", "length", 0.0))
-        rows += [torch.cat([hidden[-1], hidden.mean(0)]).cpu() for hidden in policy.turn_states(turns)]
-    return torch.stack(rows)
+        for state, read in zip(batch, policy.turn_readings(turns), strict=True):
+            rows[state] = _summary(read[:, :-1], -read[:-1, -1]).cpu()
+    return torch.stack([rows[state] for state in states])
+
+
+def _summary(hidden: Tensor, surprise: Tensor) -> Tensor:
+    """`surprise` is [tokens], in nats, and `hidden` has the state before them and after each.
+
+    A mistake is usually one token that the model doubted, which a plain mean of the states would drown.
+    """
+    doubt, total = 1 - (-surprise).exp(), surprise.sum()
+    most = surprise.max() if len(surprise) else total
+    sizes = torch.stack([total / max(1, len(surprise)), most, (total + 0.05).log(), (most + 0.05).log()])
+    return torch.cat([sizes, doubt @ hidden[1:] / (doubt.sum() + 0.1), hidden[-1]])
 
 
 def fit(states: Sequence[State], x: Tensor, labels: Mapping[State, Sequence[float]], fitted: bool) -> list[float]:
@@ -75,11 +89,13 @@ def _regress(x: Tensor, y: Tensor, counts: Tensor, decay: float) -> Tensor:
     """The decay acts on standardised features. The result takes raw ones."""
     mean, scale = x.mean(0), x.std(0, correction=0) + 1e-3
     standard, weights = (x - mean) / scale, torch.zeros(x.shape[1] + 1, requires_grad=True)
+    decays = torch.full((x.shape[1],), decay)
+    decays[:SURPRISES] /= 100
     optimizer = torch.optim.LBFGS([weights], max_iter=100, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = log_loss(_logits(weights, standard), y, counts / counts.mean()) + decay * weights[:-1].square().sum()
+        value = log_loss(_logits(weights, standard), y, counts / counts.mean()) + decays @ weights[:-1].square()
         value.backward()
         return value
 
