@@ -138,7 +138,7 @@ def test_a_chat_transcript_is_the_templates_and_an_observation_cannot_end_its_me
 def test_a_cold_start_teaches_tags_by_rule_and_recoveries_but_no_slip(guesser):
     spec = zerorl.load_spec("household", {"model": guesser, "max_new_tokens": 99, "sft.examples_per_step": 2})
     task = steps.prepare_task(spec, None)
-    examples = task.examples(spec, None)
+    examples = task.examples(spec)
     assert {move.tag for e in examples for move in e.moves} == {"planning", "explore", "reflection", "monitor"}
     for episode in examples:
         (row,) = sequences(episode)
@@ -238,7 +238,7 @@ def test_a_run_is_not_resumed_in_an_edited_environment(trained, monkeypatch):
 @pytest.mark.slow
 def test_the_shipped_study_runs_with_a_tiny_model(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "seeds": 0, "max_new_tokens": 80, "eval.limit": 2}
-    small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 1, "grpo.samples_per_prompt": 2}
+    small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 2, "grpo.samples_per_prompt": 2}
     outcome = run_study("agents", tmp_path, [f"{key}={value}" for key, value in small.items()])
     assert (outcome.missing, outcome.sets) == ([], ["L0", "L1", "L2"])
     assert len(list((tmp_path / "shared").glob("sft-*/model"))) == 1

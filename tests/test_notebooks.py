@@ -124,7 +124,7 @@ def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
 @pytest.mark.slow
 def test_agents(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 80, "eval.limit": 2, "agent.parallel": 2}
-    small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 1, "grpo.samples_per_prompt": 2}
+    small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 2, "grpo.samples_per_prompt": 2}
     text = shown("08_agents.ipynb", tmp_path, overrides=small)
     assert not lacking(text, "Step 2 of 2", "planning", "won in", "Adv.", "train/malformed", "I have a number")
     assert len(list((tmp_path / "runs").glob("*/report.html"))) == 2
@@ -132,6 +132,7 @@ def test_agents(guesser, tmp_path):
 
 @pytest.mark.slow
 def test_search(guesser, tmp_path):
-    small = {"model": guesser, "device": "cpu", "max_new_tokens": 4, "eval.limit": 3, "verifier.problems": 10}
-    text = shown("09_search.ipynb", tmp_path, overrides=small | {"search.budgets": [8], "data.size": 50})
-    assert not lacking(text, "the best of 7 strategies", "AUC within a problem", "beam (ToT) by the untrained model")
+    small = {"model": guesser, "device": "cpu", "max_new_tokens": 48, "eval.limit": 3, "verifier.problems": 10}
+    small |= {"sft.steps": 1, "search.budgets": [8], "data.size": 50}
+    text = shown("09_search.ipynb", tmp_path, overrides=small)
+    assert not lacking(text, "the best of 7 strategies", "AUC within a problem", "beam (ToT) by the trained model")

@@ -92,5 +92,14 @@ def test_importing_the_package_imports_no_library():
 
 
 @pytest.mark.parametrize("nothing", ["", "[]", "null"])
-def test_a_presets_stop_strings_can_be_cleared(nothing):
-    assert load_spec("quickstart", [f"prompt.stop={nothing}"]).prompt.stop == ()
+def test_a_presets_lists_can_be_cleared(nothing):
+    spec = load_spec("two-step", [f"prompt.stop={nothing}", f"search.strategies={nothing}"])
+    assert spec.prompt.stop == spec.search.strategies == ()
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [("seed=1", "GRPO"), ("agent.method=rlvmr", "RLVMR"), ("recipe=ppo", "PPO"), ("stages=sft+dpo", "DPO")],
+)
+def test_a_run_names_the_method_that_it_uses(change, name):
+    assert load_spec("household", [change]).method == name

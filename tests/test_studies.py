@@ -224,7 +224,7 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     }
     small |= {"max_new_tokens": 48}
     if name == "search":
-        small |= {"verifier.problems": 10, "search.budgets": 8, "max_new_tokens": 4}
+        small |= {"verifier.problems": 10, "search.budgets": 8, "data.heldout": 10}
     if name == "difficulty-gpu":
         small["arms.pass-rate.prompt.style"] = "plain"  # the tiny model solves nothing in another
     if name == "aha-moment-gpu":

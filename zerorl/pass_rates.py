@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from zerorl import __version__
 from zerorl.files import write_text
 from zerorl.policy.model import Policy
@@ -16,6 +14,7 @@ from zerorl.progress import bar
 from zerorl.records import Problem, groups
 from zerorl.rollout import rollout
 from zerorl.seeds import derive
+from zerorl.shared import turn_at
 from zerorl.spec import RunSpec
 
 SAVE_EVERY = 128
@@ -43,9 +42,7 @@ def pass_rates(
     )
     file = cache_folder() / "pass-rates" / f"{derive(setting):016x}.json"
     keys = {problem: f"{derive(problem.question, problem.answer):016x}" for problem in problems}
-    file.parent.mkdir(parents=True, exist_ok=True)
-    # Runs that start together measure once: the others wait here, then read.
-    with FileLock(file.with_suffix(".lock")):
+    with turn_at(file):
         try:
             rates = dict(json.loads(file.read_text()))
         except (OSError, ValueError, TypeError):

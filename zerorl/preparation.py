@@ -127,9 +127,8 @@ def _check_engine(spec: RunSpec) -> None:
 
 
 def _check_teacher(spec: RunSpec) -> None:
-    if (teacher := spec.verifier.teacher) and load_tokenizer(teacher).get_vocab() != load_tokenizer(
-        spec.model
-    ).get_vocab():
+    teacher = spec.verifier.teacher
+    if teacher and load_tokenizer(teacher).get_vocab() != load_tokenizer(spec.model).get_vocab():
         raise ZerorlError(
             f"verifier.teacher goes on from the model's own tokens, and {teacher} has another tokenizer than "
             f"{spec.model}. Choose a larger model of the same family."

@@ -12,7 +12,7 @@ from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.files import write_text
-from zerorl.policy.model import Policy, load_policy
+from zerorl.policy.model import Policy, load_teacher
 from zerorl.progress import bar
 from zerorl.records import UNGRADED, Episode, Problem
 from zerorl.search.searcher import Found, Searcher, Trial
@@ -104,8 +104,7 @@ class SearchStage:
 
     def _rolled_out(self, problems: dict[State, Problem]) -> dict[State, list[float]]:
         spec, states, labels = self.spec, list(problems), dict[State, list[float]]()
-        teacher = spec.verifier.teacher
-        writer = load_policy(spec.model_copy(update={"model": teacher, "stages": "none"})) if teacher else self.policy()
+        writer = load_teacher(spec, spec.verifier.teacher) if spec.verifier.teacher else self.policy()
         searcher, most = Searcher(writer, self.space, spec), self.space.path_tokens
         ample = 2 * spec.verifier.rollouts * most
         with bar("rollouts from partial answers", len(states)) as shown:

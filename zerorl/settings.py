@@ -133,10 +133,14 @@ def build_spec(flat: Mapping[str, Any]) -> RunSpec:
     except ValidationError as errors:
         error = errors.errors()[0]
         key = ".".join(map(str, error["loc"][: 2 if error["loc"][0] in SECTIONS else 1]))
-        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should").partition(", unable")[0]
-        cause = cause.replace("tuple", "list").replace("Tuple", "the list")
         given = f"{key} cannot be {flat[key]!r:.80}" if key in flat else f"The {key} settings do not fit"
-        raise ZerorlError(f"{given}: {cause}.") from None
+        raise ZerorlError(f"{given}: {reworded(error['msg'])}.") from None
+
+
+def reworded(message: str) -> str:
+    """Pydantic's message, as the end of a sentence about a YAML value."""
+    cause = message.removeprefix("Value error, ").replace("Input should", "it should").partition(", unable")[0]
+    return cause.replace("tuple", "list").replace("Tuple", "the list")
 
 
 def dump_spec(spec: RunSpec) -> str:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from zerorl.shared import turn_at
 from zerorl.spec import RunSpec
 from zerorl.store import RunFolder, read_episodes, write_episodes
 from zerorl.task import Task
+from zerorl.traces import retold, teacher_prompt
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -40,8 +42,8 @@ def _train(spec: RunSpec, task: Task, policy: "Policy", start: Path, folder: Run
 
     if not (start / "examples.jsonl").exists():
         began = time.perf_counter()
-        searching = spec.sft.traces == "search"
-        examples = _found_paths(spec, task, policy, folder) if searching else task.examples(spec, lambda: policy)
+        written = spec.sft.traces in ("solutions", "checked")
+        examples = task.examples(spec) if written else _right_attempts(spec, task, policy, folder)
         write_text(start / "seconds.json", json.dumps(time.perf_counter() - began))
         write_episodes(start / "examples.jsonl", examples)
     examples = read_episodes(start / "examples.jsonl")
@@ -52,15 +54,24 @@ def _train(spec: RunSpec, task: Task, policy: "Policy", start: Path, folder: Run
     write_text(start / "metrics.json", json.dumps(rows))
 
 
-def _found_paths(spec: RunSpec, task: Task, policy: "Policy", folder: RunFolder) -> list[Episode]:
-    """For each problem, the most valued of the right paths that a search found."""
+def _right_attempts(spec: RunSpec, task: Task, policy: "Policy", folder: RunFolder) -> list[Episode]:
+    """The first right and finished attempt at each problem that has one. A search lists its most valued first."""
+    from zerorl.policy.model import load_teacher
     from zerorl.search_stage import SearchStage
 
-    problems = task.order(spec)[: spec.sft.steps * spec.sft.examples_per_step]
-    paths = SearchStage(spec, task, lambda: policy, folder.search(0)).attempts(problems)
-    if not (right := groups(path for path in paths if path.verdict.correct and not path.truncated)):
+    sft, problems = spec.sft, task.order(spec)[: spec.sft.steps * spec.sft.examples_per_step]
+    if sft.traces == "search":
+        attempts = SearchStage(spec, task, lambda: policy, folder.search(0)).attempts(problems)
+    else:
+        writer = load_teacher(spec, sft.teacher) if sft.teacher else policy
+        asked = replace(task, prompt=teacher_prompt(spec)) if sft.teacher else task
+        how = {"samples": sft.samples, "temperature": sft.temperature}
+        attempts = asked.attempts(lambda: writer, spec, problems, "attempts for SFT", **how)
+    right = [episode for episode in attempts if episode.verdict.correct and not episode.truncated]
+    if not (right := retold(spec, right, task.prompt) if sft.teacher else right):
         raise ZerorlError(
-            f"Search found no right and finished path for any of {len(problems):,} problems, so SFT has nothing to "
-            "learn from. Raise search.budgets or max_new_tokens, or use easier problems."
+            f"None of {len(attempts):,} attempts by {sft.teacher or spec.model} is right and finished, so SFT has "
+            f"nothing to learn from. Raise {'search.budgets' if sft.traces == 'search' else 'sft.samples'} or "
+            "max_new_tokens, or use easier problems."
         )
-    return [group[0] for group in right]
+    return [group[0] for group in groups(right)]

@@ -1,4 +1,4 @@
-"""Work that several runs of a study have in common. The first to need it does it, and the others read it."""
+"""Work that several runs have in common. The first to need it does it, and the others read it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

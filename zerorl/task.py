@@ -15,7 +15,7 @@ from zerorl.progress import bar
 from zerorl.records import Episode, Problem
 from zerorl.seeds import derive
 from zerorl.spec import RunSpec
-from zerorl.traces import sampled_examples, written_examples
+from zerorl.traces import written_examples
 from zerorl.train.advantages import assign_advantages
 
 if TYPE_CHECKING:
@@ -75,12 +75,9 @@ class Task:
     def assign_advantages(self, episodes: Episodes, spec: RunSpec) -> None:
         assign_advantages(episodes, spec.grpo)
 
-    def examples(self, spec: RunSpec, policy: Callable[[], "Policy"]) -> Episodes:
-        """What SFT learns from."""
-        count, order = spec.sft.steps * spec.sft.examples_per_step, self.order(spec)
-        if spec.sft.traces in ("self", "teacher"):
-            return sampled_examples(spec, order[:count], self.prompt, policy)
-        return written_examples(spec, order, self.prompt, count)
+    def examples(self, spec: RunSpec) -> Episodes:
+        """The worked solutions that SFT imitates."""
+        return written_examples(spec, self.order(spec), self.prompt, spec.sft.steps * spec.sft.examples_per_step)
 
     def behaviour(self, episodes: Episodes, spec: RunSpec, prefix: str) -> dict[str, float]:
         """Metrics of how the model went about it."""

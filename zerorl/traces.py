@@ -1,23 +1,19 @@
-"""What SFT learns from: worked solutions, a teacher's traces or the model's own right answers."""
+"""Worked solutions and a teacher's traces, as the responses that SFT imitates."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.grading.extract import own_text
 from zerorl.grading.grader import grade_problem
 from zerorl.policy.pretrained import end_ids, load_tokenizer
 from zerorl.policy.prompt import Prompt, build_prompt, write_response
-from zerorl.progress import bar
-from zerorl.records import Episode, Problem, Turn, groups
+from zerorl.records import Episode, Problem, Turn
 from zerorl.seeds import derive
 from zerorl.spec import RunSpec
 from zerorl.spec.task import PromptSpec
-
-if TYPE_CHECKING:
-    from zerorl.policy.model import Policy
 
 _CHECKS = ("Wait, let me check:", "Wait, let me double-check:", "Let me verify:")
 
@@ -47,37 +43,10 @@ def written_examples(spec: RunSpec, problems: Sequence[Problem], prompt: Prompt,
     return examples
 
 
-def sampled_examples(
-    spec: RunSpec, problems: Sequence[Problem], prompt: Prompt, policy: Callable[[], "Policy"]
-) -> list[Episode]:
-    """The first right and finished sample of each problem that has one, from the model itself or from a teacher."""
-    from zerorl.policy.model import load_policy
-    from zerorl.rollout import rollout
-
-    sft, teacher = spec.sft, spec.sft.teacher if spec.sft.traces == "teacher" else None
-    writer = load_policy(spec.model_copy(update={"model": teacher, "stages": "none"})) if teacher else policy()
-    with bar(f"samples from {teacher or 'the model'}", len(problems) * sft.samples) as shown:
-        episodes = rollout(
-            writer,
-            teacher_prompt(spec) if teacher else prompt,
-            problems,
-            samples=sft.samples,
-            max_new_tokens=spec.max_new_tokens,
-            temperature=sft.temperature,
-            seed=derive("sft samples", spec.seed),
-            progress=shown.update,
-        )
-    right = [episode for episode in episodes if episode.verdict.correct and not episode.truncated]
-    if teacher:
-        tokenizer = load_tokenizer(spec.model)
-        retold = [_example(spec, e.problem, _retell(spec, e), prompt, tokenizer, e.group) for e in right]
-        right = [example for found in retold for example in found]
-    if not right:
-        raise ZerorlError(
-            f"None of {len(episodes):,} samples from {teacher or spec.model} is right and finished, so SFT has nothing "
-            "to learn from. Raise sft.samples or max_new_tokens, or use easier problems."
-        )
-    return [group[0] for group in groups(right)]
+def retold(spec: RunSpec, attempts: Sequence[Episode], prompt: Prompt) -> list[Episode]:
+    """A teacher's attempts as examples in the student's prompt. Those that it could not have written are left out."""
+    tokenizer = load_tokenizer(spec.model)
+    return [x for e in attempts for x in _example(spec, e.problem, _retell(spec, e), prompt, tokenizer, e.group)]
 
 
 def teacher_prompt(spec: RunSpec) -> Prompt:

@@ -61,7 +61,7 @@ class Games(Task):
         for turn in (turn for episode in episodes for turn in episode.turns if spec.agent.coso and turn.ids):
             turn.entropy_weights = coso_weights([self.tokenizer.decode([token]) for token in turn.ids])
 
-    def examples(self, spec: RunSpec, policy: Callable[[], "Policy"]) -> Episodes:
+    def examples(self, spec: RunSpec) -> Episodes:
         """The games that the expert wins, in replies that a rollout could have finished."""
         problems = self.order(spec)[: min(spec.agent.demonstrations, spec.sft.steps * spec.sft.examples_per_step)]
         with bar("the expert's games", len(problems)) as shown:

@@ -10,7 +10,8 @@ import numpy as np
 
 from zerorl.analysis.arms import Arm, paired
 from zerorl.analysis.crossed import ALPHA, Judgement, judge
-from zerorl.analysis.summary import Summary, change_of
+from zerorl.analysis.searches import Model, findings
+from zerorl.analysis.summary import Summary, change_of, listed
 from zerorl.store import RunFolder, read_versioned, study_run
 
 
@@ -61,6 +62,8 @@ class Outcome:
         self.baseline = self.arms.get(info["baseline"])
         leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
         self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))
+        self.models = [Model(arm.name, arm.runs, arm.first.spec.last_step) for arm in leading]
+        """Each arm at its end, as a model that may have searched."""
 
     def inside(self, name: str) -> bool:
         """Whether the set is of the kind that was trained on."""
@@ -90,7 +93,8 @@ class Outcome:
 
     def headline(self) -> str:
         for name, verdict in self.verdicts().items():
-            return f"On {name}: {verdict}"
+            searched = [f"That is greedy decoding. {said}" for said in findings(self.models)[-1:]]
+            return " ".join([f"On {name}: {verdict}", *searched])
         if self.baseline is None:
             return f"No verdict: the baseline, {self.info['baseline']}, has no finished run."
         return "No verdict: no other arm has a finished run with the baseline's seeds and problems."
@@ -133,8 +137,3 @@ def _verdict(comparisons: Sequence[Comparison]) -> str:
     if single := [c.label for c in comparisons if c.judgement.detectable is None]:
         text += f"{'No' if text else 'no'} verdict on {listed(single)}: that takes two seeds or more."
     return text.strip()
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    names = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -12,8 +12,7 @@ from scipy.stats import rankdata
 from zerorl.analysis.arms import by_problem, paired, problem_key
 from zerorl.analysis.crossed import Judgement, judge
 from zerorl.analysis.metrics import accuracy
-from zerorl.analysis.outcome import listed
-from zerorl.analysis.summary import Summary, points
+from zerorl.analysis.summary import Summary, listed, points
 from zerorl.records import Episode
 from zerorl.spec import RunSpec
 from zerorl.store import read_json

@@ -26,6 +26,11 @@ def points(change: Estimate) -> str:
     return f"{100 * change.value:+.1f} points, 95% interval {low:+.1f} to {high:+.1f}".replace("-", "\u2212")
 
 
+def listed(names: Sequence[str], most: int = 8) -> str:
+    names = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def change_of(before: Episode, after: Episode) -> str:
     """One of `CHANGES`. The format was at fault if the earlier response never finished with a single answer."""
     if before.verdict.correct:

@@ -6,7 +6,6 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from zerorl.analysis.arms import Arm
 from zerorl.analysis.crossed import mean_score
 from zerorl.analysis.intervals import Estimate
 from zerorl.analysis.plots import COLOURS, chart
@@ -24,11 +23,6 @@ def models_of_run(summary: Summary) -> list[Model]:
     names = {spec.sft_steps: "the SFT model", spec.last_step: "the trained model", 0: "the untrained model"}
     steps = [step for step in sorted(names) if summary.episodes(step, summary.lead, "greedy")]
     return [Model(names[s], {spec.seed: summary}, s) for s in steps if summary.folder.search(s).exists()]
-
-
-def models_of_study(arms: Sequence[Arm], baseline: Arm | None) -> list[Model]:
-    """Each arm at its end, the baseline first."""
-    return [Model(a.name, a.runs, a.first.spec.last_step) for a in sorted(arms, key=lambda arm: arm is not baseline)]
 
 
 def section(models: Sequence[Model]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from zerorl.files import write_text
 from zerorl.report import reflection_section
 from zerorl.report.exhibits import Chart, export
 from zerorl.report.markup import templates
-from zerorl.report.search_section import models_of_study, section
+from zerorl.report.search_section import section
 from zerorl.report.study_tables import pass_score, tables
 
 # With the limits on table rows, transcripts and image bytes, these keep a page under 10 MB.
@@ -41,7 +41,7 @@ class StudyPage:
             more = [table for question in questions for table in question.tables]
         runs = [(arm.name, run) for arm in arms for run in arm.runs.values()]
         health = Counter((name, finding.name) for name, run in runs for finding in run.findings if finding.lasting)
-        search = section(models_of_study(arms, outcome.baseline))
+        search = section(outcome.models)
         page = templates().get_template(name)
         self.outcome = outcome
         self.tables = [*found.values(), *more, *filter(None, search["tables"].values())]

@@ -90,7 +90,8 @@ class RunSpec(Section):
     @property
     def method(self) -> str:
         """The name of the stage that is not SFT."""
-        return "DPO" if self.dpo_steps else "PPO" if self.grpo.advantage == "gae" else "GRPO"
+        usual = "DPO" if self.dpo_steps else "PPO" if self.grpo.advantage == "gae" else None
+        return usual or {"grpo": "GRPO", "gigpo": "GiGPO", "rlvmr": "RLVMR"}[self.agent.method]
 
     @property
     def last_step(self) -> int:

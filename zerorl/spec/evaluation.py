@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from zerorl.markers import choose_markers
 from zerorl.spec.section import Commas, Section, Strings, Text
@@ -39,7 +39,7 @@ class ReflectionSpec(Section):
 
 
 class SearchSpec(Section):
-    strategies: Annotated[tuple[Strategy, ...], Commas] = ()
+    strategies: Annotated[tuple[Strategy, ...], Commas, BeforeValidator(lambda names: names or ())] = ()
     """Search the first set before and after training, by any of vote, best_of_n, beam, graph, dfsdt, mcts, q_star."""
     budgets: Annotated[tuple[Annotated[int, Field(ge=1, le=100_000)], ...], Commas] = Field(
         (100, 200, 400), min_length=1, max_length=8

@@ -15,7 +15,7 @@ from zerorl.errors import ZerorlError, nearest
 from zerorl.progress import say
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
-from zerorl.settings import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml
+from zerorl.settings import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml, reworded
 from zerorl.spec import RunSpec
 from zerorl.spec.section import Commas
 
@@ -130,8 +130,7 @@ def _study_file(path: Path, values: dict[str, Any]) -> StudyFile:
     except ValidationError as errors:
         error = errors.errors()[0]
         where = ".".join(map(str, error["loc"][:2]))
-        cause = error["msg"].replace("Input should", "it should").replace("tuple", "list").replace("Tuple", "the list")
-        raise ZerorlError(f"{path}: {where} cannot be {error['input']!r:.60}: {cause}.") from None
+        raise ZerorlError(f"{path}: {where} cannot be {error['input']!r:.60}: {reworded(error['msg'])}.") from None
     if len(set(file.seeds)) < len(file.seeds):
         raise ZerorlError(f"{path}: a seed is listed twice. A repeat is not a second trial.")
     return file
