@@ -59,6 +59,14 @@ def test_changing_the_gold_answer_changes_no_choice(tiny_spec, tmp_path):
     assert len({tuple(right) for _, right in results}) > 1
 
 
+def test_progress_counts_each_search_as_it_ends(tiny_spec, tmp_path):
+    stage, ended = stage_of(tiny_spec(SEARCH), tmp_path), []
+    problems, trials = stage.task.train[:3], [Trial("vote", "none", budget) for budget in (6, 60)]
+    searcher = Searcher(stage.policy(), stage.space, stage.spec, ended=lambda: ended.append(1))
+    next(searcher.search(problems, trials))
+    assert len(ended) == 6
+
+
 def test_steps_join_into_what_the_model_would_write_in_one_go(random_model, tiny_spec, tmp_path):
     settings = {"model": random_model, "max_new_tokens": 16, "search.step_ends": ["e", "s"], "prompt.stop": ["e "]}
     stage = stage_of(tiny_spec(SEARCH | settings | {"eval.temperature": 1e-5, "reward.check": False}), tmp_path)

@@ -77,12 +77,9 @@ class SearchStage:
 
     def _search(self, problems: Sequence[Problem], trials: list[Trial], keep: Callable[[Found], Any]) -> list[Any]:
         verifier = self.verifier() if any(trial.verifier == "learned" for trial in trials) else None
-        kept = []
         with bar("searches", len(problems) * len(trials)) as shown:
-            for found in Searcher(self.policy(), self.space, self.spec, verifier).search(problems, trials):
-                kept.append(keep(found))
-                shown.update()
-        return kept
+            searcher = Searcher(self.policy(), self.space, self.spec, verifier, shown.update)
+            return [keep(found) for found in searcher.search(problems, trials)]
 
     def _episodes(self, name: str, problems: Sequence[Problem]) -> list[Episode]:
         file, spec = self.folder / f"{name}.jsonl", self.spec
@@ -105,9 +102,10 @@ class SearchStage:
     def _rolled_out(self, problems: dict[State, Problem]) -> dict[State, list[float]]:
         spec, states, labels = self.spec, list(problems), dict[State, list[float]]()
         writer = load_teacher(spec, spec.verifier.teacher) if spec.verifier.teacher else self.policy()
-        searcher, most = Searcher(writer, self.space, spec), self.space.path_tokens
+        most = self.space.path_tokens
         ample = 2 * spec.verifier.rollouts * most
         with bar("rollouts from partial answers", len(states)) as shown:
+            searcher = Searcher(writer, self.space, spec, ended=shown.update)
             for first in range(0, len(states), ROLLED_AT_ONCE):
                 batch = states[first : first + ROLLED_AT_ONCE]
                 trees = [Tree(replace(s, draws=[], children={}), ample, most, most, stops_at_win=False) for s in batch]
@@ -115,7 +113,6 @@ class SearchStage:
                 for state, tree in zip(batch, trees, strict=True):
                     graded = [(self.space.episode(leaf.state, problems[state], 0), leaf.count) for leaf in tree.leaves]
                     labels[state] = [float(episode.verdict.correct) for episode, n in graded for _ in range(n)]
-                shown.update(len(batch))
         return labels
 
     def _test(self, verifier: Verifier) -> list[dict[str, Any]]:

@@ -44,6 +44,8 @@ class Searcher:
     space: Space
     spec: RunSpec
     score: Callable[[Sequence[State]], list[float]] | None = None
+    ended: Callable[[], object] = lambda: None
+    """Called as each search ends. A batch of them can take minutes."""
 
     def search(self, problems: Sequence[Problem], trials: Sequence[Trial]) -> Iterator[Found]:
         """Every trial on every problem. Nothing is graded until its problem's searches have ended."""
@@ -65,8 +67,14 @@ class Searcher:
         return Tree(root, trial.budget, *limits, value)
 
     def run(self, works: Sequence[Work[T]]) -> list[T]:
+        def counted(work: Work[T]) -> Work[T]:
+            result = yield from work
+            self.ended()
+            return result
+
         with packed_weights(self.policy.model, self.policy.hardware):
-            return run_together(works, partial(self._draw, Recall() if self.policy.can_pack else None))
+            draw = partial(self._draw, Recall() if self.policy.can_pack else None)
+            return run_together(list(map(counted, works)), draw)
 
     @property
     def _rows(self) -> int:
