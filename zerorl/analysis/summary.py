@@ -82,7 +82,8 @@ class Summary:
 
     def headline(self) -> str:
         before, after = self.before(self.lead), self.after(self.lead)
-        problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} problems"
+        noun = "games" if self.spec.agent.env else "problems"
+        problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} {noun}"
         if not before:
             return "Nothing has been evaluated yet."
         if not after:

@@ -23,7 +23,7 @@ def of_run(summary: Summary) -> dict[str, Any]:
             if episodes:
                 rows.append({"Set": name, "Player": label, "Success": Share(score(episodes)), **_conduct(episodes)})
     arm = Arm("Trained" if spec.last_step else "Untrained", {spec.seed: summary})
-    faults = curves(summary.rows, {f"train/{fault}": fault for fault in FAULTS})
+    faults = curves(summary.rows, {f"train/{fault}": fault for fault in FAULTS}, True)
     charts = [Chart("Faults", "Shares of the training turns.", faults), *_tags({"Tags": arm})]
     return {"table": Table("conduct", rows), "charts": charts * bool(spec.grpo_steps), "shown": _transcripts([arm])}
 

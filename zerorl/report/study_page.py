@@ -79,8 +79,9 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
 
     def over_steps(*wanted: tuple[str, str, str]) -> list[Chart]:
         series = {key: {arm.name: arm.series(key) for arm in arms} for key, _, _ in wanted}
+        shares = ("greedy", "accuracy", "verifier", "inadmissible", "repeated")
         return [
-            Chart(title, caption, bands(series[key], places, fraction=key.endswith(("greedy", "accuracy", "verifier"))))
+            Chart(title, caption, bands(series[key], places, fraction=key.endswith(shares)))
             for key, title, caption in wanted
             if any(len(frame) > 1 for frame in series[key].values())
             and any(frame.any(axis=None) for frame in series[key].values())
