@@ -16,7 +16,7 @@ from test_studies import run_study, study_file, table
 
 import zerorl
 from zerorl import steps, widgets
-from zerorl.analysis.searches import auc, calibration_error
+from zerorl.analysis.searches import Model, auc, calibration_error, findings
 from zerorl.errors import ZerorlError
 from zerorl.records import Problem, Turn
 from zerorl.report.run_page import write_report
@@ -173,6 +173,25 @@ def test_a_run_searches_before_and_after_training_and_reports_it(searched):
     ):
         assert phrase in text
     assert "rewound" not in text
+
+
+@pytest.mark.parametrize(("solved", "verdict"), [(10, "is ahead (+50.0"), (30, "makes no detectable difference")])
+def test_the_findings_set_the_best_search_against_its_random_control(tiny_spec, solved, verdict):
+    trials = {("sample", "none"): 10, ("best_of_n", "learned"): 30, ("best_of_n", "random"): solved}
+
+    class Known(Model):
+        spec = tiny_spec({"search.strategies": "best_of_n", "search.budgets": [9]})
+        searches = pd.DataFrame(
+            {"strategy": strategy, "verifier": verifier, "budget": 9, "seed": seed, "problem": n, "correct": n < right}
+            for (strategy, verifier), right in trials.items()
+            for seed in range(3)
+            for n in range(40)
+        )
+
+        def greedy(self):
+            return self.scores("sample")
+
+    assert f"Against the same search with a random verifier it {verdict}" in findings([Known("it", {}, 0)])[0]
 
 
 def test_the_widget_follows_its_controls_and_a_step_stays_text(searched, finished, tmp_path):

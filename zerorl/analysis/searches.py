@@ -142,6 +142,8 @@ def _of_model(model: Model) -> str:
         f"Against one sample it {_standing(gains[ONE_SAMPLE][best])}, and against greedy decoding it "
         f"{_standing(gains[GREEDY][best])}."
     )
+    if best in gains[RANDOM]:
+        text += f" Against the same search with {RANDOM} it {_standing(gains[RANDOM][best])}."
     trees = {NAMES[name]: found for name, found in gains[BEST_OF_N].items() if name != "vote" and found.detectable}
     for sign, words in ((1, "Ahead of"), (0, "Only tied with"), (-1, "Behind")):
         if names := [name for name, found in trees.items() if found.sign == sign]:
