@@ -68,6 +68,15 @@ def test_the_opening_follows_from_the_episodes(folder, before, few_shot, after, 
     assert [phrase for phrase in expected if phrase not in said] == []
 
 
+@pytest.mark.parametrize(("right", "expected"), [(2, "solves almost nothing"), (8, "no detectable difference")])
+def test_failing_in_training_does_not_deny_what_the_evaluation_solved(folder, right, expected):
+    for step in (0, 5):
+        set_right(folder, step, "greedy", right)
+    rows = [row | {"train/accuracy": 0.0} if row["step"] else row for row in folder.metrics()]
+    write_lines(folder.path / "metrics.jsonl", rows)
+    assert expected in Summary(folder).headline()
+
+
 def test_text_from_anywhere_stays_text_and_nothing_is_requested(folder, finished, tmp_path):
     for step in (0, 5):
         episodes = folder.episodes(step, "heldout", "greedy")

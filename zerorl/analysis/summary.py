@@ -95,7 +95,8 @@ class Summary:
         if change.excludes_zero:
             verb = "raised" if change.value > 0 else "lowered"
             return f"{steps} {verb} {self.model} from {old:.1%} to {new:.1%} on {problems}."
-        if max(old, new) <= 0.05 or any(f.name == "Problems out of reach" and f.lasting for f in self.findings):
+        out_of_reach = any(f.name == "Problems out of reach" and f.lasting for f in self.findings)
+        if max(old, new) <= (0.15 if out_of_reach else 0.05):  # a few right answers may be guesses
             return (
                 f"{self.model} solves almost nothing here: {round(old * len(before))} of {problems} before "
                 f"{steps}, and {round(new * len(after))} after."
