@@ -47,7 +47,8 @@ class Evaluation:
                 scores.append(f"{metric.replace('_', '-')} {accuracy(episodes):.1%}")
                 if mode == "greedy":
                     row |= describe(episodes, f"eval/{name}") | self.task.behaviour(episodes, self.spec, f"eval/{name}")
-            say(f"Step {self.step}, {name} ({len(self.task.sets[name]):,} problems): {', '.join(scores)}")
+            noun = "games" if self.spec.agent.env else "problems"
+            say(f"Step {self.step}, {name} ({len(self.task.sets[name]):,} {noun}): {', '.join(scores)}")
         if self.spec.search.strategies and self.step in (0, self.spec.last_step):
             row |= self._search()
         return row | {"time/eval": time.perf_counter() - start}

@@ -109,7 +109,8 @@ def _charts(summary: Summary) -> list[dict[str, Any]]:
          curves(rows, {f"eval/{lead}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
          curves(rows, {"train/entropy": training})),
-        ("Groups", "Without a value head, only a group with mixed rewards teaches.", curves(rows, groups, fraction=True)),
+        ("Groups", "Without a value head, only a group with mixed rewards teaches.",
+         curves(rows, groups, fraction=True)),
     ]  # fmt: skip
     if not summary.spec.grpo_steps:
         del charts[2:]

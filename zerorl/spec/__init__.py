@@ -1,13 +1,13 @@
 """Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
 from zerorl.spec.evaluation import EvalSpec, ReflectionSpec, SearchSpec, VerifierSpec
-from zerorl.spec.section import Section, Text
+from zerorl.spec.section import Section, Text, matching
 from zerorl.spec.task import AgentSpec, DataSpec, PromptSpec, RewardSpec
 from zerorl.spec.training import DpoSpec, GrpoSpec, LoraSpec, SftSpec
 
@@ -27,7 +27,7 @@ class RunSpec(Section):
     """Length limit of a response."""
     checkpoint_every: int = Field(10, ge=1)
     """Steps between checkpoints."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: Annotated[str, matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, mps, cuda or cuda:N")] = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""

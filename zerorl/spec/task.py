@@ -5,10 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from zerorl.spec.section import Commas, Fraction, Section, Strings, Text
+from zerorl.spec.section import Commas, Fraction, Section, Strings, Text, matching
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
 Role = Literal["question", "answer", "solution", "level", "subject", "id"]
+EnvName = Annotated[
+    str, matching(r"household|alfworld|scienceworld|[\w.]+:[\w.]+", "household, alfworld, scienceworld or module:Class")
+]
 MAX_PROBLEMS = 1_000_000
 
 
@@ -103,7 +106,7 @@ class RewardSpec(Section):
     verifier: float = 0.0
     """Weight of the learned verifier's value, from 0 to 1. It is trained when GRPO begins, and then frozen."""
     custom: Annotated[
-        dict[Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")], float],
+        dict[Annotated[str, matching(r"[\w.]+:[\w.]+", "named as module:function")], float],
         BeforeValidator(lambda v: {v: 1.0} if isinstance(v, str) else v or {}),
     ] = Field({})
     """Your own `function(response, problem)` as `module:function`, or several with weights: `{mine:short: 0.2}`."""
@@ -129,7 +132,7 @@ class RewardSpec(Section):
 
 
 class AgentSpec(Section):
-    env: str | None = Field(None, pattern=r"^(household|alfworld|scienceworld|[\w.]+:[\w.]+)$")
+    env: EnvName | None = None
     """Play in household, alfworld, scienceworld or your own `module:Class`, instead of answering problems."""
     format: Literal["react", "meta"] = "meta"
     """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""
