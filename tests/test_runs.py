@@ -235,6 +235,8 @@ def test_every_preset_runs_with_a_tiny_model_and_local_data(preset, guesser, tmp
         write_lines(tmp_path / f"{name}.jsonl", [row | {"question": f"{i}: {row['question']}"} for row in SUMS])
     small = {"grpo.steps": 2, "grpo.prompts_per_step": 4, "max_new_tokens": 6, "eval.limit": 3, "data.size": 50}
     small |= {"verifier.problems": 10, "search.budgets": 8}
+    if "sft" in zerorl.load_spec(preset).stages:
+        small |= {"sft.steps": 2, "max_new_tokens": 160}  # a worked solution has to fit
     spec = zerorl.load_spec(preset, small | {"model": guesser, "data.folder": tmp_path, "device": "cpu"})
     run = zerorl.run(spec, tmp_path / "run")
     assert run.status == "finished"
