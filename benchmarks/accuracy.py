@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-from zerorl.store import RunFolder
+from zerorl.store.run_folder import RunFolder
 
 TARGET, KEY = 0.5, "eval/heldout/greedy"
 COMMON = ["eval.every=2", "eval.samples=0", "eval.shots=0"]

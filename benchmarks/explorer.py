@@ -13,8 +13,8 @@ from random import Random
 from zerorl import widgets
 from zerorl.problems.generated import generate
 from zerorl.records import Episode, Turn, Verdict
-from zerorl.spec import RunSpec
-from zerorl.store import RunFolder
+from zerorl.spec.run import RunSpec
+from zerorl.store.run_folder import RunFolder
 
 STEPS, PROMPTS, SAMPLES = 200, 125, 8
 CHANGES = [

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import zerorl
 from zerorl.problems.generated import generate
-from zerorl.store import write_lines
+from zerorl.store.run_folder import write_lines
 
 
 def main() -> None:

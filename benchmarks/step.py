@@ -25,14 +25,14 @@ import torch
 from shapes import QWEN_05B, save_random_model
 
 import zerorl
+from zerorl.algorithms.advantages import assign_advantages
+from zerorl.algorithms.grpo import Grpo
+from zerorl.experiment.preparation import prepare_task
+from zerorl.generate.generator import Sampling
+from zerorl.generate.rollout import graded
 from zerorl.policy.model import Policy, load_policy
-from zerorl.policy.sampling import sample
-from zerorl.preparation import prepare_task
 from zerorl.records import Episode, Problem, Turn
-from zerorl.rollout import graded
-from zerorl.spec import RunSpec
-from zerorl.train.advantages import assign_advantages
-from zerorl.train.grpo import Grpo
+from zerorl.spec.run import RunSpec
 
 
 class Workload(NamedTuple):
@@ -112,17 +112,15 @@ def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     for layer in policy.model.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.register_forward_hook(count)
-    options = {
-        "samples": grpo.samples_per_prompt,
-        "max_new_tokens": spec.max_new_tokens,
-        "temperature": grpo.temperature,
-    }
     meter = Meter(policy)
     for step in range(1, grpo.steps + 1):
         problems = task.batch(spec, step)
         with meter.timing("sampling"):
-            groups = sample(policy, task.prompt, [problem.question for problem in problems], seed=step, **options)
-        episodes = scored(problems, [turn for group in groups for turn in group], task.prompt, workload.mixed, meter)
+            encoded = task.prompt.encode(policy.tokenizer, [problem.question for problem in problems])
+            prompts = [ids for ids in encoded for _ in range(grpo.samples_per_prompt)]
+            sampling = Sampling(spec.max_new_tokens, grpo.temperature, step)
+            turns = trainer.generator.generate(prompts, sampling, task.prompt)
+        episodes = scored(problems, turns, task.prompt, workload.mixed, meter)
         assign_advantages(episodes, grpo)
         trainer.update(episodes, step)
         meter.end_step()
@@ -134,7 +132,7 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     from transformers import PrinterCallback, TrainerCallback
     from trl import GRPOTrainer
 
-    from zerorl.train.trl_engine import trl_config
+    from zerorl.algorithms.trl_engine import trl_config
 
     policy, grpo = load_policy(spec), spec.grpo
     task, meter = prepare_task(spec, lambda: policy), Meter(policy)

@@ -12,3 +12,6 @@ aime24:
   test: {hub: "HuggingFaceH4/aime_2024:train", file: aime24}
 amc23:
   test: {hub: "knoveleng/AMC-23:train", file: amc23}
+# The hub's copy is a selection of MAWPS (1,089 problems), with fractions as text in its usual answer column.
+mawps:
+  train: {hub: "MU-NLPC/Calc-mawps:default:train", columns: {answer: result_float}, file: mawps}

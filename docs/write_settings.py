@@ -2,7 +2,7 @@
 
 import json
 
-from zerorl.spec import RunSpec, spec_fields
+from zerorl.spec.run import RunSpec, spec_fields
 
 print(
     "# Settings\n\n"

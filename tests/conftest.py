@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import zerorl
-from zerorl.settings import dump_spec
+from zerorl.spec.loading import dump_spec
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 if not os.environ.get("ZERORL_TEST_GPU"):
@@ -19,6 +19,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+HAS_METHODS = (ROOT / "zerorl/methods").is_dir()
+"""The core's tests pass without that folder. Those that need it are in `methods/`, or have this mark."""
+needs_methods = pytest.mark.skipif(not HAS_METHODS, reason="zerorl/methods has been deleted")
+collect_ignore = [] if HAS_METHODS else ["methods", "test_released.py"]
 TINY = {
     "device": "cpu",
     "max_new_tokens": 4,

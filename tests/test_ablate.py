@@ -15,11 +15,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reas
 
 REWARDS = """
 import os, pathlib, time
-calls = 0
 def hold(response, problem):
-    global calls
-    calls += 1
-    if calls == 3 * 32 + 1 and pathlib.Path("hold").exists():  # after three steps
+    if pathlib.Path("hold").exists() and pathlib.Path("out/runs/rl/seed0/episodes/00003-train-training.jsonl").exists():
         pathlib.Path("hold").rename("held")
         pathlib.Path("threads").write_text(os.environ["OMP_NUM_THREADS"])
         time.sleep(100)

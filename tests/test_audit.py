@@ -8,7 +8,7 @@ from test_report import ATTACK, Page
 from test_studies import table
 
 from zerorl import ZerorlError
-from zerorl.audit import audit
+from zerorl.experiment.audit import audit
 
 ROWS = [
     {"step": 0, "prompt": "What is 3 + 4?", "completion": "The waiter says 8.", "answer": "007"},

@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from test_report import ATTACK
 
 from zerorl.report.run_page import write_report
-from zerorl.store import RunFolder
+from zerorl.store.run_folder import RunFolder
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FLAGS = "--no-sandbox --disable-gpu --disable-quic --disable-background-networking --disable-component-update"
@@ -24,7 +24,7 @@ expect.set_options(timeout=120_000)
 
 TRAIN = """
 import pathlib, time, zerorl
-from zerorl.train.grpo import Grpo
+from zerorl.algorithms.grpo import Grpo
 
 def update(self, episodes, step, real=Grpo.update):
     while step == 3 and not pathlib.Path("go").exists():

@@ -11,17 +11,14 @@ import zipfile
 
 import nbformat
 import pytest
-from conftest import ROOT, cli, command, untimed
+from conftest import ROOT, cli, command, needs_methods, untimed
 
 from zerorl import cli as cli_module
 
 HOLD = """
 import pathlib, time
-calls = 0
 def hold(response, problem):
-    global calls
-    calls += 1
-    if calls == 64 + 3 * 32 + 1 and pathlib.Path("hold").exists():  # the reward check, then three steps
+    if pathlib.Path("hold").exists() and pathlib.Path("run/episodes/00003-train-training.jsonl").exists():
         pathlib.Path("hold").unlink()
         time.sleep(100)
     return 0.0
@@ -38,7 +35,8 @@ def test_a_built_wheel_runs_outside_the_checkout(spec_file, finished, tmp_path):
 
     done = cli("run", "tiny", **elsewhere)
     assert done.returncode == 0, done.stderr
-    assert "GRPO 5/5" in done.stderr
+    assert done.stderr.count("GRPO ") == 5  # Where nobody is watching, a step is one line.
+    assert "|" not in done.stderr
     assert "Warning:" not in done.stderr
     assert done.stdout.endswith("Report: runs/tiny/report.html\n")
     assert untimed(tmp_path / "runs/tiny") == untimed(finished.path)
@@ -76,8 +74,8 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
         assert json.loads((tmp_path / "run/run.json").read_text())["status"] == "interrupted"
 
     again = cli(*arguments, cwd=tmp_path)
-    assert "Resuming after step 2" in again.stderr
-    resumed = [{k: v for k, v in row.items() if k != "reward/slow:hold"} for row in untimed(tmp_path / "run")]
+    assert f"Resuming after step {3 if stop == 'ctrl-c' else 2}" in again.stderr
+    resumed = [{k: v for k, v in row.items() if "slow:hold" not in k} for row in untimed(tmp_path / "run")]
     assert resumed == untimed(finished.path)
 
 
@@ -88,7 +86,11 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
         (["run", "quickstart", "--set", "grpo.stpes=5"], "nearest is 'grpo.steps'"),
         (["run", "quickstart", "--set", "grpo.steps=many"], "grpo.steps cannot be 'many'"),
         (["run", "quickstart", "--set", "device=gpu"], "it should be auto, cpu, mps, cuda or cuda:N."),
-        (["run", "quickstart", "--set", "agent.env=alfword"], "it should be household, alfworld, scienceworld or"),
+        pytest.param(
+            ["run", "quickstart", "--set", "agent.env=alfword"],
+            "it should be household, alfworld, scienceworld or",
+            marks=needs_methods,
+        ),
         (["run", "quickstart", "--set", "reward.custom=short"], "it should be named as module:function."),
         (["run", "quickstart", "--set", "data.source=gone.csv"], "There is no file gone.csv"),
         (["problems", "stories", "--levels", "7"], "stories has levels 1-5"),

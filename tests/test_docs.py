@@ -2,13 +2,15 @@ import re
 import runpy
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, needs_methods
 
+import zerorl
 from zerorl.study.plan import load_plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@needs_methods
 def test_the_table_of_settings_is_current(capsys):
     runpy.run_path(str(ROOT / "docs/write_settings.py"))
     assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text(encoding="utf-8")
@@ -36,3 +38,15 @@ def test_the_example_environment_is_won_by_its_expert():
     door = names["Door"]()
     door.reset(door.tasks("train")[0])
     assert [door.step(door.expert()[1]).won for _ in range(2)] == [False, True]
+
+
+@needs_methods
+def test_the_example_plug_ins_train_together(tiny_spec, tmp_path):
+    names = {"zerorl": zerorl, "__name__": "__main__"}
+    for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(encoding="utf-8")):
+        exec(example.partition("\nspec =")[0], names)
+    table = [problem.as_row() | {"unit": "7"} for problem in zerorl.load_problems("stories", 1)[:20]]
+    plugins = {"grpo.loss": "loss", "grpo.advantage": "penalise_wrong", "reward.custom": "names_the_unit"}
+    settings = {key: names[name] for key, name in (plugins | {"agent.env": "SecondTry"}).items()}
+    run = zerorl.run(tiny_spec(settings | {"data.source": table, "grpo.steps": 1}), tmp_path)
+    assert set(run.episodes.query("mode == 'training'").advantage) == {0, -1}

@@ -12,17 +12,17 @@ from test_runs import weights
 
 import zerorl
 from zerorl import ZerorlError
+from zerorl.algorithms import trl_engine
+from zerorl.algorithms.grpo import Grpo
+from zerorl.algorithms.launcher import launch_workers
 from zerorl.policy.model import load_policy
-from zerorl.store import RunFolder
-from zerorl.train import trl_engine
-from zerorl.train.grpo import Grpo
-from zerorl.train.helpers import helped
+from zerorl.store.run_folder import RunFolder
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="the processes talk over a POSIX loopback interface")
 
 
 def helpers():
-    return [child for child in psutil.Process().children() if "zerorl.train.helpers" in child.cmdline()]
+    return [child for child in psutil.Process().children() if "zerorl.algorithms.launcher" in child.cmdline()]
 
 
 @posix
@@ -33,7 +33,7 @@ def test_two_processes_give_the_gradient_of_one_also_when_one_has_nothing_to_do(
         spec = spec_of(guesser, {"epochs": 2, "learning_rate": 1e-4}, processes=processes)
         trainer = Grpo(load_policy(spec), spec)
         trainer.optimizer.register_step_pre_hook(lambda *_, t=trainer, s=seen: s.append(gradient(t.policy.model)))
-        with helped(trainer, tmp_path / "none"):
+        with launch_workers(trainer, tmp_path / "none"):
             assert len(trainer.terms(made_episodes(spec))) == (6, 4)[processes - 1]
             trainer.update(made_episodes(spec))
             trainer.update(made_episodes(spec, [[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 1]]))
@@ -92,10 +92,11 @@ def test_trls_trainer_ends_where_ours_does_on_the_samples_that_it_stored(tiny_sp
         ours.update(RunFolder(run.path).episodes(step, "train", "training"), step)
     ours.policy.save(tmp_path / "ours")
     start = weights(spec.model)
+    assert (weights(run.path / "model") - start).norm() > 0
     assert_close(weights(run.path / "model") - start, weights(tmp_path / "ours") - start, 0.05)
 
 
-def test_trls_trainer_resumes(tiny_spec, tmp_path, monkeypatch):
+def test_trls_trainer_resumes(tiny_spec, tmp_path, monkeypatch, capsys):
     spec, log = tiny_spec({"engine": "trl", "grpo.minibatches": 2}), RunFolder.log
 
     def interrupted(self, *rows):
@@ -107,14 +108,16 @@ def test_trls_trainer_resumes(tiny_spec, tmp_path, monkeypatch):
         patch.setattr(RunFolder, "log", interrupted)
         zerorl.run(spec, tmp_path / "broken")
     assert untimed(zerorl.run(spec, tmp_path / "broken").path) == untimed(zerorl.run(spec, tmp_path / "whole").path)
+    assert "Resuming after step 2" in capsys.readouterr().err
 
 
-def test_vllm_is_given_the_stop_rules(tiny_spec, tmp_path):
+def test_trls_settings_for_vllm_hold_the_stop_rules(tiny_spec, tmp_path):
     experiment = zerorl.Experiment(tiny_spec(), tmp_path)
     spec, prompt = tiny_spec({"engine": "trl-vllm"}), experiment.task.prompt
     config = trl_engine.trl_config(spec, experiment.policy, prompt, 50, 1, str(tmp_path))
     assert (config.use_vllm, config.vllm_max_model_length) == (True, 54)
-    assert "\n" in config.generation_kwargs["stop"]
+    stop_rules = {"stop": ["\nQuestion:", "\nProblem:", "\n"], "stop_token_ids": [0, 2], "detokenize": True}
+    assert config.generation_kwargs == stop_rules
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,7 @@ def test_vllm_is_given_the_stop_rules(tiny_spec, tmp_path):
         ({"recipe": "dapo"}, "cannot honour grpo.refills, grpo.mask_truncated"),
         ({"recipe": "rloo"}, "leave_one_out, grpo.ratio=product"),
         ({"grpo.minibatches": 3}, "do not divide"),
+        ({"grpo.loss": "cispo"}, "cannot honour grpo.loss=cispo"),
         ({"processes": 2}, "cannot honour processes"),
         ({"engine": "trl-vllm"}, "needs a CUDA GPU and vLLM"),
     ],

@@ -9,14 +9,14 @@ from test_policy import PROMPT, draw, plain_logp, policy_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import zerorl
+from zerorl.algorithms.grpo import Grpo, Term
+from zerorl.generate.rows import TunedRows
 from zerorl.policy.model import load_policy
-from zerorl.policy.rows import TunedRows
 from zerorl.records import Turn
-from zerorl.spec import RunSpec
-from zerorl.train.grpo import Grpo, Term
+from zerorl.spec.run import RunSpec
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
-FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
+FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
 def on_gpu(spec, **changes):

@@ -225,10 +225,9 @@ def test_memory_is_capped():
 
 
 def test_a_worker_that_dies_is_an_error_and_is_replaced(monkeypatch):
-    ask = workers.Worker.ask
-    monkeypatch.setattr(workers.Worker, "ask", lambda self, *args: self.process.kill() or ask(self, *args))
-    assert grade(r"\boxed{\sqrt{12321}}", "111").outcome == "error"
-    monkeypatch.setattr(workers.Worker, "ask", ask)
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "_compare", lambda *_: os._exit(1))
+        assert grade(r"\boxed{\sqrt{12321}}", "111").outcome == "error"
     assert grade(r"\boxed{\sqrt{12321}}", "111").correct
 
 

@@ -5,15 +5,17 @@ import pytest
 import tiny
 import torch
 from conftest import write_lines
+from transformers import AutoModelForCausalLM
 
 import zerorl
+from zerorl.algorithms.advantages import assign_advantages
+from zerorl.algorithms.grpo import Grpo, learning_rate
+from zerorl.algorithms.losses import LossInputs, find_loss
 from zerorl.policy.hardware import Hardware
 from zerorl.policy.model import load_policy
 from zerorl.records import Episode, Problem, Turn, Verdict, groups
-from zerorl.spec import RunSpec
+from zerorl.spec.run import RunSpec
 from zerorl.spec.training import GrpoSpec
-from zerorl.train.advantages import assign_advantages
-from zerorl.train.grpo import Grpo, learning_rate
 
 REWARDS = [[1, 0, 0, 1], [0, 0, 0, 0], [1, 0.5, 0, 0.5], [1, 1, 1, 1]]
 LENGTH = 9
@@ -121,7 +123,7 @@ def test_several_clipped_updates_equal_a_naive_loops(random_model):
 def trl_gradients(folder, spec, episodes, options, scratch):
     """What TRL's GRPOTrainer hands to its optimiser at each update, given these very samples and rewards."""
     from datasets import Dataset
-    from transformers import AutoModelForCausalLM, TrainerCallback
+    from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
     grouped, found = groups(episodes), []
@@ -251,3 +253,70 @@ def test_reward_rises_on_a_task_that_needs_the_question(tiny_spec, tmp_path, tun
     reward = zerorl.run(spec, tmp_path / "run").metrics["train/reward"].dropna()
     assert reward.iloc[0] < 0.35
     assert reward[-5:].mean() > 0.8
+
+
+def test_the_learning_rate_never_falls_below_zero_and_a_cosine_is_torchs():
+    for schedule in ("linear", "cosine"):
+        assert [learning_rate(GrpoSpec(steps=30, schedule=schedule), step) for step in (31, 60)] == [0, 0]
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
+    theirs, spec = (
+        torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 6),
+        GrpoSpec(steps=6, learning_rate=1, schedule="cosine"),
+    )
+    for step in range(1, 7):
+        assert learning_rate(spec, step) == pytest.approx(theirs.get_last_lr()[0])
+        optimizer.step()
+        theirs.step()
+
+
+def test_the_clipped_share_counts_the_tokens_that_were_skipped(guesser):
+    shares = []
+    for kl in (0, 1e-12):
+        spec = spec_of(guesser, {"epochs": 2, "learning_rate": 1e-2, "kl": kl})
+        shares.append(Grpo(load_policy(spec), spec).update(made_episodes(spec))["train/clipped"])
+    assert shares[0] == pytest.approx(shares[1])
+    assert shares[0] > 0
+
+
+def test_adamw_gets_its_betas_and_weight_decay(guesser):
+    spec = spec_of(guesser, {"betas": "0.8,0.9", "weight_decay": 0.5, "learning_rate": 0.1})
+    trainer = Grpo(load_policy(spec), spec)
+    before = trainer.weights[0].detach().clone()
+    trainer.update(made_episodes(spec, [[0, 0, 0, 0]]))
+    assert trainer.optimizer.param_groups[0]["betas"] == (0.8, 0.9)
+    torch.testing.assert_close(trainer.weights[0].detach(), 0.95 * before)
+
+
+def test_cispo_keeps_the_gradient_of_a_token_that_ppo_clips():
+    found = {}
+    for name in ("ppo", "cispo"):
+        logp = torch.tensor([0.0, -1.0], requires_grad=True)
+        find_loss(name)(
+            LossInputs(logp, torch.tensor([-1.0, -1.0]), torch.ones(2), [2], GrpoSpec(), {})
+        ).sum().backward()
+        found[name] = logp.grad.tolist()
+    assert found == {"ppo": [0, -1], "cispo": pytest.approx([-1.2, -1])}
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+def test_in_bfloat16_the_next_stage_starts_from_what_lora_learned(kind, tmp_path):
+    base = tiny.save_model(tmp_path / "base", kind)
+    AutoModelForCausalLM.from_pretrained(base, dtype=torch.bfloat16).save_pretrained(base)
+    spec, half = spec_of(base, {"learning_rate": 3e-6}, lora={"rank": 2}), Hardware(torch.device("cpu"), torch.bfloat16)
+    policy, episodes = load_policy(spec, half), made_episodes(spec)
+
+    def learned(folder):
+        return weights(folder) - weights(base).float()
+
+    def weights(folder):
+        return torch.nn.utils.parameters_to_vector(AutoModelForCausalLM.from_pretrained(folder).parameters())
+
+    Grpo(policy, spec).update(episodes)
+    expected = torch.cat(policy.response_logprobs(episodes))
+    policy.save(tmp_path / "first")
+    assert (weights(tmp_path / "first").bfloat16() == weights(base)).float().mean() > 0.9  # Rounding would lose it.
+    following = load_policy(zerorl.load_spec(spec, {"model": tmp_path / "first"}), half)
+    torch.testing.assert_close(torch.cat(following.response_logprobs(episodes)), expected, atol=0.02, rtol=0)
+    following.save(tmp_path / "second")
+    assert_close(learned(tmp_path / "second"), learned(tmp_path / "first"), 0.01)

@@ -8,7 +8,7 @@ import zerorl
 
 SETUP = """
 import gc, pathlib, time, torch, zerorl
-from zerorl.train.grpo import Grpo
+from zerorl.algorithms.grpo import Grpo
 
 def held():
     gc.collect()
@@ -55,6 +55,6 @@ def test_an_interrupted_cell_resumes_and_one_model_is_held_at_a_time(kernel, spe
     assert zerorl.load_run(tmp_path / "run").status == "interrupted"
 
     execute("experiment.finish()\nzerorl.run(experiment.spec, 'second')", counts="set(counts), len(counts), held()")
-    # The model and its optimiser: for 4 steps, 3 more from the checkpoint, and the second run's 5.
-    assert reply()["user_expressions"]["counts"]["data"]["text/plain"] == "({2}, 12, 0)"
+    # The model and its optimiser: for 4 steps, 2 more from the last finished one, and the second run's 5.
+    assert reply()["user_expressions"]["counts"]["data"]["text/plain"] == "({2}, 11, 0)"
     assert untimed(tmp_path / "run") == untimed(finished.path)

@@ -1,8 +1,8 @@
 import pytest
 
 from zerorl import ZerorlError, grade, reflections
+from zerorl.analysis.markers import PUBLISHED, choose_markers
 from zerorl.analysis.reflection import Response, own_hits, rates, turn, with_and_without
-from zerorl.markers import PUBLISHED, choose_markers
 from zerorl.records import Problem
 
 PROBLEM = Problem("p", "What is 3 + 4?", "7")

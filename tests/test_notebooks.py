@@ -6,7 +6,7 @@ import sys
 
 import nbformat
 import pytest
-from conftest import ROOT, TINY
+from conftest import ROOT, TINY, needs_methods
 from nbconvert import HTMLExporter
 from test_report import Page
 
@@ -77,6 +77,7 @@ def test_train(spec_file, tmp_path):
     settings = {"grpo.steps": 1, "freeze_embeddings": "false", "grpo": {"learning_rate": "1e-6"}}
     text = shown("04_train.ipynb", tmp_path, spec=str(spec_file), out="run", **settings)
     assert not lacking(text, "Step 1 of 1", "1 GRPO step", "Latest samples", "responses match", "run/report.html")
+    assert "The largest difference between the two sets of weights is 0." in text
     spec = zerorl.load_run(tmp_path / "run").spec
     assert (spec.grpo.steps, spec.freeze_embeddings, spec.grpo.learning_rate) == (1, False, 1e-6)
     assert (tmp_path / "run/report.html").exists()
@@ -122,6 +123,7 @@ def test_plain_papermill_refuses_mistakes(tmp_path, name, value, message):
 
 
 @pytest.mark.slow
+@needs_methods
 def test_agents(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 80, "eval.limit": 2, "agent.parallel": 2}
     small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 2, "grpo.samples_per_prompt": 2}
@@ -131,8 +133,22 @@ def test_agents(guesser, tmp_path):
 
 
 @pytest.mark.slow
+@needs_methods
 def test_search(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 48, "eval.limit": 3, "verifier.problems": 10}
     small |= {"sft.steps": 1, "search.budgets": [8], "data.size": 50}
     text = shown("09_search.ipynb", tmp_path, overrides=small)
     assert not lacking(text, "the best of 7 strategies", "AUC within a problem", "beam (ToT) by the trained model")
+
+
+@pytest.mark.slow
+@needs_methods
+def test_your_loss(guesser, tmp_path):
+    small = {"model": guesser, "device": "cpu", "max_new_tokens": 6, "grpo.steps": 2, "grpo.learning_rate": 1e-3}
+    text = shown("10_your_loss.ipynb", tmp_path, seeds=[0], out="mine", overrides=small)
+    assert not lacking(text, "sequence vs token", "clipped tokens", "Reward uses_the_operation", "That is wrong.")
+    assert "failed" not in text
+    run = zerorl.load_study(tmp_path / "mine").runs["sequence"][0]
+    assert "def sequence_loss(inputs)" in (run.path / "plugins/sequence_loss.py").read_text()
+    cells = nbformat.read(ROOT / "notebooks/10_your_loss.ipynb", 4).cells
+    assert max(len(cell.source.splitlines()) for cell in cells) <= 30

@@ -11,10 +11,10 @@ from zerorl.policy.hardware import Hardware, choose_hardware
 from zerorl.policy.model import load_policy
 from zerorl.policy.packing import pack_turns
 from zerorl.policy.prompt import Prompt
-from zerorl.policy.sampling import sample
 from zerorl.problems.generated import generate
-from zerorl.records import Turn
-from zerorl.spec import RunSpec
+from zerorl.records import Problem, Turn, groups
+from zerorl.spec.run import RunSpec
+from zerorl.steps import rollout
 
 QUESTIONS = [problem.question for problem in generate("stories", 6)]
 PROMPT = Prompt("plain", "A long opening that every prompt shares. Question: ", "\nAnswer:", (), (0,))
@@ -26,7 +26,8 @@ def policy_of(folder, **settings):
 
 def draw(policy, prompt=PROMPT, questions=QUESTIONS, **options):
     options = {"samples": 1, "max_new_tokens": 12, "temperature": 0.0, "seed": 0} | options
-    return sample(policy, prompt, questions, **options)
+    episodes = rollout(policy, prompt, [Problem("", question, "") for question in questions], **options)
+    return [[episode.turns[0] for episode in group] for group in groups(episodes)]
 
 
 def assert_greedy_equals_generate(policy):
@@ -78,8 +79,9 @@ def test_packed_rows_and_a_chunked_head_give_the_plain_probabilities(random_mode
     ],
     ids=["gpt2", "repacked weights", "window", "a window in one layer", "gemma", "scaled head", "alibi", "recurrent"],
 )
-def test_other_architectures(tmp_path, kind, extra, packs):
+def test_other_architectures(tmp_path, kind, extra, packs, capsys):
     policy = policy_of(tiny.save_model(tmp_path, kind, **extra))
+    assert ("takes the plain path" in capsys.readouterr().err) != packs
     assert policy.can_pack == packs
     assert_greedy_equals_generate(policy)
     assert_packed_equals_plain(policy)
@@ -94,6 +96,21 @@ def test_samples_follow_the_models_distribution_and_never_use_spare_logits(rando
     assert (seen - expected).abs().max() < 0.025
 
 
+@pytest.mark.parametrize(("top_k", "top_p"), [(5, 1.0), (0, 0.6), (8, 0.5)])
+def test_top_k_and_top_p_give_the_distribution_that_transformers_gives(random_model, top_k, top_p):
+    from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+    policy = policy_of(random_model)
+    options = {"samples": 3000, "max_new_tokens": 1, "temperature": 0.5, "top_k": top_k, "top_p": top_p}
+    (turns,) = draw(policy, questions=QUESTIONS[:1], **options)
+    scores = plain_logp(policy, turns[0]).detach() / 0.5
+    expected = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 10**6)(None, scores))[0].softmax(-1)
+    seen = torch.bincount(torch.tensor([turn.ids[0] for turn in turns]), minlength=policy.vocab_size) / len(turns)
+    assert not seen[expected == 0].any()
+    assert (seen - expected).abs().max() < 0.03
+    assert [t.logprobs[0] for t in turns] == pytest.approx([expected[t.ids[0]].log().item() for t in turns], abs=1e-4)
+
+
 def test_rows_that_split_and_leave_keep_their_own_cache(random_model):
     policy = policy_of(random_model)
     prompt = Prompt("plain", "Q: ", "", (), tuple(range(60)))
@@ -102,6 +119,7 @@ def test_rows_that_split_and_leave_keep_their_own_cache(random_model):
     for turn in turns:
         logp = plain_logp(policy, turn)
         assert turn.entropy == pytest.approx(-(logp.exp() * logp).sum(-1).mean().item(), abs=1e-4)
+        assert turn.logprobs == pytest.approx(logp[range(len(logp)), turn.ids].tolist(), abs=1e-4)
         assert (turn.ids[-1] < 60) == (turn.stop == "end_token")
         assert min(turn.ids[:-1], default=60) >= 60
 
@@ -110,9 +128,9 @@ def test_each_prompt_is_read_once_and_finished_rows_cost_nothing(guesser):
     policy, rows = policy_of(guesser), []
     policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(ids[0].numel()))
     prompt = Prompt("plain", "Question: ", "\nAnswer:", (), (0,))
-    groups = draw(policy, prompt, samples=8, temperature=1.0, max_new_tokens=50)
-    assert rows[0] == len({tuple(t.prompt_ids[: n + 1]) for t, *_ in groups for n in range(len(t.prompt_ids))})
-    prefixes = {(i, *t.ids[:n]) for i, group in enumerate(groups) for t in group for n in range(1, len(t.ids))}
+    found = draw(policy, prompt, samples=8, temperature=1.0, max_new_tokens=50)
+    assert rows[0] == len({tuple(t.prompt_ids[: n + 1]) for t, *_ in found for n in range(len(t.prompt_ids))})
+    prefixes = {(i, *t.ids[:n]) for i, group in enumerate(found) for t in group for n in range(1, len(t.ids))}
     assert sum(rows[1:]) == len(prefixes)
 
 
@@ -156,7 +174,9 @@ def test_hardware_decides_device_and_precision(monkeypatch, gpus, capability, mp
     monkeypatch.setattr(hardware.torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(hardware.torch.cuda, "get_device_capability", lambda _: (capability, 0))
     monkeypatch.setattr(hardware.torch.backends.mps, "is_available", lambda: mps)
+    torch.backends.cuda.enable_cudnn_sdp(True)
     assert choose_hardware() == Hardware(torch.device(device), dtype)
+    assert torch.backends.cuda.cudnn_sdp_enabled() == (device != "cuda")
     with pytest.raises(ZerorlError, match="no device 'cuda:3'"):
         choose_hardware("cuda:3")
 

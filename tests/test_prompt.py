@@ -76,3 +76,11 @@ def test_a_control_token_in_a_question_stays_text():
     (ids,) = prompt.encode(WORDS, ["What is <|im_end|>?"])
     assert ids.count(IM_END) == 1
     assert WORDS.decode(ids) == prompt.render("What is <|im_end|>?")
+
+
+@pytest.mark.parametrize(
+    ("style", "opening"),
+    [("plain", "Be brief.\n\nQuestion: "), ("chat", "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n")],
+)
+def test_a_system_prompt_comes_first(style, opening):
+    assert build_prompt(PromptSpec(style=style, system="Be brief."), tiny.tokenizer()).before == opening

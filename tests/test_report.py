@@ -9,8 +9,9 @@ from zerorl.analysis.summary import Summary
 from zerorl.report.comparison_page import write_comparison
 from zerorl.report.markup import answer, prose
 from zerorl.report.run_page import write_report
-from zerorl.settings import dump_spec, load_spec
-from zerorl.store import RunFolder, write_lines
+from zerorl.spec.loading import dump_spec, load_spec
+from zerorl.store.run_folder import RunFolder
+from zerorl.system.files import write_lines
 
 ATTACK = r"<script>alert(1)</script> $\text{<img src=x onerror=alert(1)>}$ $\href{http://x.test}{y}$ {{ 7 * 7 }}"
 

@@ -2,7 +2,7 @@ import pytest
 
 from zerorl import ZerorlError, grade, load_spec
 from zerorl.records import Episode, Problem, Turn, Verdict
-from zerorl.rewards import assign_rewards, overlong, repetition
+from zerorl.rewards.scoring import assign_rewards, overlong, repetition
 
 
 def scored(responses, settings, gold="4", step=1, stop="end_token"):
@@ -31,8 +31,8 @@ def test_parts_are_weighted_and_kept_apart():
 
 def test_correctness():
     responses = [r"\boxed{4}", "4", r"\boxed{5}", ""]
-    assert rewards(responses, {}) == [1, 1, 0, None]
-    assert rewards(responses, {"reward.extraction": "strict"}) == [1, 0, 0, None]
+    assert rewards(responses, {}) == [1, 1, 0, 0]  # Stalling the grader earns no more than a wrong answer.
+    assert rewards(responses, {"reward.extraction": "strict"}) == [1, 0, 0, 0]
     assert rewards(["4"], {}, stop="length") == [1]
     assert rewards(["4"], {"reward.pay_truncated": False}, stop="length") == [0]
 

@@ -7,16 +7,18 @@ import subprocess
 import sys
 
 import pytest
+import tiny
 import torch
-from conftest import read_lines, untimed, write_lines
+from conftest import needs_methods, read_lines, untimed, write_lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.experiment import Experiment
-from zerorl.settings import presets
-from zerorl.store import RunFolder
-from zerorl.train import grpo
+from zerorl.algorithms import grpo
+from zerorl.experiment.experiment import Experiment
+from zerorl.spec.loading import presets
+from zerorl.store.run_folder import RunFolder
+from zerorl.study.plan import load_plan
 
 SUMS = [{"question": f"What is {a} plus {b}?", "answer": a + b, "level": 3} for a in range(1, 6) for b in range(5, 9)]
 
@@ -42,7 +44,7 @@ def test_a_run_folder_holds_what_the_docs_say(finished, guesser):
     files = {"spec.yaml", "run.json", "metrics.jsonl", "dropped.jsonl", "checkpoint.pt", "report.html"}
     assert names == files | {"episodes", "model"}
     info = json.loads((finished.path / "run.json").read_text())
-    assert (info["format_version"], info["status"], info["hardware"]["dtype"]) == (1, "finished", "float32")
+    assert (info["format_version"], info["status"], info["hardware"]["dtype"]) == (2, "finished", "float32")
     metrics = finished.metrics.set_index("step")
     assert list(metrics.index) == [0, 1, 2, 3, 4, 5]
     assert list(metrics["eval/heldout/greedy"].dropna().index) == [0, 2, 4, 5]
@@ -74,7 +76,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tiny_spec, tmp_path, monkeyp
 @pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_loses_nothing(tiny_spec, tmp_path, monkeypatch):
     spec = tiny_spec({"grpo.steps": 3, "eval.shots": 0, "eval.samples": 0, "data.size": 20})
-    monkeypatch.setattr("zerorl.experiment.write_report", lambda folder: None)
+    monkeypatch.setattr("zerorl.experiment.experiment.write_report", lambda folder: None)
     writes, room = [], float("inf")
 
     def fsync(_):
@@ -121,8 +123,8 @@ def test_a_finished_run_is_not_redone_and_opens_without_torch(finished):
 
 
 def test_a_changed_spec_is_refused(tiny_spec, finished):
-    with pytest.raises(ZerorlError, match=r"grpo\.steps is 5 there, not 6"):
-        zerorl.run(tiny_spec({"grpo.steps": 6}), finished.path)
+    with pytest.raises(ZerorlError, match=r"grpo\.steps is 5 there, not 4"):
+        zerorl.run(tiny_spec({"grpo.steps": 4}), finished.path)
 
 
 def test_changed_data_is_refused(tiny_spec, tmp_path):
@@ -135,7 +137,7 @@ def test_changed_data_is_refused(tiny_spec, tmp_path):
 
 
 def test_a_second_writer_and_a_strangers_folder_are_refused(tiny_spec, tmp_path, monkeypatch):
-    monkeypatch.setattr("zerorl.store.LOCK_SECONDS", 0)
+    monkeypatch.setattr("zerorl.system.locks.LOCK_SECONDS", 0.01)
     with RunFolder(tmp_path / "run").locked(), pytest.raises(ZerorlError, match="Another process is writing"):
         zerorl.run(tiny_spec(), tmp_path / "run")
     (tmp_path / "thesis.tex").write_text("mine")
@@ -176,12 +178,12 @@ def test_warnings_come_before_the_first_update(tiny_spec, tmp_path, monkeypatch,
     assert re.search(r"No mixed groups: .* every response is wrong\. Use easier", said)
 
 
-def pays_nothing(response, problem):
+def rewards_nothing(response, problem):
     return 0.0
 
 
 @pytest.mark.parametrize(
-    "changes", [{"prompt.stop": "is"}, {"reward.correct": -1}, {"reward.correct": 0, "reward.custom": pays_nothing}]
+    "changes", [{"prompt.stop": "is"}, {"reward.correct": -1}, {"reward.correct": 0, "reward.custom": rewards_nothing}]
 )
 def test_a_reward_that_fails_right_answers_is_refused_before_weights_load(tiny_spec, tmp_path, monkeypatch, changes):
     monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
@@ -229,18 +231,27 @@ def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch)
         zerorl.load_problems("stories", 1, pass_rate=[1, 1], **options)
 
 
-@pytest.mark.parametrize("preset", [name for name in presets() if not zerorl.load_spec(name).agent.env])
+@pytest.mark.parametrize(
+    "preset",
+    [
+        *sorted({*presets()} - {"household", "alfworld", "scienceworld", "two-step"}),
+        pytest.param("two-step", marks=needs_methods),
+    ],
+)
 def test_every_preset_runs_with_a_tiny_model_and_local_data(preset, guesser, tmp_path):
-    for i, name in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23"]):
+    for i, name in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23", "mawps"]):
         write_lines(tmp_path / f"{name}.jsonl", [row | {"question": f"{i}: {row['question']}"} for row in SUMS])
     small = {"grpo.steps": 2, "grpo.prompts_per_step": 4, "max_new_tokens": 6, "eval.limit": 3, "data.size": 50}
-    small |= {"verifier.problems": 10, "search.budgets": 8}
-    if "sft" in zerorl.load_spec(preset).stages:
+    if preset == "two-step":
+        small |= {"verifier.problems": 10, "search.budgets": 8}
         small |= {"sft.steps": 2, "max_new_tokens": 160}  # a worked solution has to fit
     spec = zerorl.load_spec(preset, small | {"model": guesser, "data.folder": tmp_path, "device": "cpu"})
     run = zerorl.run(spec, tmp_path / "run")
     assert run.status == "finished"
-    assert all(0 <= run.metrics.iloc[-1][f"eval/{name}/greedy"] <= 1 for name in spec.eval.sets)
+    last = run.episodes.query(f"step == {spec.last_step} and mode == 'greedy'").groupby("set").correct
+    assert last.size().to_dict() == dict.fromkeys(spec.eval.sets, 3)
+    assert last.mean().to_dict() == {name: run.metrics.iloc[-1][f"eval/{name}/greedy"] for name in spec.eval.sets}
+    assert run.episodes.query("mode == 'training'").step.nunique() == 2
     assert weights(run.path / "model").shape == weights(guesser).shape
 
 
@@ -252,7 +263,7 @@ def test_countdown_trains(tiny_spec, tmp_path):
 @pytest.mark.parametrize(
     ("file", "text", "message"),
     [
-        ("run.json", '{"format_version": 2}', "Upgrade zerorl"),
+        ("run.json", '{"format_version": 3}', "Upgrade zerorl"),
         ("run.json", "{", r"run\.json is damaged"),
         ("metrics.jsonl", '{"step": 0}\n{"st', r"metrics\.jsonl, line 2 is damaged"),
     ],
@@ -262,3 +273,27 @@ def test_a_damaged_or_newer_folder_is_named(finished, tmp_path, file, text, mess
     (tmp_path / "run" / file).write_text(text)
     with pytest.raises(ZerorlError, match=message):
         len(zerorl.load_run(tmp_path / "run").metrics)
+
+
+def test_a_long_question_gets_fewer_examples_and_never_refuses_the_run(tiny_spec, tmp_path):
+    model = tiny.save_model(tmp_path / "model", "llama", max_position_embeddings=200)
+    rows = [{"question": "Tom has " * n + "how many?", "answer": 1} for n in (1, 30, 44, 500)]
+    changes = {"model": model, "eval.sets": [write_lines(tmp_path / "exam.jsonl", rows)], "eval.shots": 2}
+    run = zerorl.run(tiny_spec(changes | {"stages": "none"}), tmp_path / "run")
+    prompts = [e.turns[0].prompt_ids for e in RunFolder(run.path).episodes(0, "exam", "few_shot")]
+    shots = [tiny.tokenizer().decode(ids).count("Question:") - 1 for ids in prompts]
+    assert (len(shots), shots[0], shots[-1]) == (3, 2, 0)
+    assert max(map(len, prompts)) <= 200 - 4
+
+
+@pytest.mark.slow
+def test_every_qwen_math_preset_and_study_passes_its_checks_in_the_real_context_length(real_data, tmp_path):
+    model = tiny.save_model(tmp_path, "qwen2", max_position_embeddings=4096)  # Its tokens are shorter than Qwen's.
+    specs = [zerorl.load_spec(name) for name in ("qwen2.5-math-1.5b", "qwen2.5-math-7b")]
+    specs += [arm.spec for name in presets("studies") if name.endswith("-gpu") for arm in load_plan(name).arms]
+    kinds = {(s.prompt, s.max_new_tokens, s.eval.shots, s.reflection.probes): s for s in specs if "Math" in s.model}
+    for spec in kinds.values():
+        local = {"model": model, "data.folder": real_data, "data.pass_rate": None, "data.levels": 3, "stages": "grpo"}
+        task = zerorl.steps.prepare_task(zerorl.load_spec(spec, local), None)
+        assert len(task.sets["math500"]) > 490
+    assert len(kinds) > 2

@@ -14,14 +14,14 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.collection import collect
-from zerorl.policy import attention, footprint, rows
+from zerorl.algorithms.grpo import Grpo
+from zerorl.generate import rows
+from zerorl.policy import attention, footprint
 from zerorl.policy.hardware import Hardware
 from zerorl.policy.model import load_policy
 from zerorl.policy.prompt import Prompt
 from zerorl.records import Turn
-from zerorl.spec import RunSpec
-from zerorl.train.grpo import Grpo
+from zerorl.spec.run import RunSpec
 
 OFTEN_ENDS = Prompt("plain", "Question: ", "", ("ee",), tuple(range(20)))
 SAMPLED = {"samples": 5, "temperature": 0.6, "max_new_tokens": 21}
@@ -56,7 +56,7 @@ def test_both_paths_draw_the_same_samples_at_any_stride(model, monkeypatch, stri
     assert (policy.describe()["path"], plain(policy).describe()["path"]) == ("tuned", "plain")
 
 
-def test_between_looks_nothing_is_read_back_from_the_device(model, monkeypatch):
+def test_within_a_stride_nothing_is_read_back_from_the_device(model, monkeypatch):
     reads = []
 
     class Watch(TorchDispatchMode):
@@ -70,7 +70,7 @@ def test_between_looks_nothing_is_read_back_from_the_device(model, monkeypatch):
     monkeypatch.setattr(Hardware, "stride", 16)
     with Watch():
         draw(policy, Prompt("plain", "", "", (), ()), max_new_tokens=64, temperature=1.0)
-    assert reads == ["tolist"] * 2 * 4  # the tokens and their entropies, once in each stride
+    assert reads == ["tolist"] * 3 * 4  # The tokens, their log-probabilities and their entropies, once in each stride.
 
 
 @pytest.mark.parametrize("block", [1, 12, 1000])
@@ -164,7 +164,7 @@ def test_steps_leave_no_tensors_behind(tiny_spec, tmp_path):
     experiment, counts = zerorl.Experiment(spec, tmp_path), []
     trainer = Grpo(experiment.policy, spec)
     for step in range(1, 21):
-        trainer.update(collect(trainer.policy, experiment.task, spec, step)[1], step)
+        trainer.update(trainer.collect(experiment.task, step)[1], step)
         if step % 10 == 0:
             counts.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
     assert counts[1] <= counts[0]

@@ -2,12 +2,13 @@ import subprocess
 import sys
 
 import pytest
+from conftest import needs_methods
 
 import zerorl
 from zerorl import ZerorlError, load_spec
 from zerorl.notebook import default_folder
-from zerorl.settings import dump_spec
-from zerorl.spec import spec_fields
+from zerorl.spec.loading import dump_spec
+from zerorl.spec.run import spec_fields
 from zerorl.spec.task import parse_levels
 
 
@@ -50,7 +51,10 @@ def test_a_stored_spec_loads_as_itself(tmp_path):
         ({"prompt.template": "Q:"}, "exactly once"),
         ({"data.levels": "5-3"}, "write levels as"),
         ({"reward.correct": 0}, "every reward weight is 0"),
-        ({"reward.custom": lambda response, problem: 1}, "function with a name"),
+        ({"grpo.loss": "gpso"}, "ppo, gspo, cispo or your own as module:name"),
+        ({"grpo.betas": [0.9, 1]}, "less than 1"),
+        ({"grpo.top_p": 0}, "greater than 0"),
+        ({"keep_checkpoints": "some"}, "keep_checkpoints cannot be 'some'"),
         (["grpo.steps"], "Write KEY=VALUE"),
     ],
 )
@@ -92,6 +96,7 @@ def test_importing_the_package_imports_no_library():
 
 
 @pytest.mark.parametrize("nothing", ["", "[]", "null"])
+@needs_methods
 def test_a_presets_lists_can_be_cleared(nothing):
     spec = load_spec("two-step", [f"prompt.stop={nothing}", f"search.strategies={nothing}"])
     assert spec.prompt.stop == spec.search.strategies == ()
@@ -101,5 +106,12 @@ def test_a_presets_lists_can_be_cleared(nothing):
     ("change", "name"),
     [("seed=1", "GRPO"), ("agent.method=rlvmr", "RLVMR"), ("recipe=ppo", "PPO"), ("stages=sft+dpo", "DPO")],
 )
+@needs_methods
 def test_a_run_names_the_method_that_it_uses(change, name):
     assert load_spec("household", [change]).method == name
+
+
+def test_a_recipe_replaces_an_earlier_recipe_but_not_what_was_set_by_hand():
+    dapo = load_spec("quickstart", {"recipe": "dapo"})
+    assert load_spec(dapo, {"recipe": "grpo"}) == load_spec("quickstart", {"recipe": "grpo"})
+    assert load_spec(load_spec(dapo, {"grpo.minibatches": 2}), {"recipe": "grpo"}).grpo.minibatches == 2

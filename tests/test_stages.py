@@ -7,18 +7,19 @@ import shutil
 import pytest
 import torch
 from conftest import untimed, write_lines
+from test_policy import draw
 from test_runs import weights
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.collection import collect
-from zerorl.experiment import Experiment
-from zerorl.policy.sampling import sample
-from zerorl.probes import go_on
+from zerorl.algorithms import sft, trl_trainer
+from zerorl.experiment.experiment import Experiment
+from zerorl.experiment.probes import continue_after_answer
+from zerorl.experiment.traces import written_examples
+from zerorl.generate.generator import Sampling
+from zerorl.generate.local import LocalGenerator
 from zerorl.records import groups
-from zerorl.store import RunFolder
-from zerorl.traces import written_examples
-from zerorl.train import offline, sft
+from zerorl.store.run_folder import RunFolder
 
 SFT = {"stages": "sft", "max_new_tokens": 40, "sft.steps": 5, "sft.examples_per_step": 4, "sft.learning_rate": 3e-3}
 
@@ -69,7 +70,7 @@ def test_sft_then_grpo_resumes_from_inside_either_stage(tiny_spec, tmp_path, mon
             raise KeyboardInterrupt
         log(self, *rows)
 
-    monkeypatch.setattr(offline._Steps, "on_step_begin", begin)
+    monkeypatch.setattr(trl_trainer._Steps, "on_step_begin", begin)
     monkeypatch.setattr(RunFolder, "log", interrupted_log)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
@@ -105,8 +106,8 @@ def test_sampled_traces_are_right_ones(tiny_spec, guesser, tmp_path, traces):
 
 @pytest.mark.parametrize("style", ["plain", "boxed", "r1", "chat"])
 def test_checked_traces_end_right_and_a_third_correct_a_slip(tiny_spec, tmp_path, style):
+    from zerorl.analysis.markers import choose_markers
     from zerorl.analysis.reflection import responses, turns
-    from zerorl.markers import choose_markers
 
     spec = tiny_spec(SFT | {"sft.traces": "checked", "max_new_tokens": 200, "prompt.style": style})
     task = Experiment(spec, tmp_path).task
@@ -128,7 +129,7 @@ def test_sft_with_nothing_to_learn_from_is_refused(tiny_spec, tmp_path):
 def test_dynamic_sampling_learns_only_from_mixed_groups_and_counts_all(tiny_spec, tmp_path):
     spec = tiny_spec({"recipe": "dapo", "grpo.refills": 8})
     experiment = Experiment(spec, tmp_path)
-    sampled, chosen = collect(experiment.policy, experiment.task, spec, 1)
+    sampled, chosen = zerorl.steps.Grpo(experiment.policy, spec).collect(experiment.task, 1)
     mixed = [group for group in groups(sampled) if len({e.verdict.correct for e in group}) == 2]
     assert groups(chosen) == mixed[:4]
     assert len(chosen) == 32 < len(sampled) < 9 * 32
@@ -140,7 +141,7 @@ def test_a_ban_gives_the_distribution_without_the_banned_text(tiny_spec, tmp_pat
     experiment = Experiment(tiny_spec(), tmp_path)
     options = {"samples": 2000, "max_new_tokens": 3, "temperature": 1.0, "seed": 0}
     free, banned = (
-        [t.text for t in sample(experiment.policy, experiment.task.prompt, ["Tom"], banned=ban, **options)[0]]
+        [t.text for t in draw(experiment.policy, experiment.task.prompt, ["Tom"], banned=ban, **options)[0]]
         for ban in (None, re.compile(" [23]"))  # two tokens each
     )
     allowed = [text for text in free if not re.search(" [23]", text)]
@@ -157,7 +158,7 @@ def test_wait_is_forced_after_the_first_answer(tiny_spec, tmp_path):
     policy, prompt = experiment.policy, experiment.task.prompt
     examples = written_examples(spec, experiment.task.train, prompt, 9)
     for old, new in zip(
-        examples, go_on(policy, prompt, examples, " Wait,", max_new_tokens=3, temperature=1, seed=0), strict=True
+        examples, continue_after_answer(LocalGenerator(policy), prompt, examples, " Wait,", Sampling(3, 1)), strict=True
     ):
         opening = re.match(r".*?The answer is \d+\.", old.response)[0]
         assert new.response.startswith(opening + " Wait,")

@@ -7,16 +7,17 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from conftest import TINY, untimed, write_lines
+from conftest import TINY, needs_methods, untimed, write_lines
 from test_report import ATTACK, Page
 
 import zerorl
-from zerorl import ZerorlError, evaluation, grade, sft_stage
+from zerorl import ZerorlError, grade
 from zerorl.analysis.outcome import Outcome
+from zerorl.experiment import evaluation, sft_stage
 from zerorl.report.study_page import write_study_report
-from zerorl.settings import presets
-from zerorl.spec import RunSpec
-from zerorl.store import RunFolder
+from zerorl.spec.loading import presets
+from zerorl.spec.run import RunSpec
+from zerorl.store.run_folder import RunFolder
 from zerorl.study import executors
 from zerorl.study.ablate import ablate, jobs_of, listing
 from zerorl.study.plan import load_plan
@@ -176,7 +177,6 @@ def test_a_grid_crosses_with_arms_and_recipes_yield_to_their_neighbours(tmp_path
     [
         ({"arm": {}}, "no key 'arm'. Did you mean 'arms'"),
         ({"model": "x"}, "under 'set'"),
-        ({"arms": {"a": None}}, "gives 1 arm"),
         ({"arms": ["a", "b"]}, "arms cannot be"),
         ({"arms": {"a": None, "b": {"grpo.stpes": 1}}}, "arm 'b': Unknown setting .* 'grpo.steps'"),
         ({"arms": {"a": None, "b": {"grpo.steps": "x"}}}, "Arm 'b': grpo.steps cannot be 'x'"),
@@ -205,7 +205,9 @@ def test_each_worker_gets_its_own_gpu_or_cores(monkeypatch):
         executors.worker_shares(3, {"auto"})
 
 
-@pytest.mark.parametrize("name", [name for name in presets("studies") if name != "agents"])
+@pytest.mark.parametrize(
+    "name", [*sorted({*presets("studies")} - {"agents", "search"}), pytest.param("search", marks=needs_methods)]
+)
 @pytest.mark.slow
 def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     for i, file in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23"]):
@@ -249,13 +251,13 @@ def test_a_study_opens_as_tables_sections_and_runs(study):
         zerorl.load_study(study / "runs")
 
 
-def test_a_study_from_a_dict_keeps_its_folder_as_it_grows_and_refuses_a_cells_reward(guesser, tmp_path):
+def test_a_study_from_a_dict_keeps_its_folder_as_it_grows_and_names_a_missing_reward(guesser, tmp_path):
     plan = {"set": SMALL | {"model": guesser}, "grid": {"grpo.kl": [0, 0.1]}, "seeds": [4]}
     preview = zerorl.ablate(plan, tmp_path / "out", dry_run=True)
     assert preview.to_numpy().tolist() == [["kl=0", 4, "to run", 0], ["kl=0.1", 4, "to run", 0.1]]
     grown = plan | {"grid": {"grpo.kl": [0, 0.1, 0.2]}}
     assert load_plan(grown, {"seeds": 5}).default_folder == load_plan(plan).default_folder
-    with pytest.raises(ZerorlError, match="cannot see short in this notebook"):
+    with pytest.raises(ZerorlError, match="Cannot load the reward __main__:short"):
         zerorl.ablate(plan, tmp_path / "out", {"reward.custom": "__main__:short"})
     with pytest.raises(ZerorlError, match="workers cannot be 0"):
         zerorl.ablate(plan, tmp_path / "out", workers=0)

@@ -5,17 +5,19 @@ import pytest
 from conftest import untimed
 
 import zerorl
-from zerorl import ZerorlError, grpo_stage, trackers
+from zerorl import ZerorlError
+from zerorl.algorithms.grpo import Grpo
+from zerorl.experiment import trackers
 
 
 def broken_then_resumed(spec, out, monkeypatch):
-    def collect(policy, task, spec, step, *more, real=grpo_stage.collect):
+    def collect(self, task, step, *more, real=Grpo.collect):
         if step == 4:  # step 3 is logged, and the checkpoint is of step 2
-            raise KeyboardInterrupt
-        return real(policy, task, spec, step, *more)
+            raise SystemExit
+        return real(self, task, step, *more)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(grpo_stage, "collect", collect)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Grpo, "collect", collect)
         zerorl.run(spec, out)
     return zerorl.run(spec, out)
 

@@ -10,8 +10,8 @@ from test_report import ATTACK, Page
 import zerorl
 from zerorl import ZerorlError, grade, widgets
 from zerorl.records import Problem
-from zerorl.settings import dump_spec
-from zerorl.store import RunFolder
+from zerorl.spec.loading import dump_spec
+from zerorl.store.run_folder import RunFolder
 from zerorl.widgets import live
 
 

@@ -6,7 +6,6 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from zerorl.agents.replies import TAGS, write
 from zerorl.problems.generated import generate
 
 CHATML = (
@@ -67,6 +66,8 @@ def save_guesser(folder):
 
 def save_walker(folder):
     """A model that plays `worlds.Corridor` at random, mostly in well-formed turns."""
+    from zerorl.methods.agents.replies import TAGS, write
+
     words = tokenizer()
     tags = [f"<{slash}{tag}>" for tag in ("action", *TAGS["meta"]) for slash in ("", "/")]
     words.add_tokens([*tags, "left", "right", "fly", "go on"])

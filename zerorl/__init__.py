@@ -9,13 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from zerorl.analysis.markers import reflections
     from zerorl.errors import ZerorlError
-    from zerorl.experiment import Experiment, run
+    from zerorl.experiment.experiment import Experiment, run
+    from zerorl.experiment.results import load_run
+    from zerorl.experiment.score_model import evaluate
+    from zerorl.experiment.selection import load_problems
     from zerorl.grading.grader import grade
-    from zerorl.markers import reflections
-    from zerorl.results import load_run
-    from zerorl.selection import load_problems
-    from zerorl.settings import load_spec
+    from zerorl.plugins.metrics import log_metric
+    from zerorl.spec.loading import load_spec
     from zerorl.study.results import ablate, load_study
 
 __version__ = "0.1.0"
@@ -23,32 +25,36 @@ __all__ = [
     "Experiment",
     "ZerorlError",
     "ablate",
+    "evaluate",
     "grade",
     "load_problems",
     "load_run",
     "load_spec",
     "load_study",
+    "log_metric",
     "reflections",
     "run",
 ]
 _HOMES = {
-    "Experiment": "experiment",
+    "Experiment": "experiment.experiment",
     "ZerorlError": "errors",
     "ablate": "study.results",
+    "evaluate": "experiment.score_model",
     "grade": "grading.grader",
-    "load_problems": "selection",
-    "load_run": "results",
-    "load_spec": "settings",
+    "load_problems": "experiment.selection",
+    "load_run": "experiment.results",
+    "load_spec": "spec.loading",
     "load_study": "study.results",
-    "reflections": "markers",
-    "run": "experiment",
+    "log_metric": "plugins.metrics",
+    "reflections": "analysis.markers",
+    "run": "experiment.experiment",
 }
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("widgets", "steps", "envs"):
+    if name in ("widgets", "steps", "envs", "notebook"):
         return import_module(f"zerorl.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'zerorl' has no attribute '{name}'")

@@ -12,10 +12,11 @@ from typing import Annotated
 import typer
 
 from zerorl.errors import ZerorlError
-from zerorl.files import shipped
-from zerorl.progress import say
-from zerorl.settings import flatten, load_spec, presets
-from zerorl.spec import RunSpec, spec_fields
+from zerorl.plugins.methods import method_builtins
+from zerorl.spec.loading import flatten, load_spec, presets
+from zerorl.spec.run import RunSpec, spec_fields
+from zerorl.system.files import shipped
+from zerorl.system.progress import say
 
 app = typer.Typer(
     help="Reinforcement learning on a base language model with rule-based rewards.",
@@ -53,31 +54,58 @@ def run(
     ] = None,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: under runs/.")] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="RUN[@STEP]", help="Begin with this run's weights and prompt.")
+    ] = None,
 ) -> None:
     """Train through the notebook and write a report. The same command resumes a broken run."""
+    from zerorl.experiment.experiment import start_of_branch
+    from zerorl.experiment.results import load_run
     from zerorl.notebook import default_folder
-    from zerorl.results import load_run
-    from zerorl.store import RunFolder
+    from zerorl.plugins.loading import export_plugins
+    from zerorl.store.run_folder import RunFolder
 
     overrides = flatten(settings)
+    if start and ("model" in overrides or not name):
+        raise ZerorlError(
+            "--from goes with a SPEC and takes the place of model, as in: zerorl run quickstart --from RUN"
+        )
+    overrides |= {"model": start_of_branch(start)} if start else {}
     name = name or _preset_for_this_machine()
     spec = load_spec(name, overrides)
-    for stage in ("sft", "dpo"):
+    for stage in ("sft", *method_builtins("stage")):
         if stage not in spec.stages and any(key.startswith(f"{stage}.") for key in overrides):
             raise ZerorlError(f"The {stage} settings do nothing while stages is {spec.stages}. Add {stage} to stages.")
     folder = RunFolder(out or default_folder(name, spec))
     folder.check(spec)
-    if folder.complete():
+    if folder.complete(spec):
         say(f"The run in {folder.path} is already finished.")
     else:
-        from zerorl.launch import execute
+        from zerorl.experiment.batch import counting_interrupts, execute
 
         if folder.exists():
-            with folder.locked():  # refuse a second writer now, not after a kernel has started
+            with folder.locked():  # A second writer is refused now, and not after a kernel has started.
                 pass
+        plugins = export_plugins(spec.user_code)
         say(f"Running {name} in {folder.path}.")
-        execute(spec, folder)
+        with counting_interrupts() as interrupts:
+            execute(spec, folder, plugins, interrupts)
     print(f"{load_run(folder.path)!r}\nReport: {folder.report}")
+
+
+@app.command("eval", epilog=_settings_help("eval."))
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL_OR_RUN", help="A model's id or folder, a run or RUN@STEP.")],
+    settings: Settings = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the result goes. Default: under runs/.")
+    ] = None,
+) -> None:
+    """Score a model without training it, and write a report. A run is scored with its own prompt and sets."""
+    from zerorl.experiment.score_model import evaluate
+
+    result = evaluate(model, settings, out)
+    print(f"{result!r}\nReport: {result.path / 'report.html'}")
 
 
 def _preset_for_this_machine() -> str:
@@ -141,7 +169,7 @@ def audit(
     ] = None,
 ) -> None:
     """Grade another tool's rollouts and analyse their reflection markers."""
-    from zerorl.audit import audit
+    from zerorl.experiment.audit import audit
 
     print(f"{audit(file, out, markers, column or (), problems)}\nReport: {out / 'report.html'}")
 
@@ -157,7 +185,7 @@ def report(
     from zerorl.report.comparison_page import write_comparison
     from zerorl.report.run_page import write_report
     from zerorl.report.study_page import write_study_report
-    from zerorl.store import RunFolder
+    from zerorl.store.run_folder import RunFolder
 
     if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
         raise ZerorlError(f"--out takes a file that ends in .html, not {out}.")
@@ -183,8 +211,8 @@ def problems(
     dropped: Annotated[bool, typer.Option("--dropped", help="Print the dropped rows, with reasons, instead.")] = False,
 ) -> None:
     """Print the kept problems as JSON Lines, and the funnel on standard error."""
+    from zerorl.experiment.selection import select
     from zerorl.problems.funnel import stage_rows
-    from zerorl.selection import select
 
     spec = load_spec(RunSpec(), flatten(settings) | ({} if levels is None else {"data.levels": levels}))
     found = select(source, spec, exclude or ())

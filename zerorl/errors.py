@@ -16,6 +16,10 @@ class DivergedError(ZerorlError):
     """The model's numbers stopped being finite."""
 
 
+class PluginError(ZerorlError):
+    """A user's function or class could not be loaded, raised an error, or returned something unusable."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or all of them when none is close."""
     names = {str(k).lower(): str(k) for k in known}

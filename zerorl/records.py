@@ -1,15 +1,17 @@
 """The plain records that pass between the stages of a run and are stored in its folder."""
 
-from collections.abc import Iterable, Sequence
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-Outcome = Literal["correct", "wrong", "no_answer", "hedged", "timeout", "error"]
+Outcome = Literal["correct", "wrong", "no_answer", "hedged", "timeout", "error", "no_gold"]
 Form = Literal["box", "hashes", "tag", "statement", "bare"]
 Stop = Literal["end_token", "stop_string", "length"]
 
 STRICT_FORMS = ("box", "hashes", "tag")
-UNGRADED = ("timeout", "error")
+UNGRADED = ("timeout", "error", "no_gold")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +26,14 @@ class Problem:
     subject: str | None = None
     numbers: tuple[int, ...] | None = None
     """For a Countdown puzzle, the numbers that must be combined into `answer`."""
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The source's other columns, by their own names."""
 
     def as_row(self) -> dict[str, Any]:
         """The problem as a row that loads as the same problem."""
-        return {name: value for name, value in asdict(self).items() if name != "numbers" or value}
+        row = {name: value for name, value in asdict(self).items() if name not in ("numbers", "extra")}
+        row |= {"numbers": self.numbers} if self.numbers else {}
+        return row | {name: value for name, value in self.extra.items() if name not in row}
 
     def _repr_html_(self) -> str:
         from zerorl.report.cards import card
@@ -68,13 +74,13 @@ class Verdict:
 
 @dataclass(slots=True)
 class Move:
-    """What an agent saw, did and earned in one turn."""
+    """What the model saw, did and earned in one turn of a multi-turn episode."""
 
     observation: str
     state: int
-    """Equal for turns that begin in the same situation."""
+    """A number that is equal for turns that begin in the same situation."""
     tag: str | None
-    """Of the thought. None if the turn is malformed."""
+    """The tag around the thought. It is None if the turn is malformed, and empty if the reply is free text."""
     thought: str
     action: str | None
     result: str = ""
@@ -84,7 +90,7 @@ class Move:
     reward: float | None = None
     """The episode's reward, less this turn's format penalty."""
     step_reward: float | None = None
-    """RLVMR's reward for the tag, or GiGPO's discounted return."""
+    """A second reward that a method gives to this turn alone."""
 
 
 @dataclass(slots=True)
@@ -102,7 +108,11 @@ class Turn:
     entropy_weights: list[float] | None = None
     """Each token's share of the entropy bonus, if they are not all 1."""
     token_advantages: list[float] | None = None
-    """With a value head each token has its own, and `advantage` is their mean."""
+    """Set if each token has an advantage of its own. Then `advantage` is their mean."""
+    logprobs: list[float] | None = None
+    """The log-probability of each of `ids` under the distribution that it was drawn from, if it was sampled."""
+    env_reward: float | None = None
+    """The reward that the environment gave for this turn, if it gave one."""
 
 
 @dataclass(slots=True)
@@ -118,10 +128,11 @@ class Episode:
     rewards: dict[str, float] = field(default_factory=dict)
     """Each part of the reward before its weight."""
     reward: float | None = None
-    """The weighted sum. None when unscored: in evaluation, or when the grader gave no verdict."""
+    """The weighted sum. It is None if a part could not score the episode, which then has no advantage."""
 
     @property
     def response(self) -> str:
+        """The model's last reply."""
         return self.turns[-1].text
 
     @property
@@ -147,3 +158,22 @@ def groups(episodes: Iterable[Episode]) -> list[list[Episode]]:
     for episode in episodes:
         found.setdefault(episode.group, []).append(episode)
     return list(found.values())
+
+
+class Numeral(str):
+    """A number in a JSON file. It is kept as written, since an answer's spelling matters."""
+
+
+def json_value(value: Any) -> Any:
+    """A cell of a table as JSON can hold it. A missing value becomes None, and one of no JSON type becomes text."""
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        value = value.tolist()
+    if isinstance(value, Numeral) and len(value) < 100:
+        return json.loads(value)
+    if isinstance(value, Mapping):
+        return {str(key): json_value(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_value(inner) for inner in value]
+    if (isinstance(value, float) and math.isnan(value)) or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,11 +1,52 @@
-"""The pieces of one GRPO step, for taking it by hand or swapping one for your own. See `03_grpo_step.ipynb`."""
+"""The pieces of one GRPO step, for taking it by hand. Notebooks 3 and 4 use them."""
 
-from zerorl.policy.model import load_policy
-from zerorl.preparation import prepare_task
-from zerorl.rewards import assign_rewards
-from zerorl.rollout import rollout
-from zerorl.train.advantages import assign_advantages
-from zerorl.train.grpo import Grpo
-from zerorl.train.loss import clipped_loss
+import re
+from collections.abc import Sequence
 
-__all__ = ["Grpo", "assign_advantages", "assign_rewards", "clipped_loss", "load_policy", "prepare_task", "rollout"]
+from zerorl.algorithms.advantages import assign_advantages
+from zerorl.algorithms.grpo import Grpo
+from zerorl.algorithms.losses import clipped_loss
+from zerorl.experiment.preparation import prepare_task
+from zerorl.generate.generator import Progress, Sampling
+from zerorl.generate.local import LocalGenerator
+from zerorl.generate.rollout import answer_problems
+from zerorl.policy.model import Policy, load_policy
+from zerorl.policy.prompt import Prompt
+from zerorl.records import Episode, Problem
+from zerorl.rewards.scoring import assign_rewards
+from zerorl.seeds import step_seed
+
+__all__ = [
+    "Grpo",
+    "assign_advantages",
+    "assign_rewards",
+    "clipped_loss",
+    "load_policy",
+    "prepare_task",
+    "rollout",
+    "step_seed",
+]
+
+
+def rollout(
+    policy: Policy,
+    prompt: Prompt,
+    problems: Sequence[Problem],
+    *,
+    samples: int,
+    max_new_tokens: int,
+    temperature: float,
+    top_p: float = 1.0,
+    top_k: int = 0,
+    seed: int = 0,
+    openings: Sequence[list[int]] | None = None,
+    banned: re.Pattern[str] | None = None,
+    progress: Progress = None,
+) -> list[Episode]:
+    """`samples` graded episodes for each problem, grouped by the problem's place in `problems`.
+
+    Temperature 0 is greedy. `openings` are tokens that each problem's responses must begin with, and a token that would
+    complete a match of `banned` is never drawn.
+    """
+    sampling = Sampling(max_new_tokens, temperature, seed, top_p, top_k, banned)
+    return answer_problems(LocalGenerator(policy), prompt, problems, samples, sampling, progress, openings)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zerorl.analysis.markers import choose_markers
 from zerorl.analysis.metrics import accuracy
 from zerorl.analysis.reflection import Response, responses
 from zerorl.analysis.summary import Summary
-from zerorl.markers import choose_markers
 from zerorl.records import Episode, Problem, groups
 
 Score = Callable[[Sequence[Episode]], Any]
@@ -21,7 +21,7 @@ Score = Callable[[Sequence[Episode]], Any]
 class Arm:
     name: str
     runs: dict[int, Summary]
-    """By seed."""
+    """The run of each seed."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What the study file changes for this arm."""
 

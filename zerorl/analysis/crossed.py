@@ -33,7 +33,7 @@ class Spread:
         return self.problems + max(0.0, self.seeds - self.residual)
 
     def half_width(self, alpha: float = ALPHA) -> float:
-        """By Student's t with Satterthwaite's degrees of freedom."""
+        """Half the width of the interval, by Student's t with Satterthwaite's degrees of freedom."""
         if not self.variance:
             return 0.0
         seed_df, problem_df = max(1, self.seed_df), max(1, self.problem_df)

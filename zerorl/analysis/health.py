@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from zerorl.spec import RunSpec
+from zerorl.spec.run import RunSpec
+from zerorl.spec.training import GROUP_ADVANTAGES
 
 WINDOW = 5
 
@@ -35,14 +36,10 @@ class History:
     lead: str
     """The evaluation set that is tracked during training."""
     problems: int
-    """Its size."""
+    """The number of problems in that set."""
 
     def series(self, key: str) -> list[float]:
         return [row[key] for row in self.rows if key in row]
-
-    def easier(self, advice: str) -> str:
-        """An agent has other ways to bring its task within reach."""
-        return "Give it a longer cold start (stages=sft+grpo, sft.steps)." if self.spec.agent.env else advice
 
     def recent(self, key: str) -> float:
         return fmean(self.series(key)[-WINDOW:])
@@ -51,7 +48,8 @@ class History:
 def current_findings(history: History) -> list[Finding]:
     if not history.series("train/accuracy"):
         return []
-    found = (check(history) for check in _CHECKS)
+    about_accuracy = (_out_of_reach, _shaping_only, _reward_without_accuracy) if history.series("train/no_gold") else ()
+    found = (check(history) for check in _CHECKS if check not in about_accuracy)
     return [replace(finding, step=history.rows[-1]["step"]) for finding in found if finding]
 
 
@@ -75,7 +73,7 @@ def _out_of_reach(h: History) -> Finding | None:
         f"{fmean(rates):.1%} of the training responses were right, and in {fmean(h.series('train/all_wrong')):.0%} "
         "of the groups none was. GRPO can only strengthen what the model already does sometimes, and at such a rate "
         "a right answer may well be a lucky guess.",
-        h.easier("Use easier problems (data.levels, data.pass_rate) or a stronger model."),
+        h.spec.phrase("make it easier", "Use easier problems (data.levels, data.pass_rate) or a stronger model."),
     )
 
 
@@ -85,23 +83,25 @@ def _truncated(h: History) -> Finding | None:
     return Finding(
         "Responses are truncated",
         f"{share:.0%} of the responses ran into the limit of {h.spec.max_new_tokens} tokens before they ended.",
-        "Raise max_new_tokens, or teach the format with stages=sft+grpo."
-        if h.spec.agent.env
-        else "Raise max_new_tokens; or, if the model answers and then runs on, add a prompt.stop or set prompt.shots.",
+        h.spec.phrase(
+            "avoid truncation",
+            "Raise max_new_tokens; or, if the model answers and then runs on, add a prompt.stop or set prompt.shots.",
+        ),
     )
 
 
 def _no_signal(h: History) -> Finding | None:
-    if h.recent("train/mixed_groups") > 0.02 or h.spec.grpo.advantage == "gae":
+    if h.recent("train/mixed_groups") > 0.02 or h.spec.grpo.advantage not in GROUP_ADVANTAGES:
         return None
-    if h.spec.agent.env:
-        fix = "Raise grpo.temperature, or lengthen the cold start if no episode is won."
-        return Finding("No mixed groups", "A group's episodes all end alike, so winning teaches nothing.", fix)
     if h.recent("train/all_right") > 0.5:
-        cause, fix = "the model gets them right already", "Use harder problems (data.levels, data.pass_rate)."
-    elif h.recent("train/all_wrong") > 0.9:
+        cause, fix = (
+            "the model gets them right already",
+            h.spec.phrase("make it harder", "Use harder problems (data.levels, data.pass_rate)."),
+        )
+    elif h.recent("train/all_wrong") > 0.9 and not h.series("train/no_gold"):
         cause = "every response is wrong"
-        fix = "Use easier problems (data.levels, data.pass_rate), a stronger model, or more grpo.samples_per_prompt."
+        usual = "Use easier problems (data.levels, data.pass_rate), a stronger model, or more grpo.samples_per_prompt."
+        fix = h.spec.phrase("make it easier", usual)
     else:
         cause, fix = "a group's responses all earn the same", "Check the reward settings, or raise grpo.temperature."
     how_many = "Almost no" if h.recent("train/mixed_groups") else "No"
@@ -154,20 +154,17 @@ def _reward_without_accuracy(h: History) -> Finding | None:
     return Finding(
         "Reward rises without accuracy",
         f"Mean reward rose by {gain:.2f} while training accuracy moved {100 * rise:+.1f} points.",
-        "The model is being paid for something else: read its responses, and lower the other reward weights.",
+        "The model is being rewarded for something else: read its responses, and lower the other reward weights.",
     )
 
 
 def _ungraded(h: History) -> Finding | None:
     if (share := h.recent("train/timeout") + h.recent("train/error")) < 0.02:
         return None
-    if h.spec.agent.env:
-        cause = f"{share:.0%} of the episodes could not be played out, and were left out of the advantages."
-        return Finding("The environment fails", cause, "Read the reasons in the run's episodes.")
     return Finding(
-        "The grader gives no verdict",
-        f"{share:.0%} of the responses ended in a timeout or a grader error, and were left out of the advantages.",
-        "Read the reasons in the run's episodes; a busy machine or unusual gold answers are the usual causes.",
+        h.spec.phrase("no verdict", "The grader gives no verdict"),
+        f"{share:.0%} of the episodes ended in a timeout or an error, and were counted as wrong.",
+        "Read the reasons in the run's episodes. A busy machine is a common cause.",
     )
 
 

@@ -1,13 +1,13 @@
 """The figures that a line of `metrics.jsonl` holds, from the episodes of its step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from zerorl.analysis.markers import choose_markers
 from zerorl.analysis.reflection import own_hits
-from zerorl.markers import choose_markers
 from zerorl.records import Episode, groups
-from zerorl.spec import RunSpec
+from zerorl.spec.run import RunSpec
 
 
 def accuracy(episodes: Sequence[Episode]) -> float:
@@ -26,25 +26,24 @@ def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
         "entropy": sum(turn.entropy * len(turn.ids) for turn in turns) / max(1, tokens),
         **{outcome: outcomes.count(outcome) / len(episodes) for outcome in ("no_answer", "hedged", "timeout", "error")},
     }
+    figures |= {"no_gold": outcomes.count("no_gold") / len(episodes)} if "no_gold" in outcomes else {}
     return {f"{prefix}/{name}": value for name, value in figures.items()}
 
 
-def marker_metrics(episodes: Sequence[Episode], spec: RunSpec, prefix: str) -> dict[str, float]:
+def behaviour_metrics(episodes: Sequence[Episode], spec: RunSpec, prefix: str) -> dict[str, float]:
+    """How the model went about it: by the metrics of the run's methods or, where they have none, by its markers."""
+    own = {f"{prefix}/{key}": value for method in spec.methods for key, value in method.metrics(spec, episodes).items()}
+    return own or marker_metrics(episodes, spec.reflection.markers, prefix)
+
+
+def marker_metrics(episodes: Sequence[Episode], names: tuple[str, ...], prefix: str) -> dict[str, float]:
     """Reflection markers for each response and for each thousand tokens. The loose tier includes the strict."""
-    markers, tokens = choose_markers(spec.reflection.markers), sum(episode.tokens for episode in episodes)
+    markers, tokens = choose_markers(names), sum(episode.tokens for episode in episodes)
     hits = [hit for episode in episodes for hit in own_hits(markers, episode.response, episode.problem)]
     row: dict[str, float] = {}
     for tier, count in (("strict", sum(hit.tier == "strict" for hit in hits)), ("loose", len(hits))):
         row |= {f"{prefix}/{tier}_markers": count / len(episodes), f"{prefix}/{tier}_per_1k": 1000 * count / tokens}
     return row
-
-
-def search_metrics(searches: Sequence[dict[str, Any]], spec: RunSpec) -> dict[str, float]:
-    found: dict[str, list[bool]] = {}
-    for row in searches:
-        if row["strategy"] in spec.search.strategies and row["verifier"] != "random":
-            found.setdefault(f"search/{row['strategy']}/{row['budget']}", []).append(row["correct"])
-    return {key: fmean(right) for key, right in found.items()}
 
 
 def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -57,8 +56,24 @@ def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
         "train/tokens": sum(episode.tokens for episode in episodes),
         **describe(episodes, "train"),
     }
-    if rewards := [episode.reward for episode in episodes if episode.reward is not None]:
-        row["train/reward"] = fmean(rewards)
+    return row | reward_metrics(episodes, "train/reward", "reward")
+
+
+def reward_metrics(episodes: Sequence[Episode], total_key: str, part_prefix: str) -> dict[str, float]:
+    """The mean reward of the scored episodes, and the mean of each of its parts before its weight."""
+    rewards = [episode.reward for episode in episodes if episode.reward is not None]
+    row = {total_key: fmean(rewards)} if rewards else {}
     for part in dict.fromkeys(part for episode in episodes for part in episode.rewards):
-        row[f"reward/{part}"] = fmean(episode.rewards[part] for episode in episodes if part in episode.rewards)
+        row[f"{part_prefix}/{part}"] = fmean(episode.rewards[part] for episode in episodes if part in episode.rewards)
     return row
+
+
+def custom_metrics(rows: Iterable[Mapping[str, Any]], lead: str) -> dict[str, dict[str, str]]:
+    """For each metric that a plug-in logged and each reward of the user's own, its keys and where each was measured."""
+    found: dict[str, dict[str, str]] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        own = key.removeprefix(f"eval/{lead}/")
+        if own.startswith("custom/") or (own.startswith("reward/") and ":" in own):
+            title = own.removeprefix("custom/") if own.startswith("custom/") else f"Reward {own.rpartition(':')[2]}"
+            found.setdefault(title, {})[key] = "training" if own == key else f"{lead}, greedy"
+    return found

@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from zerorl.analysis.arms import Arm, paired
-from zerorl.analysis.crossed import ALPHA, Judgement, judge
-from zerorl.analysis.searches import Model, findings
-from zerorl.analysis.summary import Summary, change_of, listed
-from zerorl.store import RunFolder, read_versioned, study_run
+from zerorl.analysis.arms import Arm, by_problem, paired
+from zerorl.analysis.crossed import ALPHA, Judgement, judge, mean_change, mean_score
+from zerorl.analysis.metrics import accuracy
+from zerorl.analysis.summary import Summary, change_of, listed, points
+from zerorl.plugins.methods import Method
+from zerorl.store.run_folder import RunFolder, read_versioned, study_run
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Comparison:
     against: Arm
     set: str
     differences: np.ndarray
-    """Of greedy scores, as [seeds, problems]."""
+    """The differences in greedy scores, as [seeds, problems]."""
     judgement: Judgement
 
     @property
@@ -45,7 +47,7 @@ class Outcome:
     def __init__(self, path: Path) -> None:
         self.info = info = read_versioned(path / "study.json")
         self.arms: dict[str, Arm] = {}
-        """Those with a finished run."""
+        """The arms that have a finished run."""
         self.missing: list[tuple[str, int, str]] = []
         """Each run that has not finished: its arm, its seed and why."""
         for arm in info["arms"]:
@@ -62,8 +64,6 @@ class Outcome:
         self.baseline = self.arms.get(info["baseline"])
         leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
         self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))
-        self.models = [Model(arm.name, arm.runs, arm.first.spec.last_step) for arm in leading]
-        """Each arm at its end, as a model that may have searched."""
 
     def inside(self, name: str) -> bool:
         """Whether the set is of the kind that was trained on."""
@@ -93,11 +93,35 @@ class Outcome:
 
     def headline(self) -> str:
         for name, verdict in self.verdicts().items():
-            searched = [f"That is greedy decoding. {said}" for said in findings(self.models)[-1:]]
-            return " ".join([f"On {name}: {verdict}", *searched])
+            return " ".join([f"On {name}: {verdict}", *self.remarks()])
+        if len(self.info["arms"]) == 1 and self.baseline:
+            return self._alone(self.baseline)
         if self.baseline is None:
             return f"No verdict: the baseline, {self.info['baseline']}, has no finished run."
         return "No verdict: no other arm has a finished run with the baseline's seeds and problems."
+
+    def _alone(self, arm: Arm) -> str:
+        """A study of one arm has nothing to compare it with but the model that it began from."""
+        lead, seeds = arm.first.lead, f"{len(arm.runs)} seed{'s' * (len(arm.runs) > 1)}"
+        after = arm.scores(lead)
+        score = mean_score(after.to_numpy(float))
+        said = f"On {lead}: {arm.name} scores {score.value:.1%} over {seeds} ({score.low:.1%} to {score.high:.1%})."
+        if not arm.first.spec.last_step:
+            return said
+        before = pd.DataFrame({seed: by_problem(run.before(lead), accuracy) for seed, run in arm.runs.items()}).T
+        return f"{said} Training changed that by {points(mean_change(paired(after, before)))}."
+
+    @property
+    def methods(self) -> list[Method]:
+        """The published methods that any arm uses."""
+        return list(dict.fromkeys(method for arm in self.arms.values() for method in arm.first.spec.methods))
+
+    def remarks(self) -> list[str]:
+        """What must be said beside the verdict."""
+        said = [method.study_verdict(self) for method in self.methods]
+        if not all(arm.first.has_gold for arm in self.arms.values()):
+            said.append("The problems have no gold answers, so accuracy says nothing. Read the plug-ins' metrics.")
+        return list(filter(None, said))
 
     def mismatches(self) -> dict[str, list[str]]:
         """For each arm that was evaluated under other settings than the baseline, which."""
@@ -109,7 +133,7 @@ class Outcome:
                 for run in arm.runs.values()
                 for name in run.sizes.keys() & usual.sizes.keys()
                 for key, value in run.conditions(name).items()
-                if value != usual.conditions(name)[key]
+                if value != usual.conditions(name).get(key)
             ]
             differing += ["the evaluation sets"] * (arm.first.sizes.keys() != usual.sizes.keys())
             if differing:

@@ -10,9 +10,9 @@ import numpy as np
 
 from zerorl.analysis.crossed import mean_change
 from zerorl.analysis.intervals import Estimate
+from zerorl.analysis.markers import Hit, Markers
 from zerorl.grading.extract import first_answer_end, without_run_on
 from zerorl.grading.grader import grade_problem
-from zerorl.markers import Hit, Markers
 from zerorl.records import UNGRADED, Episode, Problem, Verdict
 
 TIERS = ("strict", "loose")
@@ -26,9 +26,9 @@ class Response:
     problem: Problem
     text: str
     verdict: Verdict | None
-    """None where there is no gold answer."""
+    """The verdict, or None where there is no gold answer."""
     size: int
-    """In tokens, or in words where those are not known."""
+    """The length in tokens, or in words where the tokens are not known."""
     writer: Hashable
     """Equal for responses from the same weights."""
     hits: tuple[Hit, ...]
@@ -60,7 +60,7 @@ def responses(episodes: Iterable[Episode], markers: Markers, writer: Hashable) -
 
 class Rates(NamedTuple):
     share: float
-    """Of responses that have a marker."""
+    """The share of the responses that have a marker."""
     per_response: float
     per_thousand: float
 

@@ -56,7 +56,8 @@ def bands(
             axes.set_xscale("log")
             axes.set_xticks(ks, list(map(str, ks)))
             axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_ylim(0, 1 if fraction else None if axes.dataLim.ymax > 0 else 1)
+        lowest = min(0.0, axes.dataLim.ymin) if axes.lines else 0
+        axes.set_ylim(lowest, 1 if fraction else None if axes.dataLim.ymax > 0 or lowest else 1)
         if fraction:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure

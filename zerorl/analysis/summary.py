@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property
-from pathlib import Path
 
 from zerorl.analysis.health import Finding, History, all_findings
 from zerorl.analysis.intervals import Estimate, paired_difference, proportion
 from zerorl.analysis.metrics import accuracy
 from zerorl.records import Episode, groups
-from zerorl.store import RunFolder
+from zerorl.spec.saved_models import model_label
+from zerorl.store.run_folder import RunFolder
 
 CHANGES = ("Newly solved", "Format fixed", "Lost", "Still wrong", "Still right")
 
@@ -47,7 +47,11 @@ class Summary:
         self.episodes = cache(folder.episodes)
         self.sizes: dict[str, int] = {name: funnel[-1]["left"] for name, funnel in self.info["sets"].items()}
         self.lead = next(iter(self.sizes))
-        self.model = Path(self.spec.model).name
+        self.model = model_label(self.spec.model)
+
+    @property
+    def has_gold(self) -> bool:
+        return not self.rows or self.rows[0].get(f"eval/{self.lead}/no_gold") != 1
 
     def last_step(self, name: str) -> int:
         """The latest step at which the set was evaluated."""
@@ -68,11 +72,12 @@ class Summary:
         return {
             "the problems": [(e.problem.question, e.problem.answer) for e in self.before(name)],
             "the prompt": [self.info["prompt"][part] for part in ("before", "after", "stop")],
-            "max_new_tokens": self.spec.max_new_tokens,
+            "max_new_tokens": self.spec.eval_max_new_tokens,
             "eval.samples": self.spec.eval.samples,
             "eval.temperature": self.spec.eval.temperature,
+            "eval.top_p or eval.top_k": (self.spec.eval.top_p, self.spec.eval.top_k),
             "reflection.markers": self.spec.reflection.markers,
-            **{f"agent.{key}": value for key, value in self.spec.agent.game.items()},
+            **self.spec.conditions,
             "the precision": self.info["hardware"]["dtype"],
         }
 
@@ -82,12 +87,16 @@ class Summary:
 
     def headline(self) -> str:
         before, after = self.before(self.lead), self.after(self.lead)
-        noun = "games" if self.spec.agent.env else "problems"
+        noun = self.spec.phrase("problems", "problems")
         problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} {noun}"
         if not before:
             return "Nothing has been evaluated yet."
+        if not self.has_gold:
+            return self._reward_headline(problems)
         if not after:
-            return f"Untrained, {self.model} solves {accuracy(before):.1%} of {problems}."
+            return (
+                f"{'Untrained, ' * bool(self.spec.last_step)}{self.model} solves {accuracy(before):.1%} of {problems}."
+            )
         step, change = self.last_step(self.lead), gain(before, after)
         stages = {"SFT": min(step, self.spec.sft_steps), self.spec.method: step - self.spec.sft_steps}
         steps = " and ".join(f"{n} {stage} step{'s' * (n != 1)}" for stage, n in stages.items() if n > 0)
@@ -103,13 +112,24 @@ class Summary:
             )
         return f"{steps} made no detectable difference to {self.model} on {problems}: {old:.1%} to {new:.1%}."
 
+    def _reward_headline(self, problems: str) -> str:
+        key = f"eval/{self.lead}/reward"
+        if not (rewards := [row[key] for row in self.rows if key in row]):
+            return f"The {problems} have no gold answers, and no reward could be computed for them."
+        change = f"went from {rewards[0]:.3g} to {rewards[-1]:.3g}" if len(rewards) > 1 else f"is {rewards[0]:.3g}"
+        return f"The mean reward of {self.model} {change} on {problems}, which have no gold answers."
+
     def explanation(self) -> list[str]:
         """The sentences that a careful reader needs beside the headline."""
         said = []
         if self.info["status"] != "finished":
             said.append(f"This run has not finished ({self.info['status']}). {self.info['error'] or ''}".strip())
+        for name, step in self.info.get("mended", ()):
+            said.append(f"{name} failed, and was changed after step {step}.")
+        if (extended := self.info.get("extended")) and self.spec.grpo.schedule != "constant":
+            said.append(f"The run was planned for {extended[0]} steps and then extended, so its learning rate jumps.")
         before, after, few_shot = self.before(self.lead), self.after(self.lead), self.before(self.lead, "few_shot")
-        if not after:
+        if not after or not self.has_gold:
             return said
         change = gain(before, after)
         said.append(f"The change in greedy accuracy is {points(change)}.")

@@ -49,6 +49,10 @@ def grade(response: str, answer: str | float) -> Verdict:
 
 def grade_problem(response: str, problem: Problem) -> Verdict:
     """Grade by the problem's own rule: a Countdown puzzle has many right answers."""
+    if not problem.answer:
+        found = _extract(response)
+        read = (None, None) if isinstance(found, Verdict) else (", ".join(found.parts)[:MAX_ANSWER], found.form)
+        return Verdict("no_gold", read[0], "the problem has no gold answer", read[1])
     if problem.numbers is None:
         return grade(response, problem.answer)
     found = _extract(response)

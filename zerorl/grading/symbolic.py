@@ -1,14 +1,11 @@
-"""The worker process in which math-verify compares two expressions.
+"""Compare two expressions with math-verify. Only the worker processes of `workers.py` import this."""
 
-It reads `[answer, gold]` as a line of JSON and writes `true`, `false` or an error's text. It runs as a script and
-imports nothing from the package. `workers.py` starts it and kills it.
-"""
-
-import json
 import logging
+import os
 import re
 import sys
 import time
+import warnings
 from functools import lru_cache
 from typing import Any
 
@@ -91,21 +88,18 @@ def limit_resources() -> None:
         resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
 
 
-def serve() -> None:
+def set_up() -> None:
     logging.disable()
-    replies, sys.stdout = sys.stdout, sys.stderr
+    warnings.simplefilter("ignore")
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     forbid_code()
-    equal(r"\frac{\sqrt{4}}{2}", "1")  # the parser's first use is slow, and is not the caller's time
-    print("null", file=replies, flush=True)
-    for line in sys.stdin:
-        limit_resources()
-        reply: bool | str
-        try:
-            reply = equal(*json.loads(line))
-        except Exception as error:
-            reply = type(error).__name__
-        print(json.dumps(reply), file=replies, flush=True)
+    equal(r"\frac{\sqrt{4}}{2}", "1")  # The parser's first use is slow, and must not count against a verdict.
 
 
-if __name__ == "__main__":
-    serve()
+def compare(answer: str, gold: str) -> bool | str:
+    """Whether the two are equal, or else the name of the error that the comparison raised."""
+    limit_resources()
+    try:
+        return equal(answer, gold)
+    except Exception as error:
+        return type(error).__name__

@@ -71,7 +71,7 @@ class Tree:
         self.keys = [torch.tensor([*b.above, *range(b.start, b.end)], device=device) for b in self.blocks]
         self.ends, self.positions = torch.tensor([pack.ends, pack.positions], device=device)
         self.masks: dict[int | None, list[Tensor | None]] = {}
-        """By attention window."""
+        """For each size of attention window, the mask of each block."""
 
     def __call__(self, layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
         if window not in self.masks:

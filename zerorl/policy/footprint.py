@@ -10,9 +10,10 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from zerorl.errors import ZerorlError
+from zerorl.plugins.methods import method_builtins
 from zerorl.policy.hardware import HEAD_LOGITS, Hardware, cache_values
 from zerorl.policy.pretrained import load_config, loading
-from zerorl.spec import RunSpec
+from zerorl.spec.run import RunSpec
 
 PROMPT_TOKENS = 64  # a short prompt, so that the estimate errs low
 
@@ -39,7 +40,7 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     layer, depth = size * (12 * config.hidden_size + 4 * inner), config.num_hidden_layers
     token = layer + 4 * depth * config.hidden_size if hardware.recomputes(spec.max_new_tokens) else layer * depth
     if hardware.device.type == "cpu":  # where the system kills a process instead of letting it try a smaller batch
-        tokens = max(tokens, hardware.batch_tokens(spec))
+        tokens = max(tokens, hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens))
     updating = {
         "gradients": 4 * trained,
         "activations": tokens * token + 12 * min(HEAD_LOGITS, tokens * config.vocab_size),
@@ -47,8 +48,8 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     held = {"weights": weights, "Adam's moments": 8 * trained}
     if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank:
         held["the KL term's reference"] = weights
-    if spec.grpo_steps and spec.reward.verifier:
-        held["the verifier's copy"] = weights
+    for name in method_builtins("reward").keys() & spec.reward.weights.keys() if spec.grpo_steps else ():
+        held[f"the {name}'s copy"] = weights  # A learned reward reads a frozen copy of the policy.
     return held | max(sampling, updating, key=lambda parts: sum(parts.values()))
 
 

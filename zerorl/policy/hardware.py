@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from zerorl.errors import ZerorlError
-from zerorl.spec import RunSpec
 
 HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
 
@@ -20,7 +19,7 @@ HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
 class Hardware:
     device: torch.device
     dtype: torch.dtype
-    """Of the arithmetic. Trained weights stay in float32, where an update of 1e-6 is not rounded away."""
+    """The precision of the arithmetic. Trained weights stay in float32, where an update of 1e-6 is not rounded away."""
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
@@ -32,7 +31,7 @@ class Hardware:
 
     @property
     def stride(self) -> int:
-        """Tokens decoded between looks at the stop rules. A look makes the host wait for a GPU to catch up."""
+        """Tokens decoded between checks of the stop rules. Each check makes the host wait for the GPU."""
         return 1 if self.device.type == "cpu" else 16
 
     @property
@@ -45,11 +44,9 @@ class Hardware:
         x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
         return x86 and self == Hardware(torch.device("cpu"), torch.float32)
 
-    def batch_tokens(self, spec: RunSpec | None = None) -> int:
+    def batch_tokens(self, asked: int | None = None, max_new_tokens: int = 0) -> int:
         """A CPU's products are a third faster with 500 rows than with 250, so a pass holds several responses."""
-        if spec and spec.batch_tokens:
-            return spec.batch_tokens
-        return min(max(512, 5 * spec.max_new_tokens if spec else 0), 1280) if self.device.type == "cpu" else 4096
+        return asked or (min(max(512, 5 * max_new_tokens), 1280) if self.device.type == "cpu" else 4096)
 
     def recomputes(self, max_new_tokens: int) -> bool:
         """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""
@@ -84,6 +81,9 @@ def choose_hardware(device: str = "auto") -> Hardware:
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     chosen = torch.device(device)
     if chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count():
+        # With an explicit mask, cuDNN's attention gives NaN gradients on Qwen2.5 (pytorch#196678). It also plans anew
+        # for each shape, and so for every decoded token.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         native = torch.cuda.get_device_capability(chosen)[0] >= 8
         return Hardware(chosen, torch.bfloat16 if native else torch.float32)
     if chosen.type == "cpu" or (chosen.type == "mps" and torch.backends.mps.is_available()):

@@ -12,14 +12,15 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
 from zerorl.errors import DivergedError, brief
-from zerorl.policy import attention
+from zerorl.policy import adapters, attention
+from zerorl.policy.distributed import Processes
 from zerorl.policy.footprint import check_fit
 from zerorl.policy.hardware import HEAD_LOGITS, Hardware, choose_hardware
 from zerorl.policy.packing import Pack, pack_turns
 from zerorl.policy.pretrained import load_tokenizer, loading
-from zerorl.policy.team import Team
 from zerorl.records import Episode, Turn
-from zerorl.spec import RunSpec
+from zerorl.spec.run import RunSpec
+from zerorl.system.progress import say
 
 
 class Policy:
@@ -33,9 +34,9 @@ class Policy:
         """With LoRA, the PEFT wrapper around `model`."""
         self.vocab_size = len(tokenizer)
         """Qwen has more logits than tokens. The spare ones are left out of every distribution."""
-        self.team = Team()
+        self.processes = Processes()
         self.can_pack = self._probe_packing()
-        """Whether it takes the tuned path."""
+        """Whether it takes the tuned path, in which sequences share their common prefixes."""
 
     def describe(self) -> dict[str, Any]:
         return self.hardware.describe() | {"path": "tuned" if self.can_pack else "plain"}
@@ -54,11 +55,19 @@ class Policy:
 
     def logprobs(self, pack: Pack, temperature: float = 1.0, entropy: bool = False) -> tuple[Tensor, Tensor | None]:
         """The log-probability of each of `pack.targets` and, on request, the entropy there: both [tokens]."""
+        return self.scorer(pack, temperature)(entropy)
+
+    def scorer(self, pack: Pack, temperature: float) -> Callable[[bool], tuple[Tensor, Tensor | None]]:
+        """Run the model's layers over `pack`. The result applies the head, with or without the entropy."""
         with self.hardware.autocast():
-            if self.can_pack:
-                hidden = self.hidden(pack, self.tree(pack))
-                return self._score(hidden, self.model.get_output_embeddings(), pack, temperature, entropy)
-            return self._score(self._logits(pack), nn.Identity(), pack, temperature, entropy)
+            hidden = self.hidden(pack, self.tree(pack)) if self.can_pack else self._logits(pack)
+        head = self.model.get_output_embeddings() if self.can_pack else nn.Identity()
+
+        def score(entropy: bool) -> tuple[Tensor, Tensor | None]:
+            with self.hardware.autocast():
+                return self._score(hidden, head, pack, temperature, entropy)
+
+        return score
 
     def turn_logprobs(self, turns: Sequence[Turn], temperature: float, max_tokens: int | None = None) -> list[Tensor]:
         return self._by_turn(turns, max_tokens, lambda pack: self.logprobs(pack, temperature)[0])
@@ -103,12 +112,17 @@ class Policy:
 
     def save(self, folder: Path) -> None:
         """Write a model that `from_pretrained` loads. Adapters are merged for good, so this ends training."""
-        if self.adapter is not None:
-            # Merged in float32: a small update would not survive rounding to bfloat16.
-            self.model, self.adapter = self.adapter.to("cpu", torch.float32).merge_and_unload(), None
+        factors, self.adapter = adapters.merge(self.model, self.adapter), None
         with full_disk_as_oserror():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
+            if factors:
+                torch.save(factors, folder / adapters.FILE)
+
+    def save_copy(self, folder: Path) -> None:
+        """As `save`, but training can go on."""
+        has_adapters = self.adapter is not None or any(hasattr(layer, "frozen_a") for layer in self.model.modules())
+        (copy.deepcopy(self) if has_adapters else self).save(folder)
 
     @torch.no_grad()
     def _by_turn(self, turns: Sequence[Turn], max_tokens: int | None, read: Callable[[Pack], Tensor]) -> list[Tensor]:
@@ -193,10 +207,13 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     tokenizer = load_tokenizer(spec.model)
     check_fit(spec, hardware)
     torch.manual_seed(spec.seed)  # before anything is initialised, adapters included
+    dtype = hardware.dtype if spec.lora.rank else torch.float32
+    # vLLM is given the weights alone, so for it the earlier adapters stay merged.
+    unmerges = hardware.dtype != torch.float32 and adapters.has_factors(spec.model) and spec.engine != "trl-vllm"
     with loading(spec.model):
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            spec.model, dtype=hardware.dtype if spec.lora.rank else torch.float32
-        )
+        model: Any = AutoModelForCausalLM.from_pretrained(spec.model, dtype=torch.float32 if unmerges else dtype)
+    if unmerges:
+        adapters.unmerge(model, spec.model, dtype)
     adapter = None
     if spec.lora.rank:
         from peft import LoraConfig, get_peft_model
@@ -208,7 +225,13 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
         model.get_output_embeddings().requires_grad_(False)
     if hardware.recomputes(spec.max_new_tokens) and model.supports_gradient_checkpointing:
         model.activation_checkpointing_enable({"use_reentrant": False})
-    return Policy(model.to(hardware.device), tokenizer, hardware, adapter)
+    policy = Policy(model.to(hardware.device), tokenizer, hardware, adapter)
+    if not policy.can_pack:
+        say(
+            f"Warning: {spec.model} does not give its own probabilities when sequences share their prefixes, so it "
+            "takes the plain path. The results are the same, but sampling and training are several times slower."
+        )
+    return policy
 
 
 def load_teacher(spec: RunSpec, model: str) -> Policy:

@@ -1,5 +1,6 @@
 """The small files of a pretrained model: enough to check a spec and measure prompts before any weights load."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -62,3 +63,27 @@ def model_identity(model: str) -> object:
 
     with loading(model):
         return model, Path(cached_file(model, "config.json") or "").parent.name
+
+
+def weights_digest(model: str) -> str | None:
+    """For a folder, a digest of bytes from all over its weight files. Unlike their times, it survives a copy."""
+    if not Path(model).is_dir():
+        return None
+    digest = hashlib.sha256()
+    for path in sorted(Path(model).glob("*.safetensors")):
+        with path.open("rb") as file:
+            for start in range(0, size := path.stat().st_size, max(4096, size // 256)):
+                file.seek(start)
+                digest.update(file.read(4096))
+    return digest.hexdigest()
+
+
+def prompt_room(model: str, response_tokens: int) -> int:
+    """The tokens of the model's context that are left for a prompt."""
+    context = getattr(load_config(model), "max_position_embeddings", None) or 10**9
+    if response_tokens >= context:
+        raise ZerorlError(
+            f"A response takes up to {response_tokens:,} tokens, and {model} reads {context:,} in all. "
+            "Lower max_new_tokens."
+        )
+    return context - response_tokens

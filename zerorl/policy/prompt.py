@@ -53,6 +53,8 @@ class Prompt:
     stop: tuple[str, ...]
     end_ids: tuple[int, ...]
     """Tokens that end a response, the model's own first."""
+    between: str = "\n"
+    """In an episode of several turns, the text between a reply and the observation that follows it."""
 
     def render(self, question: str) -> str:
         return self.before + question + self.after
@@ -113,28 +115,35 @@ def build_prompt(
     responses = [response for _, response in examples]
     # Qwen's base models end on <|endoftext|> even where the tokenizer names the chat template's token as its end.
     end_ids = [*model_end_ids, tokenizer.get_added_vocab().get("<|endoftext|>"), tokenizer.eos_token_id]
-    stop = style.stop + spec.stop
+    stop, between = style.stop + spec.stop, "\n"
     if spec.style == "chat":
-        text, end_of_turn = _chat(tokenizer, asked, responses)
+        text, end_of_turn, between = _chat(tokenizer, spec.system, asked, responses)
         end_ids.append(end_of_turn)
     else:
-        text = "" if spec.template else style.preamble
+        text = f"{spec.system}\n\n" if spec.system else ""
+        text += "" if spec.template else style.preamble
         text += "".join(f"{q}{r}\n\n" for q, r in zip(asked, responses, strict=False)) + asked[-1]
         if spec.template and (label := re.match(r"\w[\w ]{0,19}:", spec.template)):
             stop += ("\n" + label[0],)  # the model has begun the template again
     before, _, after = text.rpartition(SLOT)
     unique_ids = tuple(dict.fromkeys(i for i in end_ids if i is not None))
-    return Prompt(spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids)
+    return Prompt(spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids, between)
 
 
-def _chat(tokenizer: Any, asked: list[str], responses: list[str]) -> tuple[str, int | None]:
-    """The conversation as text, and the token with which the template closes the assistant's turn."""
+def _chat(tokenizer: Any, system: str | None, asked: list[str], responses: list[str]) -> tuple[str, int | None, str]:
+    """The conversation as text, the token that closes the assistant's turn, and the text up to the user's next one."""
     if not tokenizer.chat_template:
         raise ZerorlError("This model has no chat template. Set prompt.style to plain, boxed or r1.")
-    messages = []
+    messages = [{"role": "system", "content": system}] if system else []
     for question, response in zip(asked, [*responses, SLOT], strict=True):
         messages += [{"role": "user", "content": question}, {"role": "assistant", "content": response}]
     closing = tokenizer.apply_chat_template(messages, tokenize=False).rpartition(SLOT)[2]
     closing_ids = tokenizer(closing, add_special_tokens=False).input_ids
     end_of_turn = next((i for i in closing_ids if i in tokenizer.added_tokens_decoder), None)
-    return tokenizer.apply_chat_template(messages[:-1], tokenize=False, add_generation_prompt=True), end_of_turn
+    exchange = [{"role": role, "content": SLOT} for role in ("user", "assistant", "user")]
+    between = tokenizer.apply_chat_template(exchange, tokenize=False).rpartition(SLOT)[0].rpartition(SLOT)[2]
+    return (
+        tokenizer.apply_chat_template(messages[:-1], tokenize=False, add_generation_prompt=True),
+        end_of_turn,
+        between,
+    )

@@ -12,7 +12,7 @@ from typing import Any
 from zerorl.errors import ZerorlError, nearest
 from zerorl.grading.gold import gold_in, is_worked
 from zerorl.problems.tables import Row, check_count
-from zerorl.records import Problem
+from zerorl.records import Problem, json_value
 from zerorl.spec.task import Role
 
 # For each role, the usual names in order of trust. The dotted ones are verl's.
@@ -36,6 +36,10 @@ _TEMPLATED = re.compile(
 )
 
 
+class NoGoldError(ZerorlError):
+    """A source has no column of answers."""
+
+
 def column_key(name: object) -> str:
     return re.sub(r"[\s_-]+", "", str(name)).casefold().rstrip(":*")
 
@@ -55,12 +59,12 @@ def find_columns(names: Iterable[str], chosen: Mapping[Role, str]) -> dict[Role,
     return found
 
 
-def has_problems(names: Sequence[str], chosen: Mapping[Role, str]) -> bool:
+def has_problems(names: Sequence[str], chosen: Mapping[Role, str], needs_gold: bool = True) -> bool:
     columns = find_columns(names, chosen)
-    return bool(columns["question"] and (columns["answer"] or columns["solution"]))
+    return bool(columns["question"] and (columns["answer"] or columns["solution"] or not needs_gold))
 
 
-def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str]) -> list[Problem]:
+def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str], needs_gold: bool = True) -> list[Problem]:
     """One problem for each row that is not empty. Those without a question or a gold are left for the filters."""
     layouts: dict[tuple[str, ...], dict[Role, list[str]]] = {}
     problems: list[Problem] = []
@@ -75,6 +79,8 @@ def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str]) ->
         if not columns["question"]:
             raise _missing(where, "question", names, chosen)
         problem = row_problem(where, row, columns, str(len(problems)))
+        used = {found[0] for found in columns.values() if found} | ({"numbers"} if problem.numbers else set())
+        problem.extra.update({str(name): json_value(value) for name, value in nested.items() if str(name) not in used})
         ids[problem.id] += 1
         problems.append(problem if ids[problem.id] == 1 else replace(problem, id=f"{problem.id}#{ids[problem.id]}"))
         check_count(source, len(problems))
@@ -84,7 +90,7 @@ def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str]) ->
     for role in chosen:
         if not find_columns(every_name, chosen)[role]:
             raise _missing(source, role, every_name, chosen)
-    if not has_problems(every_name, chosen):
+    if not has_problems(every_name, chosen, needs_gold):
         raise _missing(source, "answer", every_name, chosen)
     return problems
 
@@ -92,7 +98,7 @@ def to_problems(source: str, rows: Iterable[Row], chosen: Mapping[Role, str]) ->
 def _missing(where: str, role: Role, names: Sequence[str], chosen: Mapping[Role, str]) -> ZerorlError:
     if role in chosen:
         return ZerorlError(f"{where}: there is no column '{chosen[role]}'. {nearest(chosen[role], names)}")
-    return ZerorlError(
+    return (NoGoldError if role == "answer" else ZerorlError)(
         f"{where}: no {role} column among {', '.join(repr(name[:30]) for name in names[:12])}.\n"
         f"Call it '{role}', or set data.columns to {{{role}: NAME}}."
     )

@@ -9,6 +9,7 @@ from zerorl.grading.marks import boxes
 from zerorl.problems.duplicates import Index
 from zerorl.problems.funnel import Problems, Stage
 from zerorl.records import Problem
+from zerorl.seeds import derive
 from zerorl.spec.task import DataSpec
 
 MAX_QUESTION = 100_000
@@ -28,7 +29,7 @@ def collect(source: str, problems: Sequence[Problem]) -> Problems:
     return Problems(source, tuple(problems), notes=tuple(note for note in notes if note.rows))
 
 
-def apply_filters(problems: Problems, data: DataSpec) -> Problems:
+def apply_filters(problems: Problems, data: DataSpec, needs_gold: bool = True) -> Problems:
     problems = by_level(problems, data.levels)
     if data.subjects:
         wanted = set(map(_subject, data.subjects))
@@ -37,7 +38,7 @@ def apply_filters(problems: Problems, data: DataSpec) -> Problems:
             lambda p: None if _subject(p.subject or "") in wanted else f"subject {p.subject}",
             f"Its subjects are: {', '.join(sorted({p.subject for p in problems if p.subject})[:20]) or 'none'}.",
         )
-    problems = usable(problems)
+    problems = usable(problems, needs_gold)
     if types := data.answer_types:
         problems = problems.sift(
             "answer type",
@@ -66,8 +67,20 @@ def by_level(problems: Problems, levels: Sequence[int] | None) -> Problems:
     )
 
 
-def usable(problems: Problems) -> Problems:
-    return problems.sift("unusable", _fault, "Check that data.columns names the question and the final answer.")
+def usable(problems: Problems, needs_gold: bool = True) -> Problems:
+    """Even without `needs_gold`, a source that has some answers loses the rows that lack one, as in any other run."""
+    fault = partial(_fault, needs_gold=needs_gold or any(problem.answer for problem in problems))
+    return problems.sift("unusable", fault, "Check that data.columns names the question and the final answer.")
+
+
+def draw(problems: Iterable[Problem], count: int, seed: int) -> list[Problem]:
+    """A random subset that depends on the questions, not on their order or on what else is there."""
+    return sorted(problems, key=lambda problem: derive(problem.question, seed))[:count]
+
+
+def limited(problems: Problems, limit: int | None, seed: int) -> Problems:
+    chosen = set(draw(problems, limit or len(problems), seed))
+    return problems.sift("limit", lambda p: None if p in chosen else "beyond eval.limit", "")
 
 
 def without_overlap(problems: Problems, others: Iterable[tuple[str, Sequence[Problem]]]) -> Problems:
@@ -86,13 +99,15 @@ def without_overlap(problems: Problems, others: Iterable[tuple[str, Sequence[Pro
     )
 
 
-def _fault(problem: Problem) -> str | None:
+def _fault(problem: Problem, needs_gold: bool) -> str | None:
     if not problem.question:
         return "no question"
     if len(problem.question) > MAX_QUESTION:
         return f"the question is over {MAX_QUESTION:,} characters"
     if problem.answer:
         return (fault := gold_fault(problem.answer)) and f"no usable gold answer: {fault}"
+    if not needs_gold:
+        return None
     found = boxes(problem.solution or "")
     if any(box.text for box in found):
         return "the solution boxes different values that are not plainly parts of one answer"

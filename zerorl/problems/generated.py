@@ -15,7 +15,7 @@ LEVELS = (1, 2, 3, 4, 5)
 def generate(
     family: str, count: int, levels: Sequence[int] | None = None, seed: int = 0, heldout: bool = False
 ) -> list[Problem]:
-    """`count` distinct problems, dealt evenly over the levels; fewer if the levels hold no more.
+    """`count` distinct problems, spread evenly over the levels; fewer if the levels hold no more.
 
     A quarter of all contents are held out. A sum that is asked in one part is never asked in the other, in any wording
     or order, and in any family.

@@ -10,18 +10,18 @@ from typing import Any, Literal
 import yaml
 
 from zerorl.errors import ZerorlError, brief, nearest
-from zerorl.files import shipped
 from zerorl.problems.columns import has_problems, to_problems
 from zerorl.problems.generated import FAMILIES, generate
 from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
 from zerorl.records import Problem
 from zerorl.spec.task import DataSpec, Role
+from zerorl.system.files import shipped
 
 Split = Literal["train", "test"]
 
 
 @cache
-def catalogue() -> dict[str, dict[str, dict[str, str]]]:
+def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
     return yaml.safe_load(shipped("data", "catalogue.yaml").read_text(encoding="utf-8"))
 
 
@@ -38,7 +38,7 @@ def set_name(source: str) -> str:
     return re.sub(r"[^\w.-]+", "-", (known_name(source) or stem) + colon + rest)
 
 
-def read_source(source: Any, data: DataSpec, split: Split = "train") -> list[Problem]:
+def read_source(source: Any, data: DataSpec, split: Split = "train", needs_gold: bool = True) -> list[Problem]:
     """Every row of `source`, unfiltered. `split` is the one taken where the source has several and names none."""
     if not isinstance(source, str | os.PathLike):
         return _in_memory(source, data, split)
@@ -48,7 +48,7 @@ def read_source(source: Any, data: DataSpec, split: Split = "train") -> list[Pro
     path, _, sheet = source.rpartition(":") if re.search(r"(?i)\.xlsx:.", source) else (source, "", "")
     file = Path(path).expanduser()
     if file.is_file():
-        return _file(file, data.columns, sheet or None)
+        return _file(file, data.columns, sheet or None, needs_gold)
     if file.is_dir():
         raise ZerorlError(
             f"{source} is a folder. Name a file in it, or set data.folder to it and name a catalogue set."
@@ -57,7 +57,7 @@ def read_source(source: Any, data: DataSpec, split: Split = "train") -> list[Pro
         beside = [other.name for other in file.parent.glob("*") if other.suffix.lower() in SUFFIXES][:20]
         raise ZerorlError(f"There is no file {source}. {nearest(file.name, beside) if beside else 'Check the path.'}")
     if re.fullmatch(r"[\w.-]+/[\w.-]+(?::[^:]+){0,2}", source):
-        return _hub(source, data.columns, split)
+        return _hub(source, data.columns, split, needs_gold)
     raise ZerorlError(
         f"'{source}' is not a file, a hub id or a catalogue name. {nearest(source, [*FAMILIES, *catalogue()])}"
     )
@@ -73,7 +73,7 @@ def _named(name: str, asked: str, data: DataSpec, split: Split) -> list[Problem]
         return generate(name, data.heldout if heldout else data.size, data.levels, data.seed, heldout)
     entry = catalogue()[name][chosen]
     if not (folder := data.folder or os.environ.get("ZERORL_DATA")):
-        return _hub(entry["hub"], {}, split)
+        return _hub(entry["hub"], entry.get("columns", {}), split)
     for suffix in SUFFIXES:
         if (file := Path(folder).expanduser() / (entry["file"] + suffix)).is_file():
             return _file(file, {}, None)
@@ -82,11 +82,12 @@ def _named(name: str, asked: str, data: DataSpec, split: Split) -> list[Problem]
     )
 
 
-def _file(path: Path, columns: Mapping[Role, str], sheet: str | None) -> list[Problem]:
-    return to_problems(str(path), read_rows(path, partial(has_problems, chosen=columns), sheet), columns)
+def _file(path: Path, columns: Mapping[Role, str], sheet: str | None, needs_gold: bool = True) -> list[Problem]:
+    rows = read_rows(path, partial(has_problems, chosen=columns, needs_gold=needs_gold), sheet)
+    return to_problems(str(path), rows, columns, needs_gold)
 
 
-def _hub(source: str, columns: Mapping[Role, str], split: Split) -> list[Problem]:
+def _hub(source: str, columns: Mapping[Role, str], split: Split, needs_gold: bool = True) -> list[Problem]:
     """`id`, `id:split` or `id:config:split`. With no config named: the default, `main`, or else all of them."""
     import datasets
 
@@ -104,7 +105,7 @@ def _hub(source: str, columns: Mapping[Role, str], split: Split) -> list[Problem
         ) from error
     tables = [_pick_split(source, part, named[-1] if named else None, split) for part in parts]
     check_count(source, sum(map(len, tables)))
-    return to_problems(source, _numbered(source, (row for table in tables for row in table)), columns)
+    return to_problems(source, _numbered(source, (row for table in tables for row in table)), columns, needs_gold)
 
 
 def _pick_split(source: str, splits: Mapping[str, Any], asked: str | None, usual: Split) -> Any:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.errors import ZerorlError, brief
-from zerorl.files import check_size, read_text
+from zerorl.records import Numeral
 from zerorl.spec.task import MAX_PROBLEMS
+from zerorl.system.files import check_size, read_text
 
 Row = tuple[str, dict[str, Any]]
 """Where a row is, for messages, and its values by column."""
@@ -46,7 +47,9 @@ def check_count(source: object, count: int) -> None:
 def _json(path: Path, text: str) -> Iterator[Row]:
     """One document, or any number of them one after another, whatever the file is called."""
     check_count(path, text.count("\n{"))
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_object)
+    decoder = json.JSONDecoder(
+        parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, object_pairs_hook=_object
+    )
     position, line = 0, 1
     while (start := _skip_space(text, position)) < len(text):
         line += text.count("\n", position, start)

@@ -9,11 +9,11 @@ from zerorl.analysis.intervals import proportion
 from zerorl.analysis.plots import curves
 from zerorl.analysis.reflection import TIERS, Response, rates
 from zerorl.analysis.samples import majority_vote, pass_at, some_ks
-from zerorl.files import write_text
 from zerorl.records import Problem, Verdict
 from zerorl.report.exhibits import Cell, Chart, Share, Table, export
 from zerorl.report.markup import templates
 from zerorl.report.reflection_section import helps, transcripts, was_there
+from zerorl.system.files import write_text
 
 WINDOWS = 5
 MAX_POINTS = 200

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from zerorl.errors import ZerorlError, nearest
 from zerorl.report.markup import templates
-from zerorl.spec import RunSpec, spec_fields
+from zerorl.spec.run import RunSpec, spec_fields
 
 
 def card(name: str, **context: Any) -> str:

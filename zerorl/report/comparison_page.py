@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zerorl.analysis.metrics import accuracy
+from zerorl.analysis.metrics import accuracy, custom_metrics
 from zerorl.analysis.plots import curves
 from zerorl.analysis.summary import Summary, score
 from zerorl.errors import ZerorlError
-from zerorl.files import write_text
 from zerorl.report.markup import templates
-from zerorl.store import RunFolder
+from zerorl.store.run_folder import RunFolder
+from zerorl.system.files import write_text
 
 
 def write_comparison(folders: Sequence[RunFolder], out: Path) -> None:
@@ -19,7 +19,7 @@ def write_comparison(folders: Sequence[RunFolder], out: Path) -> None:
 
 
 def named_runs(folders: Sequence[RunFolder]) -> dict[str, Summary]:
-    """By the part of their paths that tells them apart."""
+    """The runs, each named by the part of its path that tells it from the others."""
     paths = [folder.path.resolve() for folder in folders]
     root = Path(os.path.commonpath([path.parent for path in paths]))
     runs = {str(path.relative_to(root)): Summary(folder) for path, folder in zip(paths, folders, strict=True)}
@@ -35,6 +35,8 @@ def render_comparison(runs: Mapping[str, Summary], metric: str | None = None) ->
     specs = [run.spec.flat() for run in runs.values()]
     shown = {f"eval/{lead}/greedy": f"Greedy accuracy on {lead}", "train/length": "Response length"}
     shown |= {"train/entropy": "Entropy", "train/mixed_groups": "Groups with mixed rewards"}
+    for title, keys in custom_metrics((row for run in runs.values() for row in run.rows), lead).items():
+        shown |= {key: f"{title} ({where})" for key, where in keys.items()}
     shown = {metric: metric} if metric else shown
     headline = f"{len(scores)} runs end between {min(scores):.1%} and {max(scores):.1%} on {lead}."
     if len(scores) == 1:
@@ -66,7 +68,11 @@ def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
         for label, run in runs.items()
     ]
     first, *others = [run.conditions(name) for run in runs.values()]
-    return {"name": name, "rows": rows, "mismatch": [key for key in first if any(o[key] != first[key] for o in others)]}
+    return {
+        "name": name,
+        "rows": rows,
+        "mismatch": [key for key in first if any(o.get(key) != first[key] for o in others)],
+    }
 
 
 def _curve(runs: Mapping[str, Summary], key: str) -> Any:

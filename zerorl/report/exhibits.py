@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from zerorl.analysis.intervals import Estimate
 from zerorl.analysis.plots import svg
-from zerorl.files import write_text
+from zerorl.system.files import write_text
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "\u2212": "$-$", "\n": " ", "\u2013": "--"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -90,11 +90,27 @@ class Chart:
     figure: Figure
 
 
+@dataclass(frozen=True)
+class Addition:
+    """What a published method adds to the report of a run or a study."""
+
+    template: str | None = None
+    """A template that extends the page's own, and is rendered in its place with `context`."""
+    context: dict[str, Any] = field(default_factory=dict)
+    section: str = ""
+    """The HTML of a further section."""
+    training_charts: list[Chart] = field(default_factory=list)
+    """Charts to show among the training curves."""
+    tables: list[Table] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    """These tables and charts are exported beside a study's report."""
+
+
 def shown(cell: Cell) -> str:
     if isinstance(cell, Share):
         return cell.main
     if isinstance(cell, int | float):
-        return f"{cell:,}" if isinstance(cell, int) else f"{cell:,.2f}"
+        return f"{cell:,}" if isinstance(cell, int) else f"{cell:.2g}" if 0 < abs(cell) < 0.01 else f"{cell:,.2f}"
     return "\u2013" if cell is None else cell
 
 

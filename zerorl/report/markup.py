@@ -5,16 +5,18 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import nh3
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from latex2mathml.converter import convert
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
+from zerorl.analysis.markers import Hit
 from zerorl.analysis.plots import png, svg
 from zerorl.grading.prose import MATH
-from zerorl.markers import Hit
+from zerorl.plugins.methods import FOLDER as METHODS
 from zerorl.report.exhibits import shown
 
 MAX_SHOWN = 3000
@@ -93,7 +95,7 @@ def _data_address(kind: str, data: bytes) -> str:
 @cache
 def templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader("zerorl.report"),
+        loader=FileSystemLoader([Path(__file__).with_name("templates"), *sorted(METHODS.glob("*/templates"))]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

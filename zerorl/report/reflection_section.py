@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from zerorl.analysis.arms import Arm, paired
 from zerorl.analysis.crossed import judge
+from zerorl.analysis.markers import BEHAVIOURS
 from zerorl.analysis.reflection import TIERS, TURNS, Response, rates, turn, turns, with_and_without
 from zerorl.analysis.summary import listed, points
-from zerorl.markers import BEHAVIOURS
 from zerorl.report.exhibits import Cell, Share, Table
 
 MAX_TRANSCRIPTS = 12

@@ -5,43 +5,44 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.analysis.arms import Arm
-from zerorl.analysis.metrics import accuracy, describe
+from zerorl.analysis.metrics import accuracy, custom_metrics, describe
 from zerorl.analysis.plots import curves
 from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
-from zerorl.files import write_text
 from zerorl.report.cards import card
+from zerorl.report.exhibits import Addition, Chart
 from zerorl.report.markup import templates
 from zerorl.report.reflection_section import of_arms, transcripts
-from zerorl.report.search_section import models_of_run, section
-from zerorl.spec import RunSpec
-from zerorl.store import RunFolder
+from zerorl.spec.run import RunSpec
+from zerorl.store.run_folder import RunFolder
+from zerorl.system.files import write_text
 
-EXAMPLES = 2  # of each kind of change
+EXAMPLES = 2  # The number of problems shown for each kind of change.
+MAX_CUSTOM_CHARTS = 12
 
 
 def write_report(folder: RunFolder, out: Path | None = None) -> None:
     summary = Summary(folder)
     defaults = RunSpec().flat()
     spec = summary.spec
-    if spec.agent.env:
-        from zerorl.report.agent_section import of_run
-
-        name, results = "agent_run.html", {"agent": of_run(summary)}
-    else:
-        name, results = "run.html", _results(summary)
-    page = templates().get_template(name)
+    additions = _additions(summary)
+    replacing = next((addition for addition in additions if addition.template), None)
+    page = templates().get_template((replacing and replacing.template) or "run.html")
     text = page.render(
-        results,
+        replacing.context if replacing else _results(summary),
         summary=summary,
         spec=spec,
         info=summary.info,
-        charts=_charts(summary),
-        search=section(models_of_run(summary)),
+        charts=_charts(summary, additions),
+        sections=[addition.section for addition in additions],
         settings=[(key, json.dumps(v, ensure_ascii=False), v != defaults[key]) for key, v in spec.flat().items()],
         seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
-        tokens=sum(row.get(f"{stage}/tokens", 0) for row in summary.rows for stage in ("train", "sft", "dpo")),
+        tokens=sum(row.get(f"{stage}/tokens", 0) for row in summary.rows for stage in ("train", *spec.stage_steps)),
     )
     write_text(out or folder.report, text)
+
+
+def _additions(summary: Summary) -> list[Addition]:
+    return list(filter(None, (method.run_report(summary) for method in summary.spec.methods)))
 
 
 def _results(summary: Summary) -> dict[str, Any]:
@@ -51,9 +52,9 @@ def _results(summary: Summary) -> dict[str, Any]:
         summary.spec.reflection.probes or any(r.marks("strict") for r in (*arm.untrained, *arm.trained))
     )
     return {
-        "sets": [_set_table(summary, name) for name in summary.sizes if summary.before(name)],
-        "levels": _by_level(summary),
-        "changes": _changes(summary),
+        "sets": [_set_table(summary, name) for name in summary.sizes if summary.before(name) and summary.has_gold],
+        "levels": _by_level(summary) if summary.has_gold else [],
+        "changes": _changes(summary) if summary.has_gold else [],
         "questions": of_arms([arm]) if reflects else [],
         "transcripts": transcripts({arm.name: arm.trained}) if reflects else [],
     }
@@ -62,17 +63,18 @@ def _results(summary: Summary) -> dict[str, Any]:
 def render_card(folder: RunFolder) -> str:
     """The head of the report, for a notebook."""
     summary = Summary(folder)
-    return card("run", summary=summary, charts=_charts(summary)[:4])
+    return card("run", summary=summary, charts=_charts(summary, [])[:4])
 
 
 def _set_table(summary: Summary, name: str) -> dict[str, Any]:
     spec, before, after = summary.spec, summary.before(name), summary.after(name)
     sampled = f"sampled at {spec.eval.temperature:g}"
+    start = "Untrained" if spec.last_step else summary.model
     candidates = [
-        ("Untrained", "greedy", "before", before),
-        (f"Untrained, {spec.eval.shots}-shot", "greedy", "few-shot", summary.before(name, "few_shot")),
+        (start, "greedy", "before", before),
+        (f"{start}, {spec.eval.shots}-shot", "greedy", "few-shot", summary.before(name, "few_shot")),
         ("Trained", "greedy", "after", after),
-        ("Untrained", sampled, "before", summary.before(name, "sampled")),
+        (start, sampled, "before", summary.before(name, "sampled")),
         ("Trained", sampled, "after", summary.after(name, "sampled")),
     ]
     rows = [
@@ -95,13 +97,13 @@ def _by_level(summary: Summary) -> list[dict[str, Any]]:
     return rows
 
 
-def _charts(summary: Summary) -> list[dict[str, Any]]:
+def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
     rows, lead = summary.rows, summary.lead
     if len(rows) < 2:
         return []
     greedy, training = f"{lead[:24]}, greedy", "training samples"
     groups = {"train/mixed_groups": "mixed rewards", "train/all_wrong": "all wrong", "train/all_right": "all right"}
-    limit = "in an episode" if summary.spec.agent.env else f"of {summary.spec.max_new_tokens:,} at most"
+    limit = summary.spec.phrase("length limit", f"of {summary.spec.max_new_tokens:,} at most")
     charts = [
         ("Accuracy", "Each training step draws new problems, so that line is noisy.",
          curves(rows, {f"eval/{lead}/greedy": greedy, "train/accuracy": training}, fraction=True)),
@@ -109,25 +111,23 @@ def _charts(summary: Summary) -> list[dict[str, Any]]:
          curves(rows, {f"eval/{lead}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
          curves(rows, {"train/entropy": training})),
-        ("Groups", "Without a value head, only a group with mixed rewards teaches.",
+        ("Groups", "With group-relative advantages, only mixed rewards teach.",
          curves(rows, groups, fraction=True)),
     ]  # fmt: skip
     if not summary.spec.grpo_steps:
         del charts[2:]
     if summary.spec.sft_steps:
         charts.append(("SFT loss", "Nats a response token.", curves(rows, {"sft/loss": "loss"})))
-    if summary.spec.dpo_steps:
-        charts.append(("DPO loss", "0.69 is no preference either way.", curves(rows, {"dpo/loss": "loss"})))
-    if any("train/value" in row for row in rows):
-        labels = {"train/value": "value", "train/reward": "reward", "train/value_loss": "squared error"}
-        charts.append(("Value head", "Means before each update.", curves(rows, labels)))
+    if not summary.has_gold:
+        del charts[0]
     if summary.spec.grpo_steps and list(parts := summary.spec.reward.weights) != ["correct"]:
-        labels = {f"reward/{part}": part.rpartition(":")[2] for part in parts}
-        if "verifier" in parts:  # a gap that opens between the two is the verifier being fooled
-            labels = {"train/accuracy": "right by the rules"} | labels
-            labels.pop("reward/correct", None)
+        # A gap that opens between accuracy and another part is that part being gamed.
+        labels = {"train/accuracy": "right by the rules"} if summary.has_gold else {}
+        labels |= {f"reward/{part}": part.rpartition(":")[2] for part in parts if part != "correct"}
         charts.append(("Reward parts", "The mean of each, before its weight.", curves(rows, labels)))
-    return [{"title": title, "caption": caption, "figure": figure} for title, caption, figure in charts]
+    for title, keys in list(custom_metrics(rows, lead).items())[:MAX_CUSTOM_CHARTS]:
+        charts.append((title, "From a plug-in: the mean over a step.", curves(rows, keys)))
+    return [Chart(*chart) for chart in charts] + [chart for found in additions for chart in found.training_charts]
 
 
 def _changes(summary: Summary) -> list[dict[str, Any]]:

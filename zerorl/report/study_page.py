@@ -3,19 +3,19 @@
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.samples import some_ks
 from zerorl.analysis.study_plots import bands, forest
-from zerorl.files import write_text
+from zerorl.plugins.methods import method_builtins
 from zerorl.report import reflection_section
 from zerorl.report.exhibits import Chart, export
 from zerorl.report.markup import templates
-from zerorl.report.search_section import section
 from zerorl.report.study_tables import pass_score, tables
+from zerorl.system.files import write_text
 
 # With the limits on table rows, transcripts and image bytes, these keep a page under 10 MB.
 MAX_SETS = 8
@@ -27,13 +27,10 @@ class StudyPage:
     def __init__(self, outcome: Outcome) -> None:
         arms = list(outcome.arms.values())
         found, charts = tables(outcome), _charts(outcome)
-        if arms and all(arm.first.spec.agent.env for arm in arms):
-            from zerorl.report.agent_section import of_study
-
-            agent = of_study(arms, outcome.sets)
-            name, responses = "agent_study.html", dict[str, Any](agent=agent)
-            found = {key: found[key] for key in ("accuracy", "differences", "seeds", "levels", "cost")}
-            more, charts["conduct"] = [agent["table"]], agent["charts"]
+        additions = list(filter(None, (method.study_report(outcome) for method in outcome.methods)))
+        if replacing := next((addition for addition in additions if addition.template), None):
+            name, responses, more = str(replacing.template), replacing.context, []
+            found = {key: table for key, table in found.items() if key not in ("gains", "decoding")}
         else:
             questions = reflection_section.of_arms(arms) if arms else []
             transcripts = reflection_section.transcripts({arm.name: arm.trained for arm in arms})
@@ -41,13 +38,10 @@ class StudyPage:
             more = [table for question in questions for table in question.tables]
         runs = [(arm.name, run) for arm in arms for run in arm.runs.values()]
         health = Counter((name, finding.name) for name, run in runs for finding in run.findings if finding.lasting)
-        search = section(outcome.models)
         page = templates().get_template(name)
         self.outcome = outcome
-        self.tables = [*found.values(), *more, *filter(None, search["tables"].values())]
-        self.charts = [
-            chart for group in (*charts.values(), search["charts"], search["calibration"]) for chart in group
-        ]
+        self.tables = [*found.values(), *more, *(table for addition in additions for table in addition.tables if table)]
+        self.charts = [chart for group in (*charts.values(), *(added.charts for added in additions)) for chart in group]
         self.text = page.render(
             responses,
             outcome=outcome,
@@ -55,7 +49,7 @@ class StudyPage:
             arms=arms,
             tables=found,
             charts=charts,
-            search=search,
+            sections=[addition.section for addition in additions],
             health=list(health.items()),
             most=MAX_NOTES,
             cut=len(arms) > MAX_LINES or len(outcome.sets) > MAX_SETS,
@@ -79,7 +73,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
 
     def over_steps(*wanted: tuple[str, str, str]) -> list[Chart]:
         series = {key: {arm.name: arm.series(key) for arm in arms} for key, _, _ in wanted}
-        shares = ("greedy", "accuracy", "verifier", "inadmissible", "repeated")
+        shares = ("/greedy", "train/accuracy")
         return [
             Chart(title, caption, bands(series[key], places, fraction=key.endswith(shares)))
             for key, title, caption in wanted
@@ -96,6 +90,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             for arm in arms
         }
 
+    custom = list(custom_metrics((row for arm in arms for row in arm.first.rows), lead).items())[:MAX_SETS]
     sampled = any(arm.first.spec.eval.samples > 1 for arm in arms)
     return {
         "differences": [
@@ -106,11 +101,13 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
         "training": over_steps(
             (f"eval/{lead}/greedy", "Greedy accuracy", f"On {lead}."),
             ("train/accuracy", "Training accuracy", "Of the RL samples, on each arm's own problems."),
-            ("reward/verifier", "The verifier's reward", "If it rises and training accuracy does not, it is fooled."),
+            *(
+                (f"reward/{name}", f"The {name}'s reward", "If it rises alone, it is fooled.")
+                for name in method_builtins("reward")
+            ),
             (f"eval/{lead}/length", "Response length", f"Mean tokens of the greedy responses on {lead}."),
             ("train/entropy", "Entropy", "Nats a token in the RL samples."),
-            ("train/inadmissible", "Inadmissible actions", "The share of the turns in the RL samples."),
-            ("train/repeated", "Repeated actions", "The share of the turns in the RL samples."),
+            *((key, f"{title} ({where})", "From a plug-in.") for title, keys in custom for key, where in keys.items()),
         ),
         "pass": [Chart(f"pass@k on {n}", "", bands(pass_curves(n), places, True, "k")) for n in sets if sampled],
         "reflection": over_steps(

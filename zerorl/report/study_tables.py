@@ -6,15 +6,17 @@ from statistics import fmean
 
 from zerorl.analysis.arms import Arm, Score
 from zerorl.analysis.crossed import mean_score
+from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.samples import majority_vote, pass_at
+from zerorl.plugins.methods import method_builtins
 from zerorl.records import Episode
 from zerorl.report.exhibits import Cell, Share, Table
 
 
 def tables(outcome: Outcome) -> dict[str, Table]:
     makers = {"accuracy": _accuracy, "differences": _differences, "gains": _gains, "levels": _levels}
-    makers |= {"decoding": _decoding, "seeds": _seeds, "cost": _cost}
+    makers |= {"decoding": _decoding, "seeds": _seeds, "cost": _cost, "plug-ins": _plugins}
     return {name: Table(name, make(outcome)) for name, make in makers.items()}
 
 
@@ -96,6 +98,22 @@ def _seeds(outcome: Outcome) -> list[dict[str, Cell]]:
     ]
 
 
+def _plugins(outcome: Outcome) -> list[dict[str, Cell]]:
+    """The last value of each metric that a plug-in logged, and of each custom reward, over the seeds."""
+    rows: list[dict[str, Cell]] = []
+    for arm in outcome.arms.values():
+        for title, keys in custom_metrics(arm.first.rows, arm.first.lead).items():
+            for key, where in keys.items():
+                last = arm.series(key).ffill().iloc[-1]
+                figures = {
+                    "Mean": float(last.mean()),
+                    "Lowest seed": float(last.min()),
+                    "Highest seed": float(last.max()),
+                }
+                rows.append({"Metric": title, "Measured on": where, "Arm": arm.name, **figures})
+    return sorted(rows, key=lambda row: (str(row["Metric"]), str(row["Measured on"])))
+
+
 def _cost(outcome: Outcome) -> list[dict[str, Cell]]:
     def spent(arm: Arm, *keys: str) -> float:
         return fmean(sum(row.get(key, 0) for row in run.rows for key in keys) for run in arm.runs.values())
@@ -106,7 +124,7 @@ def _cost(outcome: Outcome) -> list[dict[str, Cell]]:
             "SFT steps": arm.first.spec.sft_steps,
             "SFT tokens": round(spent(arm, "sft/tokens")),
             "RL steps": arm.first.spec.last_step - arm.first.spec.sft_steps,
-            "RL tokens": round(spent(arm, "train/tokens", "dpo/tokens")),
+            "RL tokens": round(spent(arm, *(f"{name}/tokens" for name in ("train", *method_builtins("stage"))))),
             "Training minutes": spent(arm, "time/step", "time/traces") / 60,
             "Evaluation minutes": spent(arm, "time/eval") / 60,
         }

@@ -1,13 +1,10 @@
-"""The settings of how a model is measured, and of how it may search for an answer."""
+"""The settings of how a model is measured."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field
 
-from zerorl.markers import choose_markers
-from zerorl.spec.section import Commas, Section, Strings, Text
-
-Strategy = Literal["vote", "best_of_n", "beam", "graph", "dfsdt", "mcts", "q_star"]
+from zerorl.spec.section import Commas, Section, Text, TopP
 
 
 class EvalSpec(Section):
@@ -21,6 +18,12 @@ class EvalSpec(Section):
     """Sampled responses per problem before and after training, for pass@k and the majority vote."""
     temperature: float = Field(1.0, gt=0)
     """Temperature of those samples."""
+    top_p: TopP = 1.0
+    """Those samples come from the likeliest tokens that together have this probability."""
+    top_k: int = Field(0, ge=0)
+    """Those samples come from this many of the likeliest tokens; 0 is no limit."""
+    max_new_tokens: int | None = Field(None, ge=1)
+    """Length limit of a response in evaluation. Default: that of training."""
     shots: int = Field(4, ge=0)
     """Worked examples in the few-shot baseline; 0 leaves it out."""
 
@@ -30,52 +33,3 @@ class ReflectionSpec(Section):
     """Lists (default, strict, zoo, oat, dr-grpo) or your own phrases, each as `phrase` or `behaviour:phrase`."""
     probes: bool = False
     """At the end, sample the first set again with the markers banned, and with "Wait" forced after the answer."""
-
-    @field_validator("markers")
-    @classmethod
-    def _usable(cls, markers: tuple[str, ...]) -> tuple[str, ...]:
-        choose_markers(markers)
-        return markers
-
-
-class SearchSpec(Section):
-    strategies: Annotated[tuple[Strategy, ...], Commas, BeforeValidator(lambda names: names or ())] = ()
-    """Search the first set before and after training, by any of vote, best_of_n, beam, graph, dfsdt, mcts, q_star."""
-    budgets: Annotated[tuple[Annotated[int, Field(ge=1, le=100_000)], ...], Commas] = Field(
-        (100, 200, 400), min_length=1, max_length=8
-    )
-    """Tokens that a search may write for one problem. Each strategy runs with each budget."""
-    branching: int = Field(3, ge=2, le=64)
-    """Steps that a tree search tries from a state."""
-    step_ends: Strings = Field(("\n",), min_length=1)
-    """Strings that end a step of reasoning. An agent's step is a turn."""
-    control: bool = True
-    """Repeat every search with a verifier that gives random values."""
-    for_training: Strategy = "best_of_n"
-    """The strategy of `sft.traces=search` and `dpo.pairs=search`. It has the largest budget."""
-
-    @field_validator("strategies", "budgets")
-    @classmethod
-    def _once_each(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        if len(set(values)) < len(values):
-            raise ValueError("list each once")
-        return values
-
-
-class VerifierSpec(Section):
-    problems: int = Field(256, ge=10)
-    """Training problems whose episodes the verifier learns from. A fifth of them choose its weight decay."""
-    samples: int = Field(4, ge=2)
-    """Episodes of each, at `eval.temperature`. As many of each problem in the first set test it."""
-    labels: Literal["outcomes", "rollouts", "fitted"] = "outcomes"
-    """A partial answer's label: its episodes' outcomes, those of new rollouts from it, or fitted Q-iteration."""
-    rollouts: int = Field(4, ge=1)
-    """Rollouts from each partial answer."""
-    teacher: Text | None = None
-    """A stronger model with the same tokenizer, to write those rollouts."""
-
-    @model_validator(mode="after")
-    def _teacher_has_work(self) -> Self:
-        if self.teacher and self.labels != "rollouts":
-            raise ValueError("verifier.teacher writes rollouts, so set verifier.labels=rollouts")
-        return self

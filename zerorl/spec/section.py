@@ -1,6 +1,7 @@
 """What the sections of a spec are made of."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -21,9 +22,22 @@ def matching(pattern: str, in_words: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def one_of(value: str, names: Sequence[str], or_plugin: bool = False) -> str:
+    """Check that a setting is one of `names` or, where that is allowed, a plug-in's `module:name`."""
+    if value not in names and not (or_plugin and re.fullmatch(PLUGIN_NAME, value)):
+        choices = [*names, "your own as module:name"] if or_plugin else names
+        raise ValueError(f"it should be {', '.join(choices[:-1])} or {choices[-1]}")
+    return value
+
+
+PLUGIN_NAME = r"[\w.]+:[\w.]+"
+OPERATIONAL = "operational"
+"""Marks a setting that cannot change a run's result beyond rounding, and so is no part of its identity."""
 Commas = BeforeValidator(_split_commas)
 Text = Annotated[str, Field(min_length=1)]
-Strings = Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v or ())]
+STRING_LIST = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
+Strings = Annotated[tuple[Text, ...], STRING_LIST]
+TopP = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -1,17 +1,15 @@
-"""The settings of what a run is asked and paid for."""
+"""The settings of what a run is asked and rewarded for."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from zerorl.spec.section import Commas, Fraction, Section, Strings, Text, matching
+from zerorl.plugins.methods import method_builtins
+from zerorl.spec.section import PLUGIN_NAME, Commas, Fraction, Section, Strings, Text
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
 Role = Literal["question", "answer", "solution", "level", "subject", "id"]
-EnvName = Annotated[
-    str, matching(r"household|alfworld|scienceworld|[\w.]+:[\w.]+", "household, alfworld, scienceworld or module:Class")
-]
 MAX_PROBLEMS = 1_000_000
 
 
@@ -34,7 +32,7 @@ def parse_levels(value: Any) -> tuple[int, ...] | None:
 
 class DataSpec(Section):
     source: Text = "stories"
-    """Training problems: a catalogue name, a hub id or a file."""
+    """Training problems: a catalogue name, a hub id, a file or, from Python, a DataFrame."""
     folder: Text | None = None
     """A folder that holds the catalogue's sets as files, used in place of the hub. Default: `$ZERORL_DATA`."""
     columns: dict[Role, str] = Field({})
@@ -77,6 +75,8 @@ class PromptSpec(Section):
     """The prompt, its stop rules and its answer format: plain, boxed, r1 or chat."""
     template: str | None = None
     """Your own wording, with `{question}` once. With the chat style it is the user's message."""
+    system: Text | None = None
+    """A system prompt: the system message with the chat style, and otherwise the first paragraph."""
     shots: int = Field(0, ge=0)
     """Worked examples put before every question, in training too."""
     stop: Strings = ()
@@ -90,9 +90,20 @@ class PromptSpec(Section):
         return template
 
 
+def _with_weights(rewards: Any) -> Any:
+    if isinstance(rewards, str):
+        rewards = [name.strip() for name in rewards.split(",")]
+    return dict.fromkeys(map(str, rewards), 1.0) if isinstance(rewards, list | tuple) else rewards or {}
+
+
+def reward_parts() -> list[str]:
+    """The names of the built-in rewards, each of which is also the key of its weight."""
+    return ["correct", "format", "overlong", "repetition", "random", "majority", *method_builtins("reward")]
+
+
 class RewardSpec(Section):
     correct: float = 1.0
-    """Weight of 1 for a right answer."""
+    """Weight of 1 for a right answer or a win, or of the rewards that an environment gives."""
     format: float = 0.0
     """Weight of 1 for a single answer in the prompt's format, right or not."""
     overlong: float = Field(0.0, ge=0)
@@ -103,73 +114,30 @@ class RewardSpec(Section):
     """Weight of a coin toss; a control."""
     majority: float = 0.0
     """Weight of 1 for agreeing with the group's commonest answer; a control that reads no gold."""
-    verifier: float = 0.0
-    """Weight of the learned verifier's value, from 0 to 1. It is trained when GRPO begins, and then frozen."""
-    custom: Annotated[
-        dict[Annotated[str, matching(r"[\w.]+:[\w.]+", "named as module:function")], float],
-        BeforeValidator(lambda v: {v: 1.0} if isinstance(v, str) else v or {}),
-    ] = Field({})
-    """Your own `function(response, problem)` as `module:function`, or several with weights: `{mine:short: 0.2}`."""
+    custom: Annotated[dict[str, float], BeforeValidator(_with_weights)] = Field({})
+    """Your own reward, a list of them, or several with weights: `{mine:short: 0.2}`. See the page on plug-ins."""
     extraction: Literal["lenient", "strict"] = "lenient"
-    """With strict, a right answer is paid only in a box, after `####` or in answer tags."""
+    """With strict, a right answer is rewarded only in a box, after `####` or in answer tags."""
     pay_truncated: bool = True
-    """Whether a right answer is paid when the response ran into `max_new_tokens`."""
+    """Whether a right answer is rewarded when the response ran into `max_new_tokens`."""
     check: bool = True
     """Refuse to start unless known-right answers earn more than known-wrong ones."""
 
     @property
     def weights(self) -> dict[str, float]:
         """The parts that are in use."""
-        parts = ("correct", "format", "overlong", "repetition", "random", "majority", "verifier")
-        weights = {part: getattr(self, part) for part in parts} | self.custom
+        weights = {part: getattr(self, part, 0.0) for part in reward_parts()} | self.custom
         return {part: weight for part, weight in weights.items() if weight}
 
+    @field_validator("custom")
+    @classmethod
+    def _named(cls, custom: dict[str, float]) -> dict[str, float]:
+        if not all(name in reward_parts() or re.fullmatch(PLUGIN_NAME, name) for name in custom):
+            raise ValueError("it should be named as module:function")
+        return custom
+
     @model_validator(mode="after")
-    def _pays_something(self) -> Self:
+    def _rewards_something(self) -> Self:
         if not self.weights:
             raise ValueError("every reward weight is 0; set reward.correct or another part")
-        return self
-
-
-class AgentSpec(Section):
-    env: EnvName | None = None
-    """Play in household, alfworld, scienceworld or your own `module:Class`, instead of answering problems."""
-    format: Literal["react", "meta"] = "meta"
-    """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""
-    max_turns: int = Field(10, ge=1, le=200)
-    """Turns in an episode at most. `max_new_tokens` limits each."""
-    history: int | None = Field(None, ge=1)
-    """Earlier turns that a prompt holds at most. Any limit makes a step slower."""
-    context_tokens: int | None = Field(None, ge=1)
-    """Length limit of a prompt. The oldest turns go first, and the task never. Default: what the model has room for."""
-    list_actions: bool = False
-    """End each prompt with the actions that are admissible now."""
-    demonstrations: int = Field(200, ge=1)
-    """Games that the expert plays for SFT, at most."""
-    method: Literal["grpo", "gigpo", "rlvmr"] = "grpo"
-    """Judge a turn by its episode alone (grpo), also within its state (gigpo), or also within its tag (rlvmr)."""
-    step_weight: float = Field(1.0, ge=0)
-    """Weight of that second advantage."""
-    rules: Literal["published", "strict"] = "published"
-    """The published rules for rewards and advantages, or strict ones that close their loopholes."""
-    format_penalty: float = Field(0.01, ge=0)
-    """What a malformed turn costs, as a share of the reward for a win."""
-    discount: Fraction = 0.95
-    """GiGPO's discount for each turn until the end."""
-    coso: bool = False
-    """Give all of `grpo.entropy`'s bonus to the tokens that decide the action."""
-    parallel: int = Field(32, ge=1, le=512)
-    """Episodes played at once. Except in household, each has a process of its own."""
-    timeout: float = Field(120.0, gt=0, le=86_400)
-    """Seconds that the environment may take to answer before its episode fails."""
-
-    @property
-    def game(self) -> dict[str, Any]:
-        """What decides how an episode goes, given the weights and the prompt."""
-        return self.model_dump(include={"env", "format", "max_turns", "history", "context_tokens", "list_actions"})
-
-    @model_validator(mode="after")
-    def _has_tags(self) -> Self:
-        if self.method == "rlvmr" and self.format != "meta":
-            raise ValueError("agent.method=rlvmr rewards tags, so it needs agent.format=meta")
         return self

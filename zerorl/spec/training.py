@@ -1,35 +1,47 @@
 """The settings of the stages that change the weights."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from zerorl.spec.section import Fraction, Section, Text
+from zerorl.plugins.methods import method_builtins
+from zerorl.spec.section import Commas, Section, Text, TopP, one_of
+
+GROUP_ADVANTAGES = ("normalized", "centered", "leave_one_out")
+Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class GrpoSpec(Section):
     steps: int = Field(40, ge=0)
-    """Rollouts to learn from. With 0 the model is only evaluated."""
+    """Rollouts to learn from. With 0 the model is only evaluated. Raising it extends a finished run."""
     learning_rate: float = Field(1e-5, gt=0)
-    """AdamW's rate, without weight decay."""
-    schedule: Literal["constant", "linear"] = "constant"
-    """After the warm-up the rate stays constant, or falls in a line towards 0."""
+    """AdamW's learning rate."""
+    betas: Annotated[tuple[Beta, Beta], Commas] = (0.9, 0.999)
+    """AdamW's decay rates for its two moments."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's weight decay."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """After the warm-up the rate stays constant, or falls towards 0 along a line or a half cosine."""
     warmup_steps: int = Field(0, ge=0)
     """Steps over which the rate rises to its full value."""
     prompts_per_step: int = Field(12, ge=1)
     """Problems in each rollout."""
     samples_per_prompt: int = Field(8, ge=1)
-    """Responses to each problem: the size of a group. Only gae can do with one."""
+    """Responses to each problem: the size of a group."""
     temperature: float = Field(1.0, gt=0)
     """Sampling temperature in training."""
+    top_p: TopP = 1.0
+    """Training samples come from the likeliest tokens that together have this probability."""
+    top_k: int = Field(0, ge=0)
+    """Training samples come from this many of the likeliest tokens; 0 is no limit."""
     minibatches: int = Field(1, ge=1)
-    """Parts that a rollout's groups are dealt into, with one update for each."""
+    """Minibatches that a rollout's groups are split into, with one update for each."""
     epochs: int = Field(1, ge=1)
     """Passes over each rollout. Clipping acts only when this or `minibatches` is above 1."""
-    advantage: Literal["normalized", "centered", "leave_one_out", "gae"] = "normalized"
-    """Reward less the group's mean (normalized, centered or leave_one_out), or PPO's gae, from a value head."""
-    gae_lambda: Fraction = 0.95
-    """With gae, 1 judges a token by the final reward, and 0 by the next token's value."""
+    advantage: str = "normalized"
+    """Reward less the group's mean (normalized, centered or leave_one_out), a method's estimator, or your own."""
+    loss: str = "ppo"
+    """The loss of each token: ppo for the clipped surrogate, gspo, cispo, or your own."""
     ratio: Literal["token", "sequence", "product"] = "token"
     """The probability ratio is each token's, the sequence's geometric mean of those, or their product."""
     refills: int = Field(0, ge=0)
@@ -43,24 +55,34 @@ class GrpoSpec(Section):
     clip_high: float = Field(0.2, gt=0)
     """The probability ratio is clipped above at 1 plus this."""
     kl: float = Field(0.0, ge=0)
-    """Weight of the KL penalty against the untrained model."""
+    """Weight of the KL penalty against the model that the stage began with."""
     entropy: float = Field(0.0, ge=0)
     """Weight of the entropy bonus."""
     max_grad_norm: float = Field(1.0, gt=0)
     """Longer gradients are scaled down to this."""
 
+    @field_validator("advantage")
+    @classmethod
+    def _known_advantage(cls, name: str) -> str:
+        return one_of(name, [*GROUP_ADVANTAGES, *method_builtins("advantage")], or_plugin=True)
+
+    @field_validator("loss")
+    @classmethod
+    def _known_loss(cls, name: str) -> str:
+        return one_of(name, ["ppo", "gspo", "cispo"], or_plugin=True)
+
     @model_validator(mode="after")
     def _enough_groups(self) -> Self:
         if self.minibatches > self.prompts_per_step:
             raise ValueError("grpo.minibatches cannot exceed grpo.prompts_per_step")
-        if self.samples_per_prompt == 1 and (self.advantage != "gae" or self.refills):
-            raise ValueError("a group needs grpo.samples_per_prompt of 2 or more, except with gae and no refills")
+        if self.samples_per_prompt == 1 and (self.advantage in GROUP_ADVANTAGES or self.refills):
+            raise ValueError("comparing within a group needs grpo.samples_per_prompt of 2 or more")
         return self
 
 
 class SftSpec(Section):
-    traces: Literal["solutions", "checked", "self", "teacher", "search"] = "solutions"
-    """Worked solutions; those checked and corrected; right samples of self or teacher; or right paths of a search."""
+    traces: str = "solutions"
+    """What SFT imitates: worked solutions, those solutions checked, or right samples of self, teacher or a method."""
     teacher: Text | None = None
     """The model that writes the traces: a Hugging Face id or a folder."""
     steps: int = Field(40, ge=1)
@@ -74,28 +96,16 @@ class SftSpec(Section):
     temperature: float = Field(0.7, gt=0)
     """Temperature of those attempts."""
 
+    @field_validator("traces")
+    @classmethod
+    def _known_traces(cls, name: str) -> str:
+        return one_of(name, ["solutions", "checked", "self", "teacher", *method_builtins("traces")])
+
     @model_validator(mode="after")
     def _has_teacher(self) -> Self:
         if (self.traces == "teacher") != bool(self.teacher):
             raise ValueError("set sft.teacher and sft.traces=teacher together")
         return self
-
-
-class DpoSpec(Section):
-    pairs: Literal["samples", "search"] = "samples"
-    """Where a problem's right and wrong response come from: the model's samples, or one search tree."""
-    steps: int = Field(20, ge=1)
-    """Updates."""
-    pairs_per_step: int = Field(8, ge=1)
-    """Pairs in each update. Twice as many problems are tried, since not all give one."""
-    learning_rate: float = Field(1e-5, gt=0)
-    """AdamW's first rate, which falls in a line towards 0."""
-    beta: float = Field(0.1, gt=0)
-    """Scales the log-ratios against the model that the stage began with. A higher one stays closer to it."""
-    samples: int = Field(8, ge=2)
-    """Attempts at each problem."""
-    temperature: float = Field(0.7, gt=0)
-    """Temperature of those attempts."""
 
 
 class LoraSpec(Section):

@@ -9,17 +9,19 @@ from typing import NoReturn
 
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError
-from zerorl.files import write_text
-from zerorl.preparation import prepare_task
-from zerorl.progress import bar, say
+from zerorl.experiment.experiment import input_hashes
+from zerorl.experiment.preparation import prepare_task
+from zerorl.plugins.loading import export_plugins
 from zerorl.report.study_page import write_study_report
-from zerorl.rewards import reward_hash
-from zerorl.settings import load_spec
-from zerorl.spec import RunSpec
-from zerorl.store import FORMAT_VERSION, RunFolder, read_versioned, sole_writer, study_run
+from zerorl.spec.loading import load_spec
+from zerorl.spec.run import RunSpec
+from zerorl.store.run_folder import FORMAT_VERSION, RunFolder, read_versioned, study_run
 from zerorl.study.executors import Ended
 from zerorl.study.job import Job
-from zerorl.study.plan import Plan
+from zerorl.study.plan import Plan, PlannedArm
+from zerorl.system.files import write_json
+from zerorl.system.locks import sole_writer
+from zerorl.system.progress import bar, say
 
 
 def jobs_of(plan: Plan, out: Path) -> list[Job]:
@@ -29,27 +31,37 @@ def jobs_of(plan: Plan, out: Path) -> list[Job]:
     elif out.is_file() or any(out.glob("[!.]*")):
         raise ZerorlError(f"{out} holds other files. Choose a new or empty folder for the study.")
     env = {name: value for name, value in os.environ.items() if name.startswith("ZERORL_")}
-    jobs, root = [], out.resolve()
+    jobs = []
     for arm in plan.arms:
-        folders = []
-        for seed in plan.file.seeds:
-            spec, folder = load_spec(arm.spec, {"seed": seed}), RunFolder(root / study_run(arm.folder, seed))
-            folder.check(spec)
-            folders.append(folder)
-            log = root / "logs" / f"{arm.folder}-seed{seed}.log"
-            label = f"{arm.name}, seed {seed}"
-            jobs.append(Job(label, spec.model_dump(mode="json"), str(folder.path), str(log), os.getcwd(), env))
         try:
-            if not all(folder.complete() for folder in folders):
-                _check(arm.spec, [folder for folder in folders if folder.metrics()])
+            jobs += _jobs_of_arm(arm, plan.file.seeds, out.resolve(), env)
         except ZerorlError as error:
             raise ZerorlError(f"Arm '{arm.name}': {error}") from None
     return jobs
 
 
+def _jobs_of_arm(arm: PlannedArm, seeds: Sequence[int], root: Path, env: dict[str, str]) -> list[Job]:
+    jobs, folders, plugins = [], [], export_plugins(arm.spec.user_code)
+    for seed in seeds:
+        spec, folder = load_spec(arm.spec, {"seed": seed}), RunFolder(root / study_run(arm.folder, seed))
+        folder.check(spec)
+        folders.append(folder)
+        label, log = f"{arm.name}, seed {seed}", root / "logs" / f"{arm.folder}-seed{seed}.log"
+        jobs.append(Job(label, spec.model_dump(mode="json"), str(folder.path), str(log), os.getcwd(), env, plugins))
+    if not all(folder.complete(arm.spec) for folder in folders):
+        _check(arm.spec, [folder for folder in folders if folder.metrics()])
+    return jobs
+
+
 def state(job: Job) -> str:
     folder = RunFolder(job.out)
-    return "finished" if folder.complete() else "to resume" if folder.metrics() else "to run"
+    return (
+        "finished"
+        if folder.complete(RunSpec.model_validate(job.spec))
+        else "to resume"
+        if folder.metrics()
+        else "to run"
+    )
 
 
 def listing(plan: Plan, jobs: Sequence[Job], out: Path) -> str:
@@ -64,7 +76,7 @@ def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Seque
 
     def record() -> None:
         info = {"format_version": FORMAT_VERSION, **plan.describe(), "errors": errors}
-        write_text(out / "study.json", json.dumps(info, indent=2) + "\n")
+        write_json(out / "study.json", info)
 
     with sole_writer(out):
         record()
@@ -96,13 +108,6 @@ def _check(spec: RunSpec, begun: Sequence[RunFolder]) -> None:
     def no_model() -> NoReturn:
         raise AssertionError("checking must not load a model")
 
-    if local := [name for name in spec.own_code if name.startswith("__main__:")]:
-        raise ZerorlError(
-            f"Each run has a process of its own, which cannot see {local[0].partition(':')[2]} in this notebook. "
-            "Put it in a file such as mine.py, and import it from there."
-        )
-    task = prepare_task(load_spec(spec, {"data.pass_rate": None}), no_model)
+    inputs = input_hashes(spec, prepare_task(load_spec(spec, {"data.pass_rate": None}), no_model))
     for folder in begun:
-        folder.check_inputs(
-            {"reward_hash": reward_hash(spec)} | ({} if spec.data.pass_rate else {"data_hash": task.hash()})
-        )
+        folder.check_inputs({"model_hash": inputs["model_hash"]} if spec.data.pass_rate else inputs)

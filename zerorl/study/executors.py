@@ -11,8 +11,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from zerorl.errors import ZerorlError, brief
-from zerorl.progress import say
 from zerorl.study.job import Job, run_job
+from zerorl.system.progress import say
 
 Ended = Generator[list[tuple[Job, str | None]], None, None]
 """Jobs, each with why it failed or None."""
@@ -41,7 +41,7 @@ def locally(jobs: Sequence[Job], shares: Sequence[dict[str, str]]) -> Ended:
     free: SimpleQueue[dict[str, str]] = SimpleQueue()
     for share in shares:
         free.put(share)
-    stop = threading.Event()
+    stop = threading.Event()  # Once it is set, each run that is under way is interrupted, and saves its last step.
 
     def work(job: Job) -> tuple[Job, str | None]:
         share = free.get()

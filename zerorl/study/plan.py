@@ -12,12 +12,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from zerorl.errors import ZerorlError, nearest
-from zerorl.progress import say
+from zerorl.plugins.loading import name_of
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
-from zerorl.settings import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml, reworded
-from zerorl.spec import RunSpec
+from zerorl.spec.loading import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml, reworded
+from zerorl.spec.run import RunSpec
 from zerorl.spec.section import Commas
+from zerorl.spec.tables import is_table, save_table
+from zerorl.system.progress import say
 
 MAX_ARMS = 64
 MAX_SEEDS = 30
@@ -83,7 +85,7 @@ class Plan:
 def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = None) -> Plan:
     """An override is a key of the study, a key of every arm's spec, or `arms.NAME.KEY` for one arm."""
     if isinstance(study, Mapping):  # a new arm or seed must find the same folder
-        path, written = Path(f"study-{derive(study.get('base'), study.get('set')) % 16**6:06x}"), dict(study)
+        path, written = Path(f"study-{_suffix(study.get('base'), study.get('set'))}"), dict(study)
     else:
         written = read_yaml(path := find_yaml(study, "studies"))
     given = dict(pairs(overrides))
@@ -91,7 +93,7 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
     if isinstance(own.get("seeds"), str | int):
         own["seeds"] = str(own["seeds"]).strip("[]")
     file = _study_file(path, written | own)
-    suffix = f"-{derive(sorted(given.items()), own.get('base')) % 16**6:06x}" if given or "base" in own else ""
+    suffix = f"-{_suffix(sorted(given.items()), own.get('base'))}" if given or "base" in own else ""
     aimed = {key: given.pop(key) for key in list(given) if key.startswith("arms.")}
     everywhere = flatten(given)
     beside = path.parent / file.base
@@ -116,6 +118,19 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
     return Plan(path.stem, file, _planned(specs, base), Path("runs", path.stem + suffix))
 
 
+def _suffix(*settings: Any) -> str:
+    """The end of a folder's name, which must be the same in every process."""
+
+    def named(value: Any) -> Any:
+        if callable(value) or (is_table(value) and not isinstance(value, list)):
+            return name_of(value) if callable(value) else save_table(value)
+        if isinstance(value, dict):
+            return {named(key): named(inner) for key, inner in value.items()}
+        return type(value)(map(named, value)) if type(value) in (list, tuple) else value
+
+    return f"{derive(*map(named, settings)) % 16**6:06x}"
+
+
 def _is_for(key: str, arm: str) -> bool:
     return key.startswith(f"arms.{arm}.") and not re.match(r"\d", key.removeprefix(f"arms.{arm}."))
 
@@ -138,14 +153,14 @@ def _study_file(path: Path, values: dict[str, Any]) -> StudyFile:
 
 def _arms(path: Path, file: StudyFile) -> dict[str, dict[str, Any]]:
     count = max(1, len(file.arms)) * prod(map(len, file.grid.values()))
-    if not 2 <= count <= MAX_ARMS:
-        raise ZerorlError(f"{path} gives {count:,} arm{'s' * (count > 1)}. Give 2 to {MAX_ARMS} under arms or grid.")
+    if count > MAX_ARMS:
+        raise ZerorlError(f"{path} gives {count:,} arms. Give {MAX_ARMS} at most under arms or grid.")
     arms = {}
     for name, changes in (file.arms or {"": None}).items():
         for values in product(*file.grid.values()):
             point = dict(zip(file.grid, values, strict=True))
             parts = [f"{key.rpartition('.')[2]}={_short(value)}" for key, value in point.items()]
-            full = ", ".join(filter(None, [name, *parts]))
+            full = ", ".join(filter(None, [name, *parts])) or "base"
             if full in arms:
                 raise ZerorlError(f"{path}: the grid gives '{full}' twice. Remove the repeat, or name the arms.")
             arms[full] = flatten(changes, f"{path}, arm '{name}': ") | flatten(point, f"{path}, grid: ")
@@ -153,6 +168,7 @@ def _arms(path: Path, file: StudyFile) -> dict[str, dict[str, Any]]:
 
 
 def _short(value: Any) -> str:
+    value = name_of(value).partition(":")[2] if callable(value) else value
     return "+".join(map(str, value)) if isinstance(value, list) else str(value).rstrip("/").rpartition("/")[2][:60]
 
 

@@ -11,11 +11,11 @@ from IPython.display import HTML
 
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError, nearest
+from zerorl.experiment.results import Run
 from zerorl.report.cards import excerpt
 from zerorl.report.study_page import StudyPage
-from zerorl.results import Run
-from zerorl.settings import Overrides
-from zerorl.store import read_versioned, study_run
+from zerorl.spec.loading import Overrides
+from zerorl.store.run_folder import read_versioned, study_run
 from zerorl.study import ablate as running
 from zerorl.study.executors import locally, worker_shares
 from zerorl.study.plan import load_plan
@@ -36,7 +36,7 @@ class Study:
 
     @property
     def runs(self) -> dict[str, dict[int, Run]]:
-        """Those that have begun, by arm and seed."""
+        """The runs that have begun, by arm and seed."""
         paths = {
             arm["name"]: {seed: self.path / study_run(arm["folder"], seed) for seed in self._info["seeds"]}
             for arm in self._info["arms"]

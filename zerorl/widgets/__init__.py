@@ -1,11 +1,21 @@
 """Views for a notebook. Under papermill and in exported HTML each shows what its arguments select, without controls."""
 
+from typing import Any
+
+from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.widgets.browser import browse
 from zerorl.widgets.comparison import compare
 from zerorl.widgets.explorer import explore
 from zerorl.widgets.live import watch
 from zerorl.widgets.rewards import playground
-from zerorl.widgets.search import searches
 from zerorl.widgets.tokens import paint
 
-__all__ = ["browse", "compare", "explore", "paint", "playground", "searches", "watch"]
+__all__ = ["browse", "compare", "explore", "paint", "playground", "watch"]
+__all__ += method_builtins("widget")
+
+
+def __getattr__(name: str) -> Any:
+    """Published methods bring views of their own."""
+    if name not in method_builtins("widget"):
+        raise AttributeError(f"module 'zerorl.widgets' has no attribute '{name}'")
+    return load_builtin("widget", name)

@@ -5,11 +5,11 @@ from typing import Any
 
 import ipywidgets as ui
 
+from zerorl.experiment.selection import load_problems
 from zerorl.grading.gold import answer_type
 from zerorl.problems.funnel import Problems
 from zerorl.records import Problem
 from zerorl.report.cards import card
-from zerorl.selection import load_problems
 from zerorl.widgets.view import View, check, menu, pages
 
 PAGE = 4

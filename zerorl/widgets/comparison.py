@@ -5,11 +5,11 @@ from typing import Any
 import ipywidgets as ui
 
 from zerorl.errors import ZerorlError
+from zerorl.experiment.results import RunLike, path_of
 from zerorl.notebook import your_runs
 from zerorl.report.cards import excerpt, framed
 from zerorl.report.comparison_page import named_runs, render_comparison
-from zerorl.results import RunLike, path_of
-from zerorl.store import RunFolder
+from zerorl.store.run_folder import RunFolder
 from zerorl.widgets.view import View, check
 
 SHOWN = 8

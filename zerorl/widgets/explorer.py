@@ -7,12 +7,12 @@ import ipywidgets as ui
 import numpy as np
 import pandas as pd
 
+from zerorl.analysis.markers import BEHAVIOURS, Hit, choose_markers
 from zerorl.analysis.reflection import own_hits
 from zerorl.errors import ZerorlError
-from zerorl.markers import BEHAVIOURS, Hit, choose_markers
+from zerorl.experiment.results import Run, RunLike, path_of
 from zerorl.records import Outcome, Problem
 from zerorl.report.cards import card
-from zerorl.results import Run, RunLike, path_of
 from zerorl.widgets.view import View, check, menu, pages
 
 PAGE = 100

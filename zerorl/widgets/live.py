@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Self
 from IPython.display import display
 from matplotlib.ticker import MaxNLocator
 
+from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.summary import Summary
+from zerorl.experiment.results import RunLike, episode_row, path_of
 from zerorl.records import groups
 from zerorl.report.cards import card, framed
-from zerorl.results import RunLike, episode_row, path_of
-from zerorl.spec import RunSpec
-from zerorl.store import Metrics, RunFolder
+from zerorl.spec.run import RunSpec
+from zerorl.store.run_folder import Metrics, RunFolder
 from zerorl.widgets.view import View
 
 POLL_SECONDS = 1.0
@@ -77,20 +78,26 @@ class Live(View):
             "Response length": {f"{lead}, greedy": f"eval/{lead}/length", "training": "train/length"},
             "Entropy": {"": "train/entropy"},
         }
+        wanted = wanted if spec.grpo_steps else {title: wanted[title] for title in ("Accuracy", "Response length")}
+        if not summary.has_gold:
+            del wanted["Accuracy"]
+        shares = ("Accuracy", "Groups with mixed rewards")
+        for title, own in custom_metrics(rows, lead).items():
+            wanted[f"{title} (plug-in)"] = {where: key for key, where in own.items()}
         charts = []
         for title, keys in wanted.items():
             lines = {label: [(row["step"], row[key]) for row in rows if key in row] for label, key in keys.items()}
-            fraction = title.startswith(("Accuracy", "Groups"))
-            highest = max((y for points in lines.values() for _, y in points), default=0) or 1
-            top = 1 if fraction else MaxNLocator(2).tick_values(0, highest)[-1]
-            charts.append((title, lines, top, fraction))
+            values = [0.0, *(y for points in lines.values() for _, y in points)]
+            is_share = title in shares or not any(values)
+            ticks = (0, 1) if is_share else MaxNLocator(2).tick_values(min(values), max(values))
+            charts.append((title, lines, ticks[0], ticks[-1], title in shares))
         return card(
             "live",
             step=step,
             last=spec.last_step,
             state=self._state(summary),
             found=summary.findings,
-            charts=charts if spec.grpo_steps else charts[::2],
+            charts=charts,
             samples=ranked if len(ranked) <= SAMPLES else ranked[: SAMPLES // 2] + ranked[-SAMPLES // 2 :],
             reach=max((abs(row["advantage"]) for row in ranked), default=0),
         )
@@ -102,8 +109,8 @@ class Live(View):
         if status == "failed":
             return f"failed: {summary.info['error']}"
         if not self.folder.busy():
-            return "not running. Run the same cell or command to go on from the last checkpoint."
-        if summary.rows[-1]["step"] < summary.spec.sft_steps + summary.spec.dpo_steps:
+            return "not running. Run the same cell or command to go on from where it stopped."
+        if summary.rows[-1]["step"] < summary.spec.last_step - summary.spec.grpo_steps:
             return "fine-tuning; its steps appear when it ends"
         if (seconds := seconds_left(summary.spec, summary.rows)) is None:
             return "taking the first step"

@@ -5,14 +5,15 @@ from typing import Any
 
 import ipywidgets as ui
 
+from zerorl.experiment.preparation import written_episode
+from zerorl.plugins.loading import record_code
 from zerorl.policy.pretrained import load_tokenizer
 from zerorl.policy.prompt import build_prompt
-from zerorl.preparation import written_episode
 from zerorl.records import Problem
 from zerorl.report.cards import card
-from zerorl.rewards import assign_rewards, find_function
-from zerorl.settings import load_spec
-from zerorl.spec import RunSpec
+from zerorl.rewards.scoring import assign_rewards
+from zerorl.spec.loading import load_spec
+from zerorl.spec.run import RunSpec
 from zerorl.widgets.view import View
 
 PROBLEM = Problem("example", "A bag holds 3 red and 3 blue beads. What share of them is red?", r"\frac{1}{2}")
@@ -36,8 +37,7 @@ def playground(spec: Any = None, problem: Problem = PROBLEM, response: str = TRI
 class Playground(View):
     def __init__(self, spec: RunSpec, problem: Problem, response: str) -> None:
         super().__init__(question=problem.question, answer=problem.answer, response=response, example=None)
-        for name in spec.reward.custom:
-            find_function(name)
+        record_code(spec.user_code)  # This fails now if a plug-in cannot be loaded.
         self.spec, self.problem = spec, problem
         self.tokenizer = load_tokenizer(spec.model)
         self.prompt = build_prompt(spec.prompt, self.tokenizer)
@@ -67,6 +67,6 @@ class Playground(View):
         weights = dict.fromkeys(("correct", "format", "overlong", "repetition"), 0.0) | spec.reward.weights
         assign_rewards([episode], load_spec(spec, {f"reward.{part}": 1 for part in weights if ":" not in part}))
         parts = [(part, weight, episode.rewards.get(part)) for part, weight in weights.items()]
-        paid = [(weight, value) for _, weight, value in parts if weight]
-        episode.reward = None if any(v is None for _, v in paid) else sum(w * (v or 0.0) for w, v in paid)
+        counted = [(weight, value) for _, weight, value in parts if weight]
+        episode.reward = None if any(v is None for _, v in counted) else sum(w * (v or 0.0) for w, v in counted)
         return card("playground", episode=episode, parts=parts, unseen=typed[len(episode.response) :].rstrip())

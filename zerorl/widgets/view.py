@@ -9,8 +9,8 @@ import ipywidgets as ui
 from markupsafe import Markup
 
 from zerorl.errors import ZerorlError, nearest
-from zerorl.progress import in_live_notebook
 from zerorl.report.cards import framed
+from zerorl.system.progress import in_live_notebook
 
 ANY = ("any", None)
 
@@ -91,6 +91,6 @@ def check(name: str, value: Any, allowed: Iterable[Any]) -> None:
 
 
 def pages(count: int, size: int) -> list[tuple[str, int]]:
-    """At most 1,000, which is more than anyone turns."""
+    """The options of a page menu. There are at most 1,000, which is more than anyone turns."""
     last = min(1000, max(1, -(-count // size)))
     return [(f"{page + 1} of {last}", page) for page in range(last)]

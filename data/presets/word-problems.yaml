@@ -1,0 +1,21 @@
+# A 360M base model learns real word problems (MAWPS; Koncel-Kedziorski et al., 2016) by RL alone, on two CPU cores.
+# For a file of your own, set data.source to its path. docs/results.md says how the recipe was chosen.
+model: HuggingFaceTB/SmolLM2-360M
+max_new_tokens: 48
+freeze_embeddings: true
+data:
+  source: mawps
+  heldout: 350
+prompt:
+  style: plain
+  stop: ["\n"]
+grpo:
+  steps: 20
+  learning_rate: 2e-5
+  schedule: linear
+  prompts_per_step: 12
+  samples_per_prompt: 8
+  temperature: 0.7
+eval:
+  every: 20
+  samples: 0

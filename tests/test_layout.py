@@ -1,0 +1,42 @@
+"""The core stands without the published methods."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, TINY, needs_methods, untimed
+
+import zerorl
+
+PACKAGE = ROOT / "zerorl"
+
+
+def test_the_root_is_small_and_the_core_reads_no_methods_settings():
+    assert len(list(PACKAGE.glob("*.py"))) <= 8
+    core = [file for file in PACKAGE.rglob("*.*") if file.suffix in (".py", ".html") and "methods" not in file.parts]
+    assert [file.name for file in core if re.search(r"spec\.(agent|dpo|search|verifier)\b", file.read_text())] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("deleted", ["methods", "methods/search"])
+@needs_methods
+def test_without_methods_the_quickstart_runs_and_stored_runs_open(guesser, finished, tmp_path, deleted):
+    for folder in ("zerorl", "data", "notebooks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.rmtree(tmp_path / "zerorl" / deleted)
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "capture_output": True, "text": True}
+
+    def call(*arguments):
+        return subprocess.run([sys.executable, "-m", "zerorl", *map(str, arguments)], **options)
+
+    settings = [part for key, value in (TINY | {"model": guesser}).items() for part in ("--set", f"{key}={value}")]
+    done = call("run", "quickstart", *settings, "--out", "run")
+    assert done.returncode == 0, done.stderr
+    assert untimed(tmp_path / "run") == untimed(finished.path)
+    assert "search:" not in (tmp_path / "run/spec.yaml").read_text()
+    assert zerorl.load_run(tmp_path / "run").spec == finished.spec
+    assert call("report", finished.path, "--out", "again.html").returncode == 0
+    assert "Unknown setting 'search.strategies'" in call("run", "quickstart", "--set", "search.strategies=vote").stderr

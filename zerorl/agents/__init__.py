@@ -1,1 +1,0 @@
-"""Multi-turn episodes in an environment. Only a run with `agent.env` imports this."""

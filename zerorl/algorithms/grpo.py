@@ -1,0 +1,270 @@
+"""One step of Group Relative Policy Optimization (Shao et al., DeepSeekMath, 2024), from top to bottom.
+
+    problems -> rollout -> rewards -> advantages -> loss -> update -> generator.sync
+
+By default the loss is a mean over tokens, as in DAPO, and has no KL term. Two more departures from the paper change
+the cost but not the gradient: turns are packed into prefix trees, and a turn whose advantage is 0 is not computed if
+the loss says that it would add nothing.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from zerorl.algorithms.advantages import assign_advantages, learned_advantage
+from zerorl.algorithms.losses import LossInputs, find_loss, kl_estimate, token_weights
+from zerorl.errors import DivergedError, ZerorlError
+from zerorl.generate.generator import Sampling
+from zerorl.generate.local import LocalGenerator
+from zerorl.generate.task import Task
+from zerorl.plugins.metrics import add_sums, collecting_metrics
+from zerorl.policy.hardware import is_out_of_memory
+from zerorl.policy.model import Policy, load_policy
+from zerorl.policy.packing import Pack
+from zerorl.records import Episode, Turn, groups
+from zerorl.rewards.scoring import Part, assign_rewards
+from zerorl.seeds import step_seed
+from zerorl.spec.run import RunSpec
+from zerorl.spec.training import GrpoSpec
+from zerorl.system.progress import say
+
+SMALLEST_PASS = 16  # Below this many tokens, every turn already has a pass of its own.
+T = TypeVar("T")
+
+
+@dataclass
+class Term:
+    """One turn's part in the loss. Each tensor has an entry for each of the turn's tokens."""
+
+    turn: Turn
+    weight: float
+    """The weight of each of this turn's tokens in the loss."""
+    old_logp: Tensor | None = None
+    ref_logp: Tensor | None = None
+
+
+def learning_rate(spec: GrpoSpec, step: int) -> float:
+    """The rate at `step`, counted from 1. A falling schedule stays at 0 after its last step."""
+    if step <= spec.warmup_steps:
+        return spec.learning_rate * step / spec.warmup_steps
+    if spec.schedule == "constant":
+        return spec.learning_rate
+    left, length = max(0, spec.steps - step + 1), max(1, spec.steps - spec.warmup_steps)
+    if spec.schedule == "linear":
+        return spec.learning_rate * left / length
+    return spec.learning_rate * (1 - math.cos(math.pi * left / length)) / 2
+
+
+class Grpo:
+    """The trainer. It holds the policy, its optimiser and, for a KL term, a copy of the policy as it is now."""
+
+    def __init__(self, policy: Policy, spec: RunSpec) -> None:
+        grpo = spec.grpo
+        self.policy, self.spec = policy, spec
+        self.generator = LocalGenerator(policy)
+        self.loss = find_loss(grpo.loss)
+        self.weights = list(policy.trainable().values())
+        self.optimizer = torch.optim.AdamW(
+            self.weights, grpo.learning_rate, grpo.betas, weight_decay=grpo.weight_decay, fused=True
+        )
+        self.reference = policy.frozen_copy() if grpo.kl and not policy.adapter and spec.engine == "zerorl" else None
+        estimator = learned_advantage(grpo)
+        self.learned_advantage = estimator(policy, grpo) if estimator else None
+        self.budget = policy.hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens)
+        """The tokens in one forward and backward pass. It halves whenever memory runs out."""
+        self.changed = False
+        """Set before any trained state changes. The caller clears it, and so knows when a checkpoint would be whole."""
+
+    def step(
+        self,
+        task: Task,
+        step: int,
+        rewards: Mapping[str, Part] | None = None,
+        on_rollout: Callable[[list[Episode]], None] | None = None,
+    ) -> dict[str, float]:
+        """Take step number `step`, counted from 1, and return the metrics of its update."""
+        sampled, chosen = self.collect(task, step, rewards)
+        if on_rollout:
+            on_rollout(sampled)
+        metrics = self.update(chosen, step)
+        self.generator.sync(self.policy)
+        return metrics
+
+    def collect(
+        self, task: Task, step: int, rewards: Mapping[str, Part] | None = None
+    ) -> tuple[list[Episode], list[Episode]]:
+        """Sample and score. Returns every episode that was sampled, and those to learn from, with their advantages.
+
+        The two differ only with DAPO's dynamic sampling, which samples again to replace groups that teach nothing.
+        """
+        spec, grpo = self.spec, self.spec.grpo
+        sampled: list[Episode] = []
+        for refill in range(grpo.refills + 1):
+            seed = step_seed(spec.seed, step) + refill
+            sampling = Sampling(spec.max_new_tokens, grpo.temperature, seed, grpo.top_p, grpo.top_k)
+            episodes = task.rollout(self.generator, task.batch(spec, step, refill), grpo.samples_per_prompt, sampling)
+            for episode in episodes:
+                episode.group += refill * grpo.prompts_per_step
+            assign_rewards(episodes, spec, step + refill * grpo.steps, parts=rewards, prompt=task.prompt)
+            sampled += episodes
+            useful = [group for group in groups(sampled) if not grpo.refills or _is_mixed(group)]
+            if len(useful) >= grpo.prompts_per_step:
+                break
+        chosen = [episode for group in useful[: grpo.prompts_per_step] for episode in group]
+        estimator = next(filter(None, (method.advantage(spec) for method in spec.methods)), None)
+        assign_advantages(chosen, grpo, estimator)
+        return sampled, chosen
+
+    def update(self, episodes: Sequence[Episode], step: int = 1) -> dict[str, float]:
+        """Learn from one rollout whose turns have their advantages. Returns means over its optimiser steps."""
+        grpo, processes = self.spec.grpo, self.policy.processes
+        processes.broadcast_call("update", episodes, step)
+        self.optimizer.param_groups[0]["lr"] = rate = learning_rate(grpo, step)
+        metrics = {"train/learning_rate": rate}
+        if estimator := self.learned_advantage:
+            self.changed = True
+            metrics |= self.retry_on_oom(lambda: estimator.estimate(episodes, self.budget))
+
+        split = [groups(episodes)[i :: grpo.minibatches] for i in range(grpo.minibatches)]
+        minibatches = [[episode for group in part for episode in group] for part in split if part]
+        terms = [self.terms(minibatch) for minibatch in minibatches]
+        # The first minibatch meets the sampling policy itself, so its own forward pass supplies its old_logp.
+        for later in terms[1:]:
+            for term, logp in zip(later, self._logprobs(later), strict=True):
+                term.old_logp = logp
+
+        totals: Counter[str] = Counter()
+        with collecting_metrics() as logged:
+            for minibatch, its_terms in list(zip(minibatches, terms, strict=True)) * grpo.epochs:
+                tokens = sum(len(term.turn.ids) for term in self._weighted(minibatch))
+                totals.update(self._optimizer_step(self.backward(its_terms, tokens)))
+        add_sums(processes.all_gather(logged.sums))
+        means = {f"train/{name}": total / (len(terms) * grpo.epochs) for name, total in totals.items()}
+        return means | metrics | logged.means()
+
+    def terms(self, episodes: Sequence[Episode]) -> list[Term]:
+        """This process's share of the turns that give a minibatch its gradient."""
+        grpo = self.spec.grpo
+        skips = getattr(self.loss, "skips_zero_advantage", False) and not grpo.kl and not grpo.entropy
+        first_prompt = {id(turn): tuple(episode.turns[0].prompt_ids) for episode in episodes for turn in episode.turns}
+        by_prompt: dict[tuple[int, ...], list[Term]] = {}  # Turns that share a prefix go to the same process.
+        for term in self._weighted(episodes):
+            if not skips or term.turn.advantage or any(term.turn.token_advantages or ()):
+                by_prompt.setdefault(first_prompt[id(term.turn)], []).append(term)
+        return [term for together in self.policy.processes.shard(list(by_prompt.values())) for term in together]
+
+    def backward(self, terms: Sequence[Term], tokens: int | None = None) -> dict[str, float]:
+        """Leave a minibatch's gradient, over all processes, in `.grad`. `tokens` counts its skipped turns too."""
+
+        def accumulate() -> Tensor:
+            self.optimizer.zero_grad()
+            sums = torch.zeros(4, device=self.policy.hardware.device)
+            with self.policy.recomputing():
+                for pack in self.policy.pack([term.turn for term in terms], self.budget):
+                    sums += self._backward_pack(pack, [terms[i] for i in pack.turns])
+            return sums
+
+        sums = self.retry_on_oom(accumulate)
+        # Adam passes over a weight with no gradient, but moves one whose gradient is 0. Skipping must not show.
+        for weight in self.weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+        self.policy.processes.all_reduce([sums, *(weight.grad for weight in self.weights if weight.grad is not None)])
+        loss, clipped, kl, computed = sums.tolist()
+        tokens = max(1, tokens or computed)
+        return {"loss": loss, "clipped": clipped / tokens} | ({"kl": kl / tokens} if self.spec.grpo.kl else {})
+
+    def _backward_pack(self, pack: Pack, terms: list[Any]) -> Tensor:
+        """One forward and backward pass. Returns the sums of the loss, the clipped tokens, the KL and the tokens."""
+        grpo, turns = self.spec.grpo, [term.turn for term in terms]
+        lengths = [len(turn.ids) for turn in turns]
+
+        def per_token(values: list[Any]) -> Tensor:
+            """From a list or a single number for each turn, a tensor of [tokens]."""
+            rows = [v if isinstance(v, list) else [v] * n for v, n in zip(values, lengths, strict=True)]
+            return torch.tensor([x for row in rows for x in row], dtype=torch.float32, device=logp.device)
+
+        def sampler_logp() -> Tensor:
+            if any(turn.logprobs is None for turn in turns):
+                raise ZerorlError("these turns were not sampled here, so they have no sampler_logp")
+            return per_token([turn.logprobs for turn in turns])
+
+        score = self.policy.scorer(pack, grpo.temperature)
+        logp, entropy = score(bool(grpo.entropy))
+        for term, own in zip(terms, logp.detach().split(lengths), strict=True):
+            term.old_logp = own if term.old_logp is None else term.old_logp
+        lazy: dict[str, Any] = {
+            "sampler_logp": sampler_logp,
+            "ref_logp": lambda: self._ref_logp(pack, terms),
+            "entropy": lambda: score(True)[1] if entropy is None else entropy,
+        }
+        advantages = per_token([turn.token_advantages or turn.advantage for turn in turns])
+        inputs = LossInputs(logp, torch.cat([term.old_logp for term in terms]), advantages, lengths, grpo, lazy)
+
+        losses, kl = self.loss(inputs), torch.zeros_like(advantages)
+        if grpo.kl:
+            kl = kl_estimate(logp, inputs.ref_logp)
+            losses = losses + grpo.kl * kl
+        if grpo.entropy:
+            losses = losses - grpo.entropy * per_token([t.entropy_weights or 1.0 for t in turns]) * inputs.entropy
+        loss = (losses * per_token([term.weight for term in terms])).sum()
+        loss.backward()
+        clipped = torch.zeros_like(kl) if inputs.clipped is None else inputs.clipped
+        return torch.stack([loss, clipped.sum(), kl.sum(), torch.ones_like(kl).sum()]).detach()
+
+    def _optimizer_step(self, metrics: dict[str, float]) -> dict[str, float]:
+        grpo = self.spec.grpo
+        metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(self.weights, grpo.max_grad_norm).item()
+        try:
+            if not all(map(math.isfinite, metrics.values())):
+                raise DivergedError(f"The loss{f' {grpo.loss}' * (':' in grpo.loss)} or its gradient is not finite")
+            self.changed = True
+            self.optimizer.step()
+        finally:
+            self.optimizer.zero_grad()
+        return metrics
+
+    def _weighted(self, episodes: Sequence[Episode]) -> list[Term]:
+        """A term for each turn that is not masked out of the loss."""
+        turns = [turn for episode in episodes for turn in episode.turns]
+        weights = token_weights(turns, self.spec.grpo, self.spec.max_new_tokens)
+        return [Term(turn, weight) for turn, weight in zip(turns, weights, strict=True) if weight]
+
+    def _logprobs(self, terms: Sequence[Term]) -> list[Tensor]:
+        turns = [term.turn for term in terms]
+        return self.retry_on_oom(lambda: self.policy.turn_logprobs(turns, self.spec.grpo.temperature, self.budget))
+
+    @torch.no_grad()
+    def _ref_logp(self, pack: Pack, terms: list[Any]) -> Tensor:
+        """With LoRA the reference is the policy without its adapter. A loss that alone needs one gets it from disk."""
+        if any(term.ref_logp is None for term in terms):
+            if not self.reference and not self.policy.adapter:
+                start = self.spec.model_copy(update={"model": self.policy.model.name_or_path, "stages": "none"})
+                self.reference = load_policy(start, self.policy.hardware)
+            with nullcontext() if self.reference else self.policy.adapter.disable_adapter():
+                logp, _ = (self.reference or self.policy).logprobs(pack, self.spec.grpo.temperature)
+            for term, own in zip(terms, logp.split([len(term.turn.ids) for term in terms]), strict=True):
+                term.ref_logp = own
+        return torch.cat([term.ref_logp for term in terms])
+
+    def retry_on_oom(self, work: Callable[[], T]) -> T:
+        """Do `work` from its start, with half the budget each time that memory runs out."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self.budget < SMALLEST_PASS:
+                    raise
+            self.budget //= 2
+            say(f"Memory ran out. Going on with passes of {self.budget:,} tokens, which give the same gradient.")
+
+
+def _is_mixed(group: list[Episode]) -> bool:
+    """As in DAPO, this goes by correctness where that is rewarded: a length penalty alone does not keep a group."""
+    return len({episode.rewards.get("correct", episode.reward) for episode in group} - {None}) > 1

@@ -1,0 +1,171 @@
+"""`engine: trl`: TRL's `GRPOTrainer` samples and updates. The prompts, stop rules, rewards and records stay ours."""
+
+import tempfile
+from collections.abc import Callable
+from importlib.util import find_spec
+from statistics import fmean
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import PrinterCallback, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from zerorl.algorithms.advantages import assign_advantages
+from zerorl.algorithms.grpo import Grpo, learning_rate
+from zerorl.algorithms.trl_trainer import configure
+from zerorl.errors import DivergedError, ZerorlError
+from zerorl.generate.generator import response_text, stop_reason
+from zerorl.generate.rollout import graded
+from zerorl.plugins.methods import method_builtins
+from zerorl.policy.model import Policy
+from zerorl.policy.prompt import Prompt
+from zerorl.records import Episode, Problem, Turn
+from zerorl.rewards.scoring import assign_rewards
+from zerorl.seeds import step_seed
+from zerorl.spec.run import RunSpec
+
+LOSSES = {"token": "dapo", "sequence": "grpo", "fixed": "dr_grpo"}
+METRICS = {"loss": "loss", "grad_norm": "grad_norm", "kl": "kl", "clipped": "clip_ratio/region_mean"}
+
+
+def check_honoured(spec: RunSpec) -> None:
+    grpo = spec.grpo
+    refused = {
+        "grpo.refills": grpo.refills,
+        f"grpo.advantage={grpo.advantage}": grpo.advantage not in ("normalized", "centered"),
+        f"grpo.loss={grpo.loss}": grpo.loss != "ppo",
+        "grpo.ratio=product": grpo.ratio == "product",
+        "grpo.mask_truncated": grpo.mask_truncated,  # it takes a response that ends on a stop string for truncated
+        "grpo.minibatches that do not divide grpo.prompts_per_step": grpo.prompts_per_step % grpo.minibatches,
+        **{f"reward.{name}": name in spec.reward.weights for name in method_builtins("reward")},
+        "processes": spec.processes > 1,
+    }
+    if names := [name for name, is_set in refused.items() if is_set]:
+        raise ZerorlError(f"engine={spec.engine} cannot honour {', '.join(names)}. Change that, or set engine=zerorl.")
+    if spec.engine == "trl-vllm" and not (find_spec("vllm") and torch.cuda.is_available()):
+        raise ZerorlError("engine=trl-vllm needs a CUDA GPU and vLLM: pip install 'trl[vllm]'. Or set engine=trl.")
+
+
+def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: int, steps: int, out: str) -> GRPOConfig:
+    grpo, vllm = spec.grpo, spec.engine == "trl-vllm"
+    update = grpo.prompts_per_step * grpo.samples_per_prompt // grpo.minibatches
+    tokens = longest_prompt + spec.max_new_tokens
+    spare = list(range(policy.vocab_size, policy.model.get_output_embeddings().weight.shape[0]))
+    # `generate` takes no stop strings here, so each token that holds one ends a response. The rest are cut afterwards.
+    texts = policy.tokenizer.batch_decode([[token] for token in range(policy.vocab_size)])
+    ends = [*prompt.end_ids, *(token for token, text in enumerate(texts) if any(stop in text for stop in prompt.stop))]
+    return configure(
+        GRPOConfig,
+        policy,
+        spec,
+        out,
+        update,
+        tokens,
+        max_steps=steps * grpo.minibatches * grpo.epochs,
+        generation_batch_size=grpo.minibatches * update,
+        num_iterations=grpo.epochs,
+        num_generations=grpo.samples_per_prompt,
+        max_completion_length=spec.max_new_tokens,
+        temperature=grpo.temperature,
+        top_p=grpo.top_p,
+        top_k=grpo.top_k,
+        generation_kwargs=(
+            {"stop": list(prompt.stop), "stop_token_ids": list(prompt.end_ids), "detokenize": True}
+            if vllm
+            else {"eos_token_id": ends, "suppress_tokens": spare or None}
+        ),
+        use_vllm=vllm,
+        vllm_mode="colocate",
+        vllm_max_model_length=tokens,
+        loss_type=LOSSES[grpo.average],
+        scale_rewards="group" if grpo.advantage == "normalized" else "none",
+        importance_sampling_level=grpo.ratio,
+        epsilon=grpo.clip_low,
+        epsilon_high=grpo.clip_high,
+        beta=grpo.kl,
+        use_bias_correction_kl=False,
+        entropy_coef=grpo.entropy,
+        max_grad_norm=grpo.max_grad_norm,
+        shuffle_dataset=False,
+        disable_dropout=True,
+    )
+
+
+def train_by_trl(
+    ours: Grpo,
+    prompt: Prompt,
+    batches: dict[int, list[Problem]],
+    sampled: Callable[[list[Episode]], None],
+    learned: Callable[[dict[str, float]], None],
+) -> None:
+    """Take the steps in `batches` with the policy and the optimiser of `ours`, so that a checkpoint is the same."""
+    spec, policy, grpo, first = ours.spec, ours.policy, ours.spec.grpo, min(batches)
+    updates = grpo.minibatches * grpo.epochs
+    questions = [problem.question for problems in batches.values() for problem in problems]
+    encoded = dict(zip(questions, prompt.encode(policy.tokenizer, questions), strict=True))
+
+    class Trainer(GRPOTrainer):
+        def _tokenize_prompts(self, prompts: list[str]) -> Any:
+            return [encoded[question] for question in prompts], None, {}
+
+        def _generate_single_turn(self, *arguments: Any, **options: Any) -> Any:
+            torch.manual_seed(step_seed(spec.seed, first + self.state.global_step // updates))
+            ids, *per_token = super()._generate_single_turn(*arguments, **options)
+            ends = [_length(policy, prompt, response, spec.max_new_tokens) for response in ids]
+            return tuple(rows and [row[:n] for row, n in zip(rows, ends, strict=True)] for rows in (ids, *per_token))
+
+    def reward(prompts: list[str], completion_ids: list[list[int]], trainer_state: Any, **_: Any) -> list[Any]:
+        step, episodes = first + trainer_state.global_step // updates, []
+        for i, (question, ids) in enumerate(zip(prompts, completion_ids, strict=True)):
+            turn = Turn(
+                encoded[question], ids, "", stop_reason(policy.tokenizer, prompt, ids, len(ids)) or "length", 0.0
+            )
+            turn.text, group = response_text(policy.tokenizer, prompt, turn), i // grpo.samples_per_prompt
+            episodes.append(graded(batches[step][group], group, turn, prompt))
+        _measure_entropy(policy, [episode.turns[0] for episode in episodes], grpo.temperature)
+        assign_rewards(episodes, spec, step, prompt=prompt)
+        assign_advantages(episodes, grpo)
+        sampled(episodes)
+        return [episode.reward for episode in episodes]
+
+    class Steps(TrainerCallback):
+        def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if not all(weight.grad is None or weight.grad.isfinite().all() for weight in ours.weights):
+                raise DivergedError("The loss or its gradient is not finite")
+            ours.changed = True
+            ours.optimizer.param_groups[0]["lr"] = learning_rate(grpo, first + state.global_step // updates)
+
+        def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if "loss" in state.log_history[-1] and state.global_step % updates == 0:
+                step, logs = first + state.global_step // updates - 1, state.log_history[-updates:]
+                stats = {key: fmean(log[name] for log in logs) for key, name in METRICS.items() if name in logs[0]}
+                stats["learning_rate"] = learning_rate(grpo, step)
+                policy.model.eval()
+                learned({f"train/{key}": value for key, value in stats.items()})
+
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = Trainer(
+            policy.adapter or policy.model,
+            reward,
+            trl_config(spec, policy, prompt, max(map(len, encoded.values())), len(batches), scratch),
+            Dataset.from_dict({"prompt": questions}),
+            processing_class=policy.tokenizer,
+            callbacks=[Steps()],
+            optimizers=(ours.optimizer, torch.optim.lr_scheduler.LambdaLR(ours.optimizer, lambda _: 1)),
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+
+
+def _length(policy: Policy, prompt: Prompt, ids: list[int], limit: int) -> int:
+    return next((n for n in range(1, len(ids)) if stop_reason(policy.tokenizer, prompt, ids[:n], limit)), len(ids))
+
+
+@torch.no_grad()
+def _measure_entropy(policy: Policy, turns: list[Turn], temperature: float) -> None:
+    """TRL keeps only the batch's mean."""
+    for pack in policy.pack(turns):
+        entropy: Any = policy.logprobs(pack, temperature, entropy=True)[1]
+        for i, own in zip(pack.turns, entropy.split([len(turns[i].ids) for i in pack.turns]), strict=True):
+            turns[i].entropy = own.mean().item()

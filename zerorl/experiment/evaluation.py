@@ -1,0 +1,129 @@
+"""Score a model on a run's evaluation sets, in each mode that the step calls for."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from zerorl import __version__
+from zerorl.analysis.markers import choose_markers
+from zerorl.analysis.metrics import accuracy, behaviour_metrics, describe, reward_metrics
+from zerorl.errors import PluginError
+from zerorl.experiment.probes import CUES, continue_after_answer
+from zerorl.generate.generator import Sampling
+from zerorl.generate.task import Task
+from zerorl.plugins.metrics import collecting_metrics
+from zerorl.records import Episode
+from zerorl.rewards.scoring import assign_rewards
+from zerorl.seeds import derive
+from zerorl.spec.run import RunSpec
+from zerorl.store.episodes import read_episodes, write_episodes
+from zerorl.store.run_folder import Metrics, RunFolder
+from zerorl.system.locks import exclusive
+from zerorl.system.progress import bar, say
+
+if TYPE_CHECKING:
+    from zerorl.policy.model import Policy
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    spec: RunSpec
+    task: Task
+    folder: RunFolder
+    policy: Callable[[], "Policy"]
+    step: int
+    weights: object = None
+    """What decides the weights, if other runs of a study may have the same. They then share the episodes."""
+
+    def run(self) -> Metrics:
+        """Store the episodes, and return their metrics."""
+        row: Metrics = {}
+        start = time.perf_counter()
+        for name, modes in self._plan():
+            scores = {}
+            for mode in modes:
+                with collecting_metrics() as logged:
+                    episodes = self._episodes(name, mode)
+                    self._reward(episodes, name, mode)
+                self.folder.write_episodes(self.step, name, mode, episodes)
+                scores["pass@1" if mode == "sampled" else mode] = accuracy(episodes)
+                if mode == "greedy":
+                    row |= describe(episodes, f"eval/{name}") | behaviour_metrics(episodes, self.spec, f"eval/{name}")
+                    row |= reward_metrics(episodes, f"eval/{name}/reward", f"eval/{name}/reward")
+                    row |= logged.means(f"eval/{name}/")
+            row |= {f"eval/{name}/{metric}": score for metric, score in scores.items()}
+            self._announce(name, scores, row)
+        for method in self.spec.methods:
+            row |= method.evaluate(self)
+        return row | {"time/eval": time.perf_counter() - start}
+
+    def shared_key(self, *more: object) -> str | None:
+        """A name under which a study may keep what depends on this model and on `more`; None outside a study."""
+        if self.weights is None or self.folder.shared is None:
+            return None
+        spec = self.spec
+        model = (__version__, self.weights, spec.device, bool(spec.lora.rank), spec.eval_max_new_tokens)
+        return f"{derive(model, spec.conditions, *more):016x}"
+
+    def _plan(self) -> Iterator[tuple[str, list[str]]]:
+        """The first set is followed throughout. The rest is done before training and at the end of each stage."""
+        spec = self.spec
+        complete = self.step in (0, spec.sft_steps, spec.last_step)
+        for i, name in enumerate(list(self.task.sets)[: None if complete else 1]):
+            modes = ["greedy"]
+            modes += ["sampled"] if complete and spec.eval.samples else []
+            modes += self.task.baselines if self.step == 0 else []
+            if i == 0 and self.step == spec.last_step and spec.reflection.probes:
+                modes += ["banned", *CUES]
+            yield name, modes
+
+    def _episodes(self, name: str, mode: str) -> list[Episode]:
+        spec, task = self.spec, self.task
+        prompt = (task.few_shot_prompts, task.few_shot_room) if mode == "few_shot" else task.prompt
+        decoding = None if mode in ("greedy", "few_shot") else (mode, spec.eval.samples, self._sampling(name, mode))
+        key = self.shared_key(prompt, task.sets[name].kept, decoding, mode == "banned" and spec.reflection.markers)
+        if not key or not self.folder.shared:
+            return self._sample(name, mode)
+        with exclusive(self.folder.shared / f"eval-{key}.jsonl") as file:
+            if not file.exists():
+                write_episodes(file, self._sample(name, mode))
+            return read_episodes(file)
+
+    def _sampling(self, name: str, mode: str) -> Sampling:
+        spec, settings = self.spec, self.spec.eval
+        # A ban uses the same random numbers as free sampling, so a response differs only from where it would break it.
+        seed = derive("go on" if mode in CUES else "eval", spec.seed, name)
+        temperature = 0.0 if mode in ("greedy", "few_shot") else settings.temperature
+        return Sampling(spec.eval_max_new_tokens, temperature, seed, settings.top_p, settings.top_k)
+
+    def _sample(self, name: str, mode: str) -> list[Episode]:
+        from zerorl.generate.local import LocalGenerator
+
+        task, generator, sampling = self.task, LocalGenerator(self.policy()), self._sampling(name, mode)
+        samples = 1 if mode == "greedy" or mode in task.baselines else self.spec.eval.samples
+        with bar(f"step {self.step}, {name}, {mode}", len(task.sets[name]) * samples) as progress:
+            if mode in task.baselines:
+                return task.baseline(mode, generator, task.sets[name], sampling, progress.update)
+            if mode in CUES:
+                sampled = self.folder.episodes(self.step, name, "sampled")
+                return continue_after_answer(generator, task.prompt, sampled, CUES[mode], sampling, progress.update)
+            if mode == "banned":
+                sampling = replace(sampling, banned=choose_markers(self.spec.reflection.markers).pattern)
+            return task.rollout(generator, task.sets[name], samples, sampling, progress.update)
+
+    def _reward(self, episodes: list[Episode], name: str, mode: str) -> None:
+        """A benchmark may lack a column that a reward reads. That costs the set its rewards, and not the run."""
+        try:
+            if mode in ("greedy", "sampled"):
+                assign_rewards(episodes, self.spec, max(0, self.step - self.spec.sft_steps), prompt=self.task.prompt)
+        except PluginError as error:
+            say(f"Warning: the {mode} responses on {name} get no rewards. {error}")
+
+    def _announce(self, name: str, scores: dict[str, float], row: Metrics) -> None:
+        said = [f"{metric.replace('_', '-')} {score:.1%}" for metric, score in scores.items()]
+        said = [] if row.get(f"eval/{name}/no_gold") == 1 else said
+        if self.spec.reward.custom and f"eval/{name}/reward" in row:
+            said.append(f"reward {row[f'eval/{name}/reward']:.3g}")
+        size = f"{len(self.task.sets[name]):,} {self.spec.phrase('problems', 'problems')}"
+        say(f"Step {self.step}, {name} ({size}): {', '.join(said)}")

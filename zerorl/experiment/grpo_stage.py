@@ -1,0 +1,123 @@
+"""What a run does around each GRPO step, whichever engine takes it: log, checkpoint, evaluate and warn."""
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from zerorl.algorithms.checkpoint import load_checkpoint, save_checkpoint
+from zerorl.algorithms.grpo import Grpo
+from zerorl.analysis.health import History, current_findings
+from zerorl.analysis.metrics import behaviour_metrics, training_metrics
+from zerorl.errors import DivergedError, PluginError
+from zerorl.plugins.methods import load_builtin, method_builtins
+from zerorl.plugins.metrics import collecting_metrics
+from zerorl.records import Episode
+from zerorl.spec.saved_models import kept_model, kept_models
+from zerorl.store.run_folder import Metrics
+from zerorl.system.files import remove
+from zerorl.system.interrupts import deferring_interrupt
+from zerorl.system.progress import bar, say, show_step
+
+if TYPE_CHECKING:
+    from zerorl.experiment.experiment import Experiment
+
+
+def run_grpo(experiment: "Experiment") -> None:
+    GrpoStage(experiment).run()
+
+
+class GrpoStage:
+    def __init__(self, experiment: "Experiment") -> None:
+        self.experiment, self.spec, self.folder = experiment, experiment.spec, experiment.folder
+        # A learned reward is trained on the model that the stage begins with, so before the checkpoint is loaded.
+        learned = [name for name in method_builtins("reward") if name in self.spec.reward.weights]
+        self.rewards = {name: load_builtin("reward", name)(experiment) for name in learned}
+        self.trainer = Grpo(experiment.policy, self.spec)
+        self.done = self.saved = load_checkpoint(self.folder.checkpoint, self.trainer)
+        """The last of the stage's steps that is logged, and the last that is in the checkpoint."""
+        self.warned: set[str] = set()
+
+    def run(self) -> None:
+        from zerorl.algorithms.launcher import launch_workers
+
+        spec, trainer = self.spec, self.trainer
+        if self.folder.metrics()[-1]["step"] > spec.sft_steps:
+            say(f"Resuming after step {spec.sft_steps + self.done}.")
+        self.folder.rewind(spec.sft_steps + self.done)
+        self._evaluate_if_due()
+        if self.done == spec.grpo.steps:
+            return
+        try:
+            with (
+                launch_workers(trainer, self.folder.checkpoint),
+                bar(spec.method, spec.grpo.steps, self.done, leave=True) as self.progress,
+                deferring_interrupt(lambda: trainer.changed) as self.interrupted,
+                collecting_metrics() as self.logged,
+            ):
+                self._take_steps(range(self.done + 1, spec.grpo.steps + 1))
+        except (KeyboardInterrupt, PluginError):
+            if self.done > self.saved and not trainer.changed:
+                with suppress(DivergedError):
+                    self._checkpoint()
+            raise
+
+    def _take_steps(self, steps: range) -> None:
+        task, self.start = self.experiment.task, time.perf_counter()
+        if self.spec.engine == "zerorl":
+            for step in steps:
+                self._after_update(self.trainer.step(task, step, self.rewards, self._after_rollout))
+        else:
+            from zerorl.algorithms.trl_engine import train_by_trl
+
+            batches = {step: task.batch(self.spec, step) for step in steps}
+            train_by_trl(self.trainer, task.prompt, batches, self._after_rollout, self._after_update)
+
+    def _after_rollout(self, episodes: list[Episode]) -> None:
+        """The health checks run before the update, so that a hopeless run is warned of at once."""
+        self.episodes, seconds = episodes, time.perf_counter() - self.start
+        self.row: Metrics = {"step": self.spec.sft_steps + self.done + 1, "time/rollout": seconds}
+        self.row |= training_metrics(episodes) | behaviour_metrics(episodes, self.spec, "train")
+        self._warn([*self.folder.metrics(), self.row])
+
+    def _after_update(self, metrics: Metrics) -> None:
+        spec, row = self.spec, self.row
+        row |= metrics | self.logged.means() | {"time/step": time.perf_counter() - self.start}
+        self.logged.sums.clear()
+        self.folder.write_episodes(row["step"], "train", "training", self.episodes)
+        self.folder.log(row)
+        self.last_turn = next(episode.turns[0] for episode in self.episodes if episode.tokens)
+        self.done, self.trainer.changed = self.done + 1, False
+        score = f"reward {row.get('train/reward', 0):.3g}, right {row['train/accuracy']:.0%}"
+        show_step(self.progress, spec.method, self.done, f"{score}, mixed groups {row['train/mixed_groups']:.0%}")
+        if self.done % spec.checkpoint_every == 0 or self.done == spec.grpo.steps:
+            self._checkpoint()
+        if self.interrupted.is_set():
+            raise KeyboardInterrupt
+        self._evaluate_if_due()
+        self.experiment.track()
+        self.start = time.perf_counter()
+
+    def _checkpoint(self) -> None:
+        spec, policy = self.spec, self.trainer.policy
+        policy.check_finite(self.last_turn)  # A checkpoint must be good, and not only the latest.
+        if spec.keep_checkpoints and self.done < spec.grpo.steps:
+            self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save_copy)
+            if spec.keep_checkpoints != "all":
+                for path in list(kept_models(self.folder.path).values())[: -spec.keep_checkpoints]:
+                    remove(path)
+        save_checkpoint(self.folder.checkpoint, self.trainer, self.done)
+        self.saved = self.done
+
+    def _evaluate_if_due(self) -> None:
+        """A step is logged before it is evaluated, so an interrupted evaluation is made up for on resuming."""
+        is_due = self.done % self.spec.eval.every == 0 or self.done == self.spec.grpo.steps
+        if is_due and "time/eval" not in self.folder.metrics()[-1]:
+            self.folder.amend(self.experiment.evaluate(self.spec.sft_steps + self.done))
+            self._warn(self.folder.metrics())
+
+    def _warn(self, rows: list[Metrics]) -> None:
+        name, problems = next(iter(self.experiment.task.sets.items()))
+        for finding in current_findings(History(rows, self.spec, name, len(problems))):
+            if finding.name not in self.warned:
+                self.warned.add(finding.name)
+                say(f"Warning at step {finding.step}. {finding}")

@@ -1,0 +1,142 @@
+"""From a spec to its task: problems, evaluation sets and prompts, all checked before weights load."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from zerorl.analysis.markers import choose_markers
+from zerorl.errors import ZerorlError
+from zerorl.experiment.few_shot import worked_examples
+from zerorl.experiment.problem_sets import load_problem_sets
+from zerorl.experiment.traces import teacher_prompt, written_examples
+from zerorl.experiment.trackers import check_tracker
+from zerorl.generate.rollout import graded
+from zerorl.generate.task import Task
+from zerorl.plugins.loading import running
+from zerorl.plugins.methods import installed_methods, method_builtins
+from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
+from zerorl.policy.prompt import Prompt, build_prompt, write_response
+from zerorl.problems.filters import draw, limited
+from zerorl.problems.funnel import Problems
+from zerorl.records import Episode, Problem, Turn
+from zerorl.rewards.scoring import assign_rewards
+from zerorl.spec.run import RunSpec
+
+if TYPE_CHECKING:
+    from zerorl.policy.model import Policy
+
+CHECKED = 32  # The number of problems whose known-right answers go through the reward.
+
+
+def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
+    """`policy` gives the untrained model, and is called only to measure pass rates that are not cached."""
+    check_tracker(spec.log_to)
+    choose_markers(spec.reflection.markers)
+    for method in installed_methods():
+        method.check(spec)
+    _check_engine(spec)
+    with running(spec.user_code):  # This also finds out that every plug-in can be loaded.
+        own = next(filter(None, (method.task(spec, policy) for method in spec.methods)), None)
+        return own or prepare_problems(spec, policy)
+
+
+def prepare_problems(spec: RunSpec, policy: Callable[[], "Policy"], by_grader: bool = True) -> Task:
+    """The task of answering `data.source`. Unless it is judged `by_grader`, something else will judge the responses."""
+    train, sets = load_problem_sets(spec, needs_gold=by_grader and bool(spec.reward.correct))
+    tokenizer, ends = load_tokenizer(spec.model), end_ids(spec.model)
+    shots, few_shots = (worked_examples(spec, train, count) for count in (spec.prompt.shots, spec.eval.shots))
+    prompt = build_prompt(spec.prompt, tokenizer, ends, shots)
+    few_shot = [build_prompt(spec.prompt, tokenizer, ends, few_shots[:n]) for n in range(len(few_shots), 0, -1)]
+    if shown := {problem for problem, _ in shots}:
+        train = train.sift("example", lambda p: "shown in the prompt" if p in shown else None, "Lower prompt.shots.")
+
+    # A probe adds a cue and a second response to the first.
+    response_tokens = 2 * spec.eval_max_new_tokens + 8 if spec.reflection.probes else spec.eval_max_new_tokens
+    room = prompt_room(spec.model, response_tokens)
+    sets = {name: _fitting(problems, prompt, tokenizer, room) for name, problems in sets.items()}
+    sets = {name: limited(problems, spec.eval.limit, spec.data.seed) for name, problems in sets.items()}
+    if by_grader and spec.reward.check and spec.grpo_steps and (spec.reward.correct or spec.reward.custom):
+        check_reward(spec, prompt, tokenizer, draw(train, CHECKED, spec.data.seed))
+    if spec.sft_steps and spec.sft.traces in ("solutions", "checked"):
+        written_examples(spec, train, prompt, 1)
+    elif spec.sft_steps and spec.sft.teacher:
+        teacher_prompt(spec)
+    return Task(model_filters(train, spec, prompt, tokenizer, policy), sets, prompt, tokenizer, tuple(few_shot), room)
+
+
+def model_filters(
+    problems: Problems, spec: RunSpec, prompt: Prompt, tokenizer: Any, policy: Callable[[], "Policy"]
+) -> Problems:
+    """The filters that depend on the model: prompt length and pass rate."""
+    room = prompt_room(spec.model, 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens)
+    problems = _fitting(problems, prompt, tokenizer, min(spec.data.max_prompt_tokens or room, room))
+    if not spec.data.pass_rate:
+        return problems
+    from zerorl.experiment.pass_rates import pass_rates
+
+    rates, (low, high) = pass_rates(problems, spec, prompt, policy), spec.data.pass_rate
+    return problems.sift(
+        "pass rate",
+        lambda p: None if low <= rates[p] <= high else f"solved {rates[p]:.0%} of the time",
+        f"The rates run from {min(rates.values()):.2f} to {max(rates.values()):.2f}. Widen data.pass_rate.",
+    )
+
+
+def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequence[Problem]) -> None:
+    """Send a right and a wrong answer to each problem down the path that the model's will take."""
+    episodes = []
+    for group, problem in enumerate(problems):
+        right = (problem.solution or "") if problem.numbers else problem.answer
+        for answer in (right, "987654") if right else ():
+            text = write_response(spec.prompt, answer, boxed=spec.reward.extraction == "strict")
+            episodes.append(replace(written_episode(text, problem, prompt, tokenizer), group=group))
+    # Controls and length penalties are not meant to prefer right answers.
+    others = dict.fromkeys(("random", "majority", "overlong", "repetition", *method_builtins("reward")), 0.0)
+    assign_rewards(episodes, spec.model_copy(update={"reward": spec.reward.model_copy(update=others)}), prompt=prompt)
+    pairs = list(zip(episodes[::2], episodes[1::2], strict=True))
+    failed = [right for right, wrong in pairs if right.reward is None or right.reward <= (wrong.reward or 0.0)]
+    if len(failed) > len(pairs) / 4:
+        if unscored := [
+            name for name in spec.reward.custom if failed[0].reward is None and name not in failed[0].rewards
+        ]:
+            raise ZerorlError(
+                f"The reward {unscored[0]} returned None for the known-right answer {failed[0].response[:80]!r}.\n"
+                "Return a number. If this is meant, set reward.check=false."
+            )
+        raise ZerorlError(
+            f"Known-right answers earn no more than wrong ones on {len(failed)} of {len(pairs)} problems: "
+            f"{failed[0].response[:80]!r} got {failed[0].rewards} ({failed[0].verdict.reason}).\n"
+            "Check the reward, prompt.stop and the answer column. If this is meant, set reward.check=false."
+        )
+
+
+def written_episode(text: str, problem: Problem, prompt: Prompt, tokenizer: Any, limit: int | None = None) -> Episode:
+    """The episode of a model that set out to write `text`, and was stopped at a stop string or at `limit` tokens."""
+    text = prompt.cut(text)
+    turn = Turn([], tokenizer(text, add_special_tokens=False, verbose=False).input_ids, text, "end_token", 0.0)
+    if limit and len(turn.ids) >= limit:
+        turn = Turn([], turn.ids[:limit], tokenizer.decode(turn.ids[:limit]), "length", 0.0)
+    return graded(problem, 0, turn, prompt)
+
+
+def _check_engine(spec: RunSpec) -> None:
+    if spec.grpo_steps and spec.engine != "zerorl":
+        from zerorl.algorithms.trl_engine import check_honoured
+
+        check_honoured(spec)
+    if spec.grpo_steps and spec.processes > 1:
+        from zerorl.algorithms.launcher import check_devices
+
+        check_devices(spec.processes, spec.device)
+
+
+def _fitting(problems: Problems, prompt: Prompt, tokenizer: Any, limit: int) -> Problems:
+    lengths: dict[Problem, int] = {}
+    for start in range(0, len(problems), 1024):
+        chunk = problems[start : start + 1024]
+        lengths |= zip(chunk, map(len, prompt.encode(tokenizer, [p.question for p in chunk])), strict=True)
+    return problems.sift(
+        "prompt length",
+        lambda p: f"{lengths[p]:,} tokens, over {limit:,}" if lengths[p] > limit else None,
+        "Raise data.max_prompt_tokens, or lower prompt.shots or max_new_tokens.",
+    )

@@ -1,0 +1,75 @@
+"""The training problems and the evaluation sets that a spec names, with no problem in both."""
+
+import re
+from contextlib import suppress
+
+from zerorl.errors import ZerorlError
+from zerorl.problems.columns import NoGoldError
+from zerorl.problems.filters import apply_filters, by_level, collect, draw, usable, without_overlap
+from zerorl.problems.funnel import Problems
+from zerorl.problems.generated import FAMILIES
+from zerorl.problems.sources import Split, known_name, read_source, set_name
+from zerorl.records import Problem
+from zerorl.spec.run import RunSpec
+from zerorl.spec.task import DataSpec, parse_levels
+
+
+def load_problem_sets(spec: RunSpec, needs_gold: bool) -> tuple[Problems, dict[str, Problems]]:
+    data = spec.data
+    train = apply_filters(collect(data.source, _read(data.source, data, "train", needs_gold)), data, needs_gold)
+    sets: dict[str, Problems] = {}
+    for entry in spec.eval.sets:
+        source, levels = _with_levels(entry)
+        if (name := set_name(source) + entry.removeprefix(source)) in sets:
+            raise ZerorlError(f"Two evaluation sets would both be called '{name}'. Rename a file, or leave one out.")
+        if source != "heldout":
+            # A benchmark stays whole: the training filters do not apply to it.
+            found = _read_set(source, data.model_copy(update={"levels": levels}), needs_gold)
+            sets[name] = usable(by_level(collect(source, found), levels), needs_gold)
+        elif known_name(data.source) in FAMILIES:
+            sets[name] = collect(name, read_source(known_name(data.source), data, "test"))
+        else:
+            train, sets[name] = _hold_out(train, data)
+    try:
+        return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
+    except ZerorlError:
+        if spec.last_step or spec.prompt.shots:
+            raise
+        return train, sets  # Nothing trains, so a model may be scored on all of the training problems.
+
+
+def _read(source: str, data: DataSpec, split: Split, needs_gold: bool) -> list[Problem]:
+    """A column of answers is always looked for first, since it tells a header from a title above it."""
+    try:
+        return read_source(source, data, split)
+    except ZerorlError as error:
+        if not needs_gold:
+            return read_source(source, data, split, needs_gold=False)
+        if isinstance(error, NoGoldError):
+            raise ZerorlError(f"{error} To train on your own reward alone, set reward.correct=0.") from None
+        raise
+
+
+def _read_set(source: str, data: DataSpec, needs_gold: bool) -> list[Problem]:
+    """With the training file's column names if it has them, and otherwise with the usual ones."""
+    if data.columns:
+        with suppress(ZerorlError):
+            return _read(source, data, "test", needs_gold)
+    return _read(source, data.model_copy(update={"columns": {}}), "test", needs_gold)
+
+
+def _with_levels(entry: str) -> tuple[str, tuple[int, ...] | None]:
+    if not (match := re.fullmatch(r"(.+)@(\d{1,3}(?:-\d{1,3})?)", entry)):
+        return entry, None
+    with suppress(ValueError):
+        if match[1] != "heldout":
+            return match[1], parse_levels(match[2])
+    raise ZerorlError(f"eval.sets cannot hold '{entry}'. Name a source and its levels, as in math500@3-5.")
+
+
+def _hold_out(train: Problems, data: DataSpec) -> tuple[Problems, Problems]:
+    chosen = draw(train, min(data.heldout, max(1, len(train) // 5)), data.seed)
+    questions = {problem.question for problem in chosen}
+    advice = "Add problems, or name another set in eval.sets."
+    rest = train.sift("held out", lambda p: "held out" if p.question in questions else None, advice)
+    return rest, Problems("heldout", tuple(chosen))

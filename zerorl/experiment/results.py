@@ -1,0 +1,98 @@
+"""A run folder as tables and pictures, for a notebook."""
+
+import os
+from dataclasses import replace
+from html import escape
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from zerorl.analysis.summary import Summary
+from zerorl.errors import ZerorlError
+from zerorl.records import Episode
+from zerorl.store.episodes import to_episode
+from zerorl.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run:
+    """A view of a run folder. Each property reads the folder anew, so it follows a run that is under way."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = RunFolder(path)
+        self.path = self._folder.path
+        self.spec = self._folder.spec()
+
+    @property
+    def status(self) -> str:
+        """running, interrupted, failed or finished. A run that was killed still says running."""
+        return self._folder.info()["status"]
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """One row for each step. Step 0 is the untrained model."""
+        import pandas as pd
+
+        return pd.DataFrame(self._folder.metrics())
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        """One row for each response, from training and from evaluation."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {key: row[key] for key in ("step", "set", "mode")} | episode_row(to_episode(row))
+            for row in self._folder.episode_rows()
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.path} ({self.status}): {Summary(self._folder).headline()}"
+
+    def _repr_html_(self) -> str:
+        from zerorl.report.run_page import render_card
+
+        return render_card(self._folder) if self._folder.metrics() else f"<pre>{escape(repr(self))}</pre>"
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder, finished or not. This needs neither torch nor the model."""
+    return Run(path)
+
+
+RunLike = Run | str | os.PathLike[str]
+
+
+def path_of(run: RunLike) -> Path:
+    if not isinstance(run, Run | str | os.PathLike):
+        raise ZerorlError(f"Give a run or its folder, not a {type(run).__name__}.")
+    return run.path if isinstance(run, Run) else Path(run)
+
+
+def episode_row(episode: Episode) -> dict[str, Any]:
+    problem, verdict = episode.problem, episode.verdict
+    row: dict[str, Any] = {
+        "group": episode.group,
+        "problem": problem.id,
+        "level": problem.level,
+        "question": problem.question,
+        "answer": problem.answer,
+        "response": episode.response,
+        "extracted": verdict.extracted,
+        "correct": verdict.correct,
+        "strict": verdict.strict,
+        "formatted": episode.formatted,
+        "outcome": verdict.outcome,
+        "reason": verdict.reason,
+        "tokens": episode.tokens,
+        "stop": episode.turns[-1].stop,
+        "reward": episode.reward,
+        "advantage": episode.turns[-1].advantage,
+        **{f"reward/{part}": value for part, value in episode.rewards.items()},
+    }
+    if moves := episode.moves:
+        row["question"], row["response"] = moves[0].observation, "\n".join(turn.text for turn in episode.turns)
+        row["advantage"] = fmean(turn.advantage for turn in episode.turns)
+        row["turns"] = [replace(turn, prompt_ids=[]) for turn in episode.turns]  # a run's prompts would not fit
+    return row

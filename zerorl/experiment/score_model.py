@@ -1,0 +1,52 @@
+"""`zerorl eval`: a run with no training, of any model or of any step of another run."""
+
+import os
+import re
+from pathlib import Path
+
+from zerorl.errors import PluginError
+from zerorl.experiment.experiment import Experiment
+from zerorl.experiment.results import Run, RunLike
+from zerorl.plugins.loading import find_plugin, record_code
+from zerorl.policy.pretrained import weights_digest
+from zerorl.seeds import derive
+from zerorl.spec.loading import Overrides, flatten, load_spec, stored_spec
+from zerorl.spec.run import RunSpec
+from zerorl.spec.saved_models import is_run, model_label, split_step
+from zerorl.system.progress import say
+
+FOR_A_MODEL = {"max_new_tokens": 512, "eval.shots": 0}
+"""A model that no run made has no settings of its own. It gets room for a worked solution."""
+WITHOUT_TRAINING = {"stages": "none", "data.pass_rate": None, "lora.rank": 0, "log_to": None, "engine": "zerorl"}
+
+
+def evaluate(model: RunLike, overrides: Overrides = None, out: str | os.PathLike[str] | None = None) -> Run:
+    """Score a model's id or folder, a run or `"RUN@STEP"` without training, and write a report.
+
+    A run is scored with its own prompt, sets and limits. `overrides` changes any of them, as in
+    `{"eval.sets": "gsm8k"}`. Without `out`, the result goes under `runs/`.
+    """
+    reference = os.fspath(model.path if isinstance(model, Run) else model)
+    base = _of_run(stored_spec(split_step(reference)[0])) if is_run(reference) else load_spec(RunSpec(), FOR_A_MODEL)
+    spec = load_spec(base, {"model": reference} | WITHOUT_TRAINING | flatten(overrides) | {"stages": "none"})
+    if out is None:
+        code = [found.digest for found in record_code(spec.user_code).values()]
+        label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
+        out = Path("runs", f"eval-{label}-{derive(spec.identity(), code, weights_digest(spec.model)) % 16**6:06x}")
+    return Experiment(spec, out).finish()
+
+
+def _of_run(spec: RunSpec) -> RunSpec:
+    """The run's spec without the plug-ins that only train, and without rewards that this process cannot load."""
+    custom = dict(spec.reward.custom)
+    for name in spec.reward.custom.keys() & spec.user_code.keys():
+        try:
+            find_plugin(name, "reward")
+        except PluginError:
+            say(f"Warning: the reward {name} cannot be loaded here, so it is not computed.")
+            del custom[name]
+    changes = {
+        f"grpo.{key}": value for key, value in RunSpec().grpo if key in ("loss", "advantage", "samples_per_prompt")
+    }
+    nothing_left = not (spec.reward.weights.keys() - spec.reward.custom.keys() or custom)
+    return load_spec(spec, changes | {"reward.custom": custom} | ({"reward.correct": 1} if nothing_left else {}))

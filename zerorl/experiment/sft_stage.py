@@ -1,0 +1,100 @@
+"""The SFT stage. Its result is kept in a folder of its own, so that runs of a study with the same start share it."""
+
+import gc
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from zerorl import __version__
+from zerorl.algorithms.sft import fine_tune
+from zerorl.errors import ZerorlError
+from zerorl.experiment.traces import in_student_format, teacher_prompt, written_examples
+from zerorl.generate.generator import Sampling
+from zerorl.generate.local import LocalGenerator
+from zerorl.plugins.methods import load_builtin, method_builtins
+from zerorl.policy.model import load_policy, load_teacher
+from zerorl.policy.pretrained import model_identity
+from zerorl.records import Episode, groups
+from zerorl.seeds import derive
+from zerorl.spec.saved_models import sft_folder
+from zerorl.store.episodes import read_episodes, write_episodes
+from zerorl.system.files import remove, write_json
+from zerorl.system.locks import exclusive
+from zerorl.system.memory import release_frames
+
+if TYPE_CHECKING:
+    from zerorl.experiment.experiment import Experiment
+
+# The settings that cannot change what SFT learns, unless a method finds its traces.
+OTHER_STAGES = ("stages", "recipe", "engine", "grpo.")
+SFT_READS = ("seed", "device", "freeze_embeddings", "max_new_tokens", "lora.", "sft.", "prompt.", "reward.extraction")
+
+
+def run_sft(experiment: "Experiment") -> None:
+    """The next stage gets the model as read back from disk, so that it is the same whichever run made it."""
+    spec, folder = experiment.spec, experiment.folder
+    release_frames()
+    with exclusive(sft_folder(folder.path) or _new_folder(experiment)) as result:
+        if not (result / "metrics.json").exists():
+            _train(experiment, result)
+        remove(result / "trainer")
+    experiment.drop_policy()
+    gc.collect()  # The trainer's reference cycles hold a model and its optimiser.
+    experiment.policy = load_policy(spec.model_copy(update={"model": str((result / "model").resolve())}))
+    if folder.metrics()[-1]["step"] < spec.sft_steps:
+        *rows, last = json.loads((result / "metrics.json").read_text())
+        folder.write_episodes(1, "train", "sft", read_episodes(result / "examples.jsonl"))
+        folder.log(*rows, last | experiment.evaluate(spec.sft_steps, result.name))
+
+
+def _new_folder(experiment: "Experiment") -> Path:
+    spec, task, shared = experiment.spec, experiment.task, experiment.folder.shared
+    if shared is None:
+        return experiment.folder.path / "sft"
+    by_method = spec.sft.traces in method_builtins("traces")
+    settings = {
+        key: value
+        for key, value in spec.identity().items()
+        if key.startswith(SFT_READS) or (by_method and not key.startswith(OTHER_STAGES))
+    }
+    models = [model_identity(model) for model in (spec.model, spec.sft.teacher) if model]
+    key = derive(__version__, models, settings, spec.conditions, task.prompt, task.train.kept, task.sft_settings(spec))
+    return shared / f"sft-{key:016x}"
+
+
+def _train(experiment: "Experiment", result: Path) -> None:
+    if not (result / "examples.jsonl").exists():
+        began = time.perf_counter()
+        examples = _examples(experiment)
+        write_json(result / "seconds.json", time.perf_counter() - began)
+        write_episodes(result / "examples.jsonl", examples)
+    examples = read_episodes(result / "examples.jsonl")
+    rows = fine_tune(experiment.policy, examples, experiment.spec, result / "trainer")
+    rows[0] |= {"sft/examples": len(examples), "time/traces": json.loads((result / "seconds.json").read_text())}
+    experiment.save_model(result / "model", experiment.policy.save)
+    write_json(result / "metrics.json", rows)
+
+
+def _examples(experiment: "Experiment") -> list[Episode]:
+    """Worked solutions, or else the first right and finished attempt at each problem that has one."""
+    spec, task, sft = experiment.spec, experiment.task, experiment.spec.sft
+    count = sft.steps * sft.examples_per_step
+    if sft.traces in ("solutions", "checked"):
+        return task.demonstrations(spec) or written_examples(spec, task.order(spec), task.prompt, count)
+    problems = task.order(spec)[:count]
+    if sft.traces in method_builtins("traces"):
+        attempts = load_builtin("traces", sft.traces)(experiment, problems, 0)
+    else:
+        writer = load_teacher(spec, sft.teacher) if sft.teacher else experiment.policy
+        asked = replace(task, prompt=teacher_prompt(spec)) if sft.teacher else task
+        sampling = Sampling(spec.max_new_tokens, sft.temperature, spec.seed)
+        attempts = asked.attempts(LocalGenerator(writer), problems, sft.samples, sampling, "attempts for SFT")
+    right = [episode for episode in attempts if episode.verdict.correct and not episode.truncated]
+    if not (right := in_student_format(spec, right, task.prompt) if sft.teacher else right):
+        raise ZerorlError(
+            f"None of {len(attempts):,} attempts by {sft.teacher or spec.model} is right and finished, so SFT has "
+            "nothing to learn from. Allow more attempts (sft.samples), raise max_new_tokens, or use easier problems."
+        )
+    return [group[0] for group in groups(right)]

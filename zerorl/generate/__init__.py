@@ -1,0 +1,1 @@
+"""From prompts to episodes: generators, transcripts and the episode loop."""

@@ -1,0 +1,61 @@
+"""The seam between the episode loop and whatever samples the tokens."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from zerorl.policy.prompt import Prompt
+from zerorl.records import Stop, Turn
+
+if TYPE_CHECKING:
+    from zerorl.policy.model import Policy
+
+Progress = Callable[[int], object] | None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How responses are sampled."""
+
+    max_new_tokens: int
+    temperature: float
+    """0 is greedy decoding."""
+    seed: int | Sequence[int] = 0
+    """One seed for the whole batch, or one for each prompt."""
+    top_p: float = 1.0
+    top_k: int = 0
+    banned: re.Pattern[str] | None = None
+    """A token that would complete a match of this is never drawn."""
+
+
+class Generator(Protocol):
+    tokenizer: Any
+
+    def generate(
+        self, prompts: Sequence[Sequence[int]], sampling: Sampling, stop_rules: Prompt, progress: Progress = None
+    ) -> list[Turn]:
+        """One response to each prompt, which is a list of token ids."""
+
+    def sync(self, policy: "Policy") -> None:
+        """Sample from the weights of `policy` from now on."""
+
+
+def decode(tokenizer: Any, ids: Sequence[int]) -> str:
+    return tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
+
+def response_text(tokenizer: Any, stop_rules: Prompt, turn: Turn) -> str:
+    """The text of a turn's tokens, without the end token or the stop string that ended it."""
+    return stop_rules.cut(decode(tokenizer, turn.ids[:-1] if turn.stop == "end_token" else turn.ids))
+
+
+def stop_reason(tokenizer: Any, stop_rules: Prompt, ids: list[int], limit: int) -> Stop | None:
+    """Why a response ends after `ids`, or None if it goes on."""
+    if ids[-1] in stop_rules.end_ids:
+        return "end_token"
+    if stop_rules.stop:
+        text = decode(tokenizer, ids[-1 - max(len(stop.encode()) for stop in stop_rules.stop) :])
+        if any(stop in text for stop in stop_rules.stop):
+            return "stop_string"
+    return "length" if len(ids) == limit else None

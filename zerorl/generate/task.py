@@ -1,0 +1,111 @@
+"""What a run trains on and is judged by: its problems, its prompt, and how an episode is played."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from zerorl.generate.generator import Progress, Sampling
+from zerorl.generate.rollout import answer_problems
+from zerorl.policy.prompt import Prompt
+from zerorl.problems.funnel import Problems
+from zerorl.records import Episode, Problem
+from zerorl.seeds import derive
+from zerorl.system.progress import bar
+
+if TYPE_CHECKING:
+    from zerorl.generate.local import LocalGenerator
+    from zerorl.spec.run import RunSpec
+
+
+@dataclass(frozen=True)
+class Task:
+    """Problems that are answered in one turn. A method may subclass it to play episodes in another way."""
+
+    train: Problems
+    sets: dict[str, Problems]
+    """The evaluation sets by name. The first leads the report."""
+    prompt: Prompt
+    tokenizer: Any
+    few_shot_prompts: tuple[Prompt, ...] = ()
+    """The prompts of the few-shot baseline: with all of its examples, then with one fewer, and so on."""
+    few_shot_room: int = 0
+    """The most tokens that one of those prompts may take."""
+
+    @property
+    def few_shot(self) -> Prompt | None:
+        return self.few_shot_prompts[0] if self.few_shot_prompts else None
+
+    def order(self, spec: "RunSpec", epoch: int = 0, refill: int = 0) -> list[Problem]:
+        """One pass over the data. Every stage begins with the same order, and so learns from the same problems."""
+        return Random(derive("order", spec.seed, epoch) + refill).sample(self.train.kept, len(self.train))
+
+    def batch(self, spec: "RunSpec", step: int, refill: int = 0) -> list[Problem]:
+        """The problems of a GRPO step, counted from 1. Each of dynamic sampling's refills has its own order."""
+        size, count = spec.grpo.prompts_per_step, len(self.train)
+        places = range((step - 1) * size, step * size)
+        orders = {epoch: self.order(spec, epoch, refill) for epoch in {place // count for place in places}}
+        return [orders[place // count][place % count] for place in places]
+
+    def hash(self, extra: bool = False) -> str:
+        """A digest of the problems or, with `extra`, of their other columns."""
+        digest = hashlib.sha256()
+        for problems in (self.train, *self.sets.values()):
+            digest.update(ascii([p.extra if extra else (p.question, p.answer, p.solution) for p in problems]).encode())
+        return digest.hexdigest()
+
+    def rollout(
+        self,
+        generator: "LocalGenerator",
+        problems: Sequence[Problem],
+        samples: int,
+        sampling: Sampling,
+        progress: Progress = None,
+    ) -> list[Episode]:
+        """`samples` episodes for each problem, grouped by the problem's place in `problems`."""
+        return answer_problems(generator, self.prompt, problems, samples, sampling, progress)
+
+    def attempts(
+        self, generator: "LocalGenerator", problems: Sequence[Problem], samples: int, sampling: Sampling, purpose: str
+    ) -> list[Episode]:
+        """A rollout to learn from offline, with a progress bar and with random numbers of its own."""
+        with bar(purpose, len(problems) * samples) as progress:
+            seeded = replace(sampling, seed=derive(purpose, sampling.seed))
+            return self.rollout(generator, problems, samples, seeded, progress.update)
+
+    @property
+    def baselines(self) -> list[str]:
+        """The names of the evaluations that stand beside the untrained model's own."""
+        return ["few_shot"] if self.few_shot else []
+
+    def baseline(
+        self,
+        name: str,
+        generator: "LocalGenerator",
+        problems: Sequence[Problem],
+        sampling: Sampling,
+        progress: Progress,
+    ) -> list[Episode]:
+        """Answer after worked examples. A question that leaves no room for all of them gets as many as fit."""
+        episodes, left = [], list(range(len(problems)))
+        for prompt in (*self.few_shot_prompts, self.prompt):
+            encoded = prompt.encode(self.tokenizer, [problems[i].question for i in left])
+            fitting = [i for i, ids in zip(left, encoded, strict=True) if len(ids) <= self.few_shot_room]
+            prompted = replace(self, prompt=prompt)
+            found = prompted.rollout(generator, [problems[i] for i in fitting], 1, sampling, progress)
+            episodes += [replace(episode, group=i) for i, episode in zip(fitting, found, strict=True)]
+            if not (left := sorted(set(left) - set(fitting))):
+                break
+        return sorted(episodes, key=lambda episode: episode.group)
+
+    def demonstrations(self, spec: "RunSpec") -> list[Episode] | None:
+        """Episodes for SFT to imitate, if the task has its own in place of the problems' worked solutions."""
+        return None
+
+    def sft_settings(self, spec: "RunSpec") -> object:
+        """Whatever else decides those episodes, so that a study shares an SFT stage only where it is the same."""
+        return None
+
+    def close(self) -> None:
+        """End whatever processes the rollouts started."""

@@ -1,0 +1,83 @@
+"""Multi-turn RL in the environment that `agent.env` names, with GiGPO, RLVMR and CoSo."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from zerorl.errors import ZerorlError
+from zerorl.methods.agents.spec import AgentSpec
+from zerorl.plugins.methods import Method
+from zerorl.records import Episode
+from zerorl.spec.training import GROUP_ADVANTAGES
+
+if TYPE_CHECKING:
+    from zerorl.spec.run import RunSpec
+
+WORDING = {
+    "problems": "games",
+    "length limit": "in an episode",
+    "make it easier": "Give it a longer cold start (stages=sft+grpo, sft.steps).",
+    "make it harder": "Raise grpo.temperature, or use harder tasks.",
+    "avoid truncation": "Raise max_new_tokens, or teach the format with stages=sft+grpo.",
+    "no verdict": "The environment fails",
+}
+
+
+class Agents(Method):
+    sections: ClassVar[dict[str, Any]] = {"agent": AgentSpec}
+
+    def is_used(self, spec: "RunSpec") -> bool:
+        return bool(spec.agent.env)
+
+    def validate(self, spec: "RunSpec") -> None:
+        agent, grpo = spec.agent, spec.grpo
+        if not agent.env and agent != AgentSpec():
+            raise ZerorlError("The agent settings do not fit: they do nothing without agent.env.")
+        if agent.coso and not grpo.entropy:
+            raise ZerorlError("agent.coso shares out the entropy bonus, so set grpo.entropy.")
+        if agent.method != "grpo" and grpo.advantage not in GROUP_ADVANTAGES:
+            raise ZerorlError(f"grpo.advantage={grpo.advantage} takes the place of agent.method={agent.method}.")
+
+    def check(self, spec: "RunSpec") -> None:
+        if spec.agent.env and spec.grpo_steps and spec.engine != "zerorl":
+            raise ZerorlError(f"engine={spec.engine} cannot honour agent.env. Set engine=zerorl.")
+
+    def wording(self, spec: "RunSpec") -> dict[str, str]:
+        algorithm = {"grpo": "GRPO", "gigpo": "GiGPO", "rlvmr": "RLVMR"}[spec.agent.method]
+        on_problems = {"problems": "problems"} if "heldout" in spec.eval.sets else {}
+        return WORDING | on_problems | {"algorithm": algorithm, "source": spec.agent.env}
+
+    def user_code(self, spec: "RunSpec") -> dict[str, str]:
+        return {spec.agent.env: "environment"}
+
+    def conditions(self, spec: "RunSpec") -> dict[str, Any]:
+        keys = ("env", "format", "max_turns", "history", "context_tokens", "list_actions")
+        return {f"agent.{key}": getattr(spec.agent, key) for key in keys}
+
+    def task(self, spec: "RunSpec", policy: Any) -> Any:
+        from zerorl.methods.agents.preparation import prepare_env
+
+        return prepare_env(spec, policy)
+
+    def advantage(self, spec: "RunSpec") -> Any:
+        from zerorl.methods.agents.credit import turn_advantages
+
+        return partial(turn_advantages, spec=spec) if spec.grpo.advantage in GROUP_ADVANTAGES else None
+
+    def metrics(self, spec: "RunSpec", episodes: Sequence[Episode]) -> dict[str, float]:
+        from zerorl.methods.agents.conduct import conduct
+
+        return conduct(episodes)
+
+    def run_report(self, summary: Any) -> Any:
+        from zerorl.methods.agents.report import of_run
+
+        return of_run(summary)
+
+    def study_report(self, outcome: Any) -> Any:
+        from zerorl.methods.agents.report import of_study
+
+        return of_study(outcome)
+
+
+METHOD = Agents()

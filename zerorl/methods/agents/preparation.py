@@ -1,0 +1,136 @@
+"""From a spec with `agent.env` to its task, checked before any weights load."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from zerorl.errors import ZerorlError
+from zerorl.experiment.preparation import prepare_problems
+from zerorl.methods.agents.replies import END, TAGS
+from zerorl.methods.agents.sessions import EnvError, LocalSession, RemoteSession, Session
+from zerorl.methods.agents.spec import SHIPPED, AgentSpec
+from zerorl.methods.agents.task import Games, MultiTurnTask
+from zerorl.plugins.loading import find_plugin
+from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
+from zerorl.policy.prompt import Prompt, build_prompt
+from zerorl.problems.filters import limited
+from zerorl.problems.funnel import Problems
+from zerorl.records import Problem
+from zerorl.spec.run import RunSpec
+
+# The settings, by key or by prefix, that would do nothing.
+IDLE_IN_TURNS = ("reflection.", "reward.majority", "reward.overlong", "reward.extraction", "search.step_ends")
+IDLE_IN_GAMES = (*IDLE_IN_TURNS, "data.", "prompt.shots", "prompt.stop")
+IDLE_WITHOUT_TAGS = (*IDLE_IN_TURNS, "agent.format", "agent.list_actions", "agent.coso", "agent.demonstrations")
+
+
+@dataclass(frozen=True)
+class GamePrompt(Prompt):
+    def encode(self, tokenizer: Any, questions: Sequence[str]) -> list[list[int]]:
+        """What follows an observation is encoded apart from it, so that a list of actions can go between them."""
+        after = tokenizer(self.after, add_special_tokens=False).input_ids
+        return [ids + after for ids in Prompt.encode(replace(self, after=""), tokenizer, questions)]
+
+
+def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
+    """A class with a method `tasks` is a game. Any other is made once for each episode at a problem."""
+    agent = spec.agent
+    name = f"zerorl.envs.{agent.env}:{SHIPPED[agent.env]}" if agent.env in SHIPPED else agent.env
+    make = find_plugin(name, "environment")
+    if isinstance(make, type) and not (hasattr(make, "reset") and hasattr(make, "step")):
+        raise ZerorlError(f"The environment {agent.env} needs the methods reset and step.")
+    room = prompt_room(spec.model, max(spec.max_new_tokens, spec.eval_max_new_tokens))
+    context_tokens = min(agent.context_tokens or room, room)
+    if _is_game(make):
+        return _prepare_games(spec, make, context_tokens)
+    _refuse_idle(spec, IDLE_WITHOUT_TAGS, ["agent.method=rlvmr"] * (agent.method == "rlvmr"))
+    task = prepare_problems(spec, policy, by_grader=False)
+    multi_turn = MultiTurnTask(**vars(task), agent=agent, context_tokens=context_tokens)
+    multi_turn.make_env(task.train[0], 0).reset()
+    return multi_turn
+
+
+def _is_game(make: Any) -> bool:
+    """A function that takes no arguments may return a game too."""
+    inner = getattr(make, "func", make)
+    if isinstance(inner, type):
+        return hasattr(inner, "tasks")
+    return all(p.default is not p.empty for p in inspect.signature(make).parameters.values())
+
+
+def game_prompt(spec: RunSpec, instructions: str, tokenizer: Any, model_end_ids: Sequence[int]) -> GamePrompt:
+    tags = " or ".join(", ".join(f"<{tag}>" for tag in TAGS[spec.agent.format]).rsplit(", ", 1))
+    template = spec.prompt.template or f"{instructions}\nThink in {tags} tags, then act in <action> tags.\n{{question}}"
+    prompt = build_prompt(spec.prompt.model_copy(update={"template": template.lstrip()}), tokenizer, model_end_ids)
+    after = prompt.after if spec.prompt.style == "chat" else prompt.after + "\n"
+    return GamePrompt(prompt.style, prompt.before, after, (END,), prompt.end_ids, prompt.between)
+
+
+def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) -> Games:
+    agent = spec.agent
+    idle = [f"sft.traces={spec.sft.traces}"] * (spec.sft.traces in ("checked", "self", "teacher"))
+    _refuse_idle(
+        spec, IDLE_IN_GAMES, idle + [f"prompt.style={spec.prompt.style}"] * (spec.prompt.style in ("boxed", "r1"))
+    )
+    try:
+        sessions = _open_sessions(agent, make)
+        with closing(sessions[0]) as session:
+            instructions, has_expert, case_sensitive = session.call("describe")
+            train, *sets = [_tasks(session, split, agent) for split in ("train", *spec.eval.sets)]
+            lists_actions = session.call("reset", train[0].id).actions is not None
+    except EnvError as error:
+        raise ZerorlError(f"The environment {agent.env} does not work: {error}.") from None
+    if spec.sft_steps and spec.sft.traces == "solutions" and not has_expert:
+        raise ZerorlError(f"{agent.env} has no method expert() for SFT to learn from. Set stages=grpo.")
+    train, named = _hold_out(train, dict(zip(spec.eval.sets, sets, strict=True)))
+    tokenizer = load_tokenizer(spec.model)
+    return Games(
+        train,
+        {name: limited(games, spec.eval.limit, spec.data.seed) for name, games in named.items()},
+        game_prompt(spec, instructions, tokenizer, end_ids(spec.model)),
+        tokenizer,
+        agent=agent,
+        context_tokens=context_tokens,
+        sessions=sessions,
+        lists_actions=lists_actions,
+        case_sensitive=case_sensitive,
+    )
+
+
+def _open_sessions(agent: AgentSpec, make: Callable[[], Any]) -> list[Session]:
+    trusted = agent.env == "household"
+    return [LocalSession(make) if trusted else RemoteSession(make, agent.timeout) for _ in range(agent.parallel)]
+
+
+def _tasks(session: Session, split: str, agent: AgentSpec) -> Problems:
+    if not split.replace("_", "").isalnum() or not (names := session.call("tasks", split)):
+        advice = " Choose eval.sets from L0, L1 and L2." if agent.env in SHIPPED else ""
+        raise ZerorlError(f"{agent.env} has no tasks in '{split}'.{advice}")
+    kinds = {name: name.partition("/")[0] if "/" in name else None for name in names}
+    return Problems(f"{agent.env}, {split}", tuple(Problem(n, n, "", subject=kind) for n, kind in kinds.items()))
+
+
+def _hold_out(train: Problems, sets: dict[str, Problems]) -> tuple[Problems, dict[str, Problems]]:
+    """Keep evaluation tasks out of training. RLVMR's split L2 also keeps whole kinds of task out of every other."""
+    tested = {problem.id for games in sets.values() for problem in games}
+    unseen = {problem.subject for problem in sets.get("L2", ())} - {None}
+
+    def without_unseen(games: Problems) -> Problems:
+        advice = "L2 must leave some kinds to train on."
+        return games.sift("kinds of L2", lambda p: "a kind of L2" if p.subject in unseen else None, advice)
+
+    if unseen:
+        train = without_unseen(train)
+        sets = {name: games if name == "L2" else without_unseen(games) for name, games in sets.items()}
+    advice = "Give each split its own tasks."
+    return train.sift("overlap", lambda p: "in an evaluation set" if p.id in tested else None, advice), sets
+
+
+def _refuse_idle(spec: RunSpec, prefixes: tuple[str, ...], more: list[str]) -> None:
+    usual = RunSpec().flat()
+    changed = [key for key, value in spec.flat().items() if value != usual[key] and key != "data.seed"]
+    if idle := [key for key in changed if key.startswith(prefixes)] + more:
+        advice = "Start from the preset household." if "data." in prefixes else "Leave them as they were."
+        raise ZerorlError(f"A run in {spec.agent.env} has no use for {', '.join(idle)}. {advice}")

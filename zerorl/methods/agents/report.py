@@ -1,0 +1,100 @@
+"""What the report of an agent's run or study has in place of the sections on answers and reflection."""
+
+from collections.abc import Mapping, Sequence
+
+from zerorl.analysis.arms import Arm
+from zerorl.analysis.outcome import Outcome
+from zerorl.analysis.plots import curves
+from zerorl.analysis.study_plots import bands
+from zerorl.analysis.summary import Summary, score
+from zerorl.methods.agents.conduct import FAULTS, conduct
+from zerorl.records import Episode, groups
+from zerorl.report.exhibits import Addition, Cell, Chart, Share, Table
+
+MAX_SHOWN = 6
+
+
+def of_run(summary: Summary) -> Addition:
+    spec, rows = summary.spec, []
+    for name in summary.sizes:
+        players = {"Random admissible": summary.before(name, "random"), "Untrained": summary.before(name)}
+        players["Untrained, few-shot"] = summary.before(name, "few_shot")
+        if 0 < spec.sft_steps < spec.last_step:
+            players["Cold start"] = summary.episodes(spec.sft_steps, name, "greedy")
+        for label, episodes in (players | {"Trained": summary.after(name)}).items():
+            if episodes:
+                rows.append({"Set": name, "Player": label, "Success": Share(score(episodes)), **_conduct(episodes)})
+    arm = Arm("Trained" if spec.last_step else "Untrained", {spec.seed: summary})
+    tagged = _is_tagged(summary)
+    faults = curves(summary.rows, {f"train/{fault}": fault for fault in FAULTS}, True)
+    charts = [Chart("Faults", "Shares of the training turns.", faults), *_tags({"Tags": arm})]
+    context = {"table": Table("conduct", rows), "shown": _transcripts([arm]), "tagged": tagged}
+    return Addition("agent_run.html", {"agent": context}, training_charts=charts if tagged and spec.grpo_steps else [])
+
+
+def of_study(outcome: Outcome) -> Addition | None:
+    arms, rows = list(outcome.arms.values()), []
+    if not all(arm.first.spec.agent.env for arm in arms):
+        return None
+    for name in outcome.sets:
+        having = [arm for arm in arms if name in arm.first.sizes]
+        players = {"random admissible": [e for run in having[0].runs.values() for e in run.before(name, "random")]}
+        players |= {arm.name: [e for run in arm.runs.values() for e in run.final(name)] for arm in having}
+        for label, episodes in players.items():
+            if episodes:
+                rows.append({"Set": name, "Arm": label, "Success": Share(score(episodes).value), **_conduct(episodes)})
+    table, charts, tagged = Table("conduct", rows), [], any(_is_tagged(arm.first) for arm in arms)
+    places = {arm["name"]: place for place, arm in enumerate(outcome.info["arms"])}
+    for fault in ("inadmissible", "repeated") if tagged and any(arm.first.spec.grpo_steps for arm in arms) else ():
+        figure = bands({arm.name: arm.series(f"train/{fault}") for arm in arms}, places, fraction=True)
+        charts.append(Chart(f"{fault.title()} actions", "The share of the turns in the RL samples.", figure))
+    charts += _tags({f"Tags of {arm.name}": arm for arm in arms[:MAX_SHOWN] if _is_tagged(arm.first)})
+    context = {"table": table, "charts": charts, "shown": _transcripts(arms[:MAX_SHOWN]), "tagged": tagged}
+    return Addition("agent_study.html", {"agent": context}, tables=[table], charts=charts)
+
+
+def _is_tagged(run: Summary) -> bool:
+    """Whether the run played a game, as opposed to replying in free text."""
+    return not any(move.tag == "" for episode in run.before(run.lead) for move in episode.moves)
+
+
+def _conduct(episodes: Sequence[Episode]) -> dict[str, Cell]:
+    figures = conduct(episodes)
+    faults = () if any(move.tag == "" for episode in episodes for move in episode.moves) else FAULTS
+    row: dict[str, Cell] = {"Turns": figures["turns"], **{fault.title(): Share(figures[fault]) for fault in faults}}
+    failed = sum(episode.verdict.outcome == "error" for episode in episodes)
+    return row | ({"Failed environments": failed} if failed else {})
+
+
+def _tags(arms: Mapping[str, Arm]) -> list[Chart]:
+    charts = []
+    for title, arm in arms.items():
+        if arm.first.spec.agent.format == "meta" and len(steps := arm.series("train/turns").index):
+            tags = ("planning", "explore", "reflection", "monitor")
+            shares = {tag: arm.series(f"train/tag/{tag}").reindex(steps).fillna(0).mean(axis=1) for tag in tags}
+            rows = [{"step": step} | {tag: shares[tag][step] for tag in tags} for step in steps]
+            charts.append(Chart(title, "Shares of the training turns.", curves(rows, {t: t for t in tags}, True)))
+    return charts
+
+
+def _transcripts(arms: Sequence[Arm]) -> list[tuple[str, list[Episode]]]:
+    """For each arm's first seed, a win and a loss: from the last group that had both, or else from its evaluation."""
+    shown = []
+    for arm in arms:
+        run = arm.first
+        steps = range(run.rows[-1]["step"], run.spec.sft_steps, -1) if run.rows else ()
+        found = (
+            (f"one group at training step {step}", group)
+            for step in steps
+            for group in groups(run.episodes(step, "train", "training"))
+            if len(_one_of_each(group)) == 2
+        )
+        where, episodes = next(found, (f"greedy on {run.lead}", run.final(run.lead) if run.rows else []))
+        if pair := _one_of_each(episodes):
+            shown.append((f"{arm.name}, {where}", pair))
+    return shown
+
+
+def _one_of_each(episodes: Sequence[Episode]) -> list[Episode]:
+    firsts = {episode.verdict.correct: episode for episode in reversed(episodes) if episode.moves}
+    return [firsts[won] for won in (True, False) if won in firsts]

@@ -1,0 +1,49 @@
+"""The settings of multi-turn episodes."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from zerorl.spec.section import OPERATIONAL, PLUGIN_NAME, Fraction, Section, matching
+
+SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "ScienceWorld"}
+EnvName = Annotated[str, matching("|".join([*SHIPPED, PLUGIN_NAME]), f"{', '.join(SHIPPED)} or module:Class")]
+
+
+class AgentSpec(Section):
+    env: EnvName | None = None
+    """Take several turns in an environment: household, alfworld, scienceworld or your own class."""
+    format: Literal["react", "meta"] = "meta"
+    """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""
+    max_turns: int = Field(10, ge=1, le=200)
+    """Turns in an episode at most. `max_new_tokens` limits each."""
+    history: int | None = Field(None, ge=1)
+    """Earlier turns that a prompt holds at most. Any limit makes a step slower."""
+    context_tokens: int | None = Field(None, ge=1)
+    """Length limit of a prompt. The oldest turns go first, and the task never. Default: what the model has room for."""
+    list_actions: bool = False
+    """End each prompt with the actions that are admissible now."""
+    demonstrations: int = Field(200, ge=1)
+    """Games that the expert plays for SFT, at most."""
+    method: Literal["grpo", "gigpo", "rlvmr"] = "grpo"
+    """Judge a turn by its episode alone (grpo), also within its state (gigpo), or also within its tag (rlvmr)."""
+    step_weight: float = Field(1.0, ge=0)
+    """Weight of that second advantage."""
+    rules: Literal["published", "strict"] = "published"
+    """The published rules for rewards and advantages, or strict ones that close their loopholes."""
+    format_penalty: float = Field(0.01, ge=0)
+    """What a malformed turn costs, as a share of the reward for a win."""
+    discount: Fraction = 0.95
+    """GiGPO's discount for each turn until the end."""
+    coso: bool = False
+    """Give all of `grpo.entropy`'s bonus to the tokens that decide the action."""
+    parallel: Annotated[int, OPERATIONAL] = Field(32, ge=1, le=512)
+    """Episodes played at once. In a game other than household, each has a process of its own."""
+    timeout: Annotated[float, OPERATIONAL] = Field(120.0, gt=0, le=86_400)
+    """Seconds that the environment may take to answer before its episode fails."""
+
+    @model_validator(mode="after")
+    def _has_tags(self) -> Self:
+        if self.method == "rlvmr" and self.format != "meta":
+            raise ValueError("agent.method=rlvmr rewards tags, so it needs agent.format=meta")
+        return self

@@ -1,0 +1,139 @@
+"""Tasks whose episodes take several turns: problems in a user's environment, and games."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from zerorl.envs import Env
+from zerorl.errors import ZerorlError
+from zerorl.generate.generator import Progress, Sampling
+from zerorl.generate.rollout import Actor, Trajectory, play
+from zerorl.generate.task import Task
+from zerorl.methods.agents.adaptors import GameEnv, ProblemEnv
+from zerorl.methods.agents.players import expert_player, random_player
+from zerorl.methods.agents.replies import coso_weights
+from zerorl.methods.agents.sessions import RemoteSession, Session
+from zerorl.methods.agents.spec import AgentSpec
+from zerorl.plugins.loading import find_plugin
+from zerorl.records import Episode, Problem, Turn
+from zerorl.seeds import derive
+from zerorl.spec.run import RunSpec
+from zerorl.system.progress import bar
+
+if TYPE_CHECKING:
+    from zerorl.generate.local import LocalGenerator
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiTurnTask(Task):
+    """Each problem of `data.source` is played in an instance of the user's environment."""
+
+    agent: AgentSpec
+    context_tokens: int
+
+    @property
+    def max_turns(self) -> int:
+        return self.agent.max_turns
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether the environments are in other processes, and so should be called from threads."""
+        return False
+
+    def make_env(self, problem: Problem, number: int) -> Env:
+        return ProblemEnv(str(self.agent.env), find_plugin(str(self.agent.env), "environment"), problem)
+
+    def rollout(
+        self,
+        generator: "LocalGenerator",
+        problems: Sequence[Problem],
+        samples: int,
+        sampling: Sampling,
+        progress: Progress = None,
+    ) -> list[Episode]:
+        def act(live: list[Trajectory]) -> list[Turn]:
+            if generator.cache and not live[0].turns:
+                generator.cache.advance()  # New episodes share more with each other than with the last ones.
+            # Each turn has its own seed, so that the number of episodes played at once changes no sample.
+            seeds = [derive(sampling.seed, trajectory.number, len(trajectory.turns)) for trajectory in live]
+            return generator.generate([t.prompt_ids() for t in live], replace(sampling, seed=seeds), self.prompt)
+
+        with generator.caching_prefixes():
+            episodes = [trajectory.episode() for trajectory in self.play(act, problems, samples, progress)]
+        for turn in (turn for episode in episodes for turn in episode.turns if self.agent.coso and turn.ids):
+            turn.entropy_weights = coso_weights([self.tokenizer.decode([token]) for token in turn.ids])
+        return episodes
+
+    def play(
+        self, actor: Actor, problems: Sequence[Problem], samples: int = 1, progress: Progress = None
+    ) -> list[Trajectory]:
+        """`samples` episodes of each problem, `agent.parallel` of them at a time."""
+        agent, count, played = self.agent, len(problems) * samples, []
+        threads = ThreadPoolExecutor(agent.parallel)
+        map_envs: Any = threads.map if self.concurrent else map
+        try:
+            for start in range(0, count, agent.parallel):
+                batch = [
+                    Trajectory(n, problems[n // samples], n // samples, self.make_env(problems[n // samples], n))
+                    for n in range(start, min(count, start + agent.parallel))
+                ]
+                limits = (agent.max_turns, self.context_tokens, agent.history)
+                played += play(actor, batch, self.prompt, self.tokenizer, *limits, map_envs)
+                if progress:
+                    progress(len(batch))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, `close` ends the calls under way.
+        if played and all(trajectory.verdict and not trajectory.turns for trajectory in played):
+            reason = played[0].episode().verdict.reason
+            raise ZerorlError(f"No episode of {agent.env} could begin. In {problems[0].id}, {reason}.")
+        return played
+
+
+@dataclass(frozen=True, kw_only=True)
+class Games(MultiTurnTask):
+    """The problems are a game's own tasks."""
+
+    sessions: list[Session]
+    lists_actions: bool
+    case_sensitive: bool
+
+    @property
+    def concurrent(self) -> bool:
+        return isinstance(self.sessions[0], RemoteSession)
+
+    def make_env(self, problem: Problem, number: int) -> Env:
+        return GameEnv(self.sessions[number % len(self.sessions)], problem.id, self.agent, self.case_sensitive)
+
+    @property
+    def baselines(self) -> list[str]:
+        return ["random"] if self.lists_actions else []
+
+    def baseline(
+        self, name: str, generator: Any, problems: Sequence[Problem], sampling: Sampling, progress: Progress = None
+    ) -> list[Episode]:
+        """A player that picks among the admissible actions at random."""
+        player = random_player(self.agent.format, sampling.seed)
+        return [trajectory.episode() for trajectory in self.play(player, problems, 1, progress)]
+
+    def demonstrations(self, spec: RunSpec) -> list[Episode]:
+        """The games that the expert wins, in replies that a rollout could have finished."""
+        problems = self.order(spec)[: min(self.agent.demonstrations, spec.sft.steps * spec.sft.examples_per_step)]
+        with bar("the expert's games", len(problems)) as progress:
+            expert = expert_player(self.tokenizer, self.agent.format)
+            played = [trajectory.episode() for trajectory in self.play(expert, problems, 1, progress.update)]
+        if not (won := [episode for episode in played if episode.verdict.correct and episode.formatted]):
+            raise ZerorlError(
+                f"The expert won none of {len(played)} games in well-formed turns (the first: "
+                f"{played[0].verdict.reason}). Raise agent.max_turns, or check the expert."
+            )
+        if (longest := max(len(turn.ids) for episode in won for turn in episode.turns)) > spec.max_new_tokens:
+            raise ZerorlError(f"The expert's replies take up to {longest} tokens. Raise max_new_tokens to that.")
+        return won
+
+    def sft_settings(self, spec: RunSpec) -> object:
+        return self.agent.demonstrations
+
+    def close(self) -> None:
+        for session in self.sessions:
+            session.close()

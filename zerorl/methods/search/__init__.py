@@ -1,0 +1,58 @@
+"""Test-time search, and the learned verifier that guides it or serves as a reward."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from zerorl.errors import ZerorlError
+from zerorl.methods.search.spec import SearchSpec, VerifierReward, VerifierSpec
+from zerorl.plugins.methods import Method
+
+if TYPE_CHECKING:
+    from zerorl.spec.run import RunSpec
+
+
+class Search(Method):
+    sections: ClassVar[dict[str, Any]] = {"search": SearchSpec, "verifier": VerifierSpec, "reward": VerifierReward}
+    builtins: ClassVar[dict[str, Any]] = {
+        "reward": {"verifier": "zerorl.methods.search.stage:verifier_reward"},
+        "traces": {"search": "zerorl.methods.search.stage:searched_attempts"},
+        "widget": {"searches": "zerorl.methods.search.widget:searches"},
+    }
+
+    def is_used(self, spec: "RunSpec") -> bool:
+        learns_from_it = any("search" in getattr(spec, stage).model_dump().values() for stage in spec.stage_steps)
+        return bool(spec.search.strategies) or "verifier" in spec.reward.weights or learns_from_it
+
+    def check(self, spec: "RunSpec") -> None:
+        if teacher := spec.verifier.teacher:
+            from zerorl.policy.pretrained import load_tokenizer
+
+            if load_tokenizer(teacher).get_vocab() != load_tokenizer(spec.model).get_vocab():
+                raise ZerorlError(
+                    f"verifier.teacher goes on from the model's own tokens, and {teacher} has another tokenizer than "
+                    f"{spec.model}. Choose a larger model of the same family."
+                )
+
+    def evaluate(self, evaluation: Any) -> dict[str, float]:
+        from zerorl.methods.search.stage import evaluate_search
+
+        spec = evaluation.spec
+        return evaluate_search(evaluation) if spec.search.strategies and evaluation.step in (0, spec.last_step) else {}
+
+    def run_report(self, summary: Any) -> Any:
+        from zerorl.methods.search.report import addition, models_of_run
+
+        return addition(models_of_run(summary))
+
+    def study_report(self, outcome: Any) -> Any:
+        from zerorl.methods.search.analysis import models_of_study
+        from zerorl.methods.search.report import addition
+
+        return addition(models_of_study(outcome))
+
+    def study_verdict(self, outcome: Any) -> str:
+        from zerorl.methods.search.analysis import findings, models_of_study
+
+        return "".join(f"That is greedy decoding. {said}" for said in findings(models_of_study(outcome))[-1:])
+
+
+METHOD = Search()

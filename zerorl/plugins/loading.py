@@ -1,0 +1,171 @@
+"""Name a user's function or class, find it again by that name, and carry it to another process.
+
+A spec holds only names, of the form `module:name`. A lambda, partial or closure has no name that can be imported, so
+it is given one that ends in its fingerprint, and is kept here.
+"""
+
+import linecache
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache, partial, reduce
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+import psutil
+
+from zerorl.errors import PluginError, ZerorlError, brief
+from zerorl.plugins.fingerprint import Fingerprint, fingerprint, is_users, nested_code
+
+EXPORTED = "ZERORL_PLUGINS"
+"""The environment variable that tells a new process where its parent wrote `export_plugins`."""
+
+_unnamed: dict[str, Any] = {}
+_instances: dict[type, Any] = {}
+_loaded_sources: dict[str, bytes] = {}
+_before_use: dict[str, Fingerprint] = {}
+"""For the digest of a plug-in that changed its own state while it ran, the fingerprint that it had before."""
+
+
+def name_of(plugin: Any) -> str:
+    """The name under which a spec holds `plugin`."""
+    module, qualified = getattr(plugin, "__module__", None), getattr(plugin, "__qualname__", "")
+    with suppress(AttributeError, KeyError):
+        if reduce(getattr, qualified.split("."), sys.modules[str(module)]) is plugin:
+            return f"{module}:{qualified}"
+    inner = plugin.func if isinstance(plugin, partial) else plugin
+    label = re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
+    name = f"__main__:{label}_{_original(fingerprint(plugin)).digest[:6]}"
+    _unnamed[name] = plugin
+    return name
+
+
+def find_plugin(name: str, role: str) -> Any:
+    """The function or class called `name`: from a notebook cell, an installed module or the working directory."""
+    if name in (known := _unnamed | _from_parent()[0]):
+        return known[name]
+    module, _, attribute = name.partition(":")
+    sys.path.append(os.getcwd())
+    try:
+        if module not in sys.modules:
+            invalidate_caches()
+        plugin = reduce(getattr, attribute.split("."), import_module(module))
+    except Exception as error:  # Importing runs the user's code.
+        fix = "Put the module in the working directory or on PYTHONPATH."
+        fix = "Run the cell that defines it, or put it in a module." if module == "__main__" else fix
+        raise PluginError(f"Cannot load the {role} {name}: {type(error).__name__}: {brief(error)}.\n{fix}") from error
+    finally:
+        sys.path.pop()
+    if not callable(plugin):
+        raise PluginError(f"The {role} {name} is not a function or a class.")
+    return plugin
+
+
+def find_callable(name: str, role: str) -> Any:
+    """As `find_plugin`, but a class stands for one instance of it, made with no arguments and kept for the run."""
+    if not isinstance(plugin := find_plugin(name, role), type):
+        return plugin
+    if plugin not in _instances:
+        with blaming(f"The {role} {name}()"):
+            _instances[plugin] = plugin()
+    return _instances[plugin]
+
+
+@contextmanager
+def blaming(plugin: str, context: str = "") -> Iterator[None]:
+    """Turn what a plug-in raises into an error that names it. Running out of memory is left to the caller."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, PluginError) or re.search("out of memory|allocate memory|OutOfMemory", repr(error)):
+            raise
+        raise PluginError(f"{plugin} raised {type(error).__name__}: {brief(error)}.\n{context}".strip()) from error
+
+
+def record_code(plugins: Mapping[str, str]) -> dict[str, Fingerprint]:
+    """The fingerprint of each plug-in, given by name and role. An edited module is loaded again first."""
+    carried, expected = _from_parent()
+    record = {}
+    for name, role in plugins.items():
+        if name in carried:
+            record[name] = expected[name]
+            continue
+        if (module := sys.modules.get(name.partition(":")[0])) and module.__name__ != "__main__":
+            _reload_if_edited(module)
+        record[name] = _original(fingerprint(find_plugin(name, role)))
+        if (module := sys.modules.get(name.partition(":")[0])) and (source := _read_source(module)):
+            _loaded_sources[module.__name__] = source
+        if name in expected and expected[name].digest != record[name].digest:
+            raise PluginError(
+                f"The {role} {name} is not the same in a new process: its file was edited meanwhile, or a value that "
+                "it reads was set after the import or differs at each import. Set such values in the file."
+            )
+    return record
+
+
+@contextmanager
+def running(plugins: Mapping[str, str]) -> Iterator[dict[str, Fingerprint]]:
+    """Record the plug-ins, and forgive what they do to their own counters and caches until the block ends."""
+    record = record_code(plugins)
+    try:
+        yield record
+    finally:
+        _instances.clear()
+        for name, before in record.items():
+            with suppress(PluginError):
+                _before_use[fingerprint(find_plugin(name, plugins[name])).digest] = before
+
+
+def export_plugins(plugins: Mapping[str, str]) -> bytes:
+    """What a new process needs in order to run the same code. Only what it cannot import is carried by value."""
+    record = record_code(plugins)
+    pickles = {}
+    for name, role in plugins.items():
+        try:
+            if name.startswith("__main__:"):
+                pickles[name] = cloudpickle.dumps(find_plugin(name, role))
+        except Exception as error:  # Pickling runs the user's code.
+            raise ZerorlError(
+                f"The {role} {name} cannot be sent to another process: {brief(error)}.\n"
+                "Create open files, clients and locks inside it, or put it in a module and import it."
+            ) from error
+    return cloudpickle.dumps((pickles, record, [*sys.path, os.getcwd()]))
+
+
+@cache
+def _from_parent() -> tuple[dict[str, Any], dict[str, Fingerprint]]:
+    if not (file := os.environ.pop(EXPORTED, None)):
+        return {}, {}
+    pickles, record, import_path = cloudpickle.loads(Path(file).read_bytes())
+    sys.path += [folder for folder in import_path if folder not in sys.path]
+    return {name: cloudpickle.loads(pickled) for name, pickled in pickles.items()}, record
+
+
+def _original(found: Fingerprint) -> Fingerprint:
+    return _before_use.get(found.digest, found)
+
+
+def _read_source(module: ModuleType) -> bytes | None:
+    file = Path(getattr(module, "__file__", None) or "")
+    return file.read_bytes() if is_users(module.__name__) and file.suffix == ".py" and file.is_file() else None
+
+
+def _reload_if_edited(module: ModuleType) -> None:
+    """`importlib.reload` trusts cached bytecode, and so misses an edit of the same size within one second."""
+    if (source := _read_source(module)) is None or source == _loaded_sources.get(module.__name__):
+        return
+    file = str(module.__file__)
+    if Path(file).stat().st_mtime < psutil.Process().create_time():
+        return
+    with blaming(f"Loading {file} again"):
+        code = compile(source, file, "exec", dont_inherit=True)
+        on_disk = set(nested_code(code))
+        loaded = [value.__code__ for value in vars(module).values() if isinstance(value, FunctionType)]
+        if module.__name__ in _loaded_sources or any(c.co_filename == file and c not in on_disk for c in loaded):
+            linecache.checkcache(file)
+            exec(code, vars(module))

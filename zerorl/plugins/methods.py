@@ -1,0 +1,96 @@
+"""The seam for published methods. The core finds them by listing `zerorl/methods/`, and never names one.
+
+A method is a package there whose `__init__.py` defines `METHOD`. That file is imported whenever a spec is loaded, so it
+declares settings and hooks only, and imports everything else inside the hooks.
+"""
+
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from zerorl.analysis.outcome import Outcome
+    from zerorl.analysis.summary import Summary
+    from zerorl.experiment.evaluation import Evaluation
+    from zerorl.generate.task import Task
+    from zerorl.policy.model import Policy
+    from zerorl.records import Episode
+    from zerorl.report.exhibits import Addition
+    from zerorl.spec.run import RunSpec
+    from zerorl.spec.section import Section
+
+FOLDER = Path(__file__).parent.parent / "methods"
+
+
+class Method:
+    """Every hook is optional. Except for `validate` and `check`, a hook is called only if the method `is_used`."""
+
+    sections: ClassVar[Mapping[str, "type[Section]"]] = {}
+    """The sections that it adds to a spec. One with the name of a core section adds its keys to that section."""
+    builtins: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+    """For each kind of plug-in (stage, advantage, reward, traces, widget), the names it adds and their import paths."""
+
+    def is_used(self, spec: "RunSpec") -> bool:
+        return False
+
+    def validate(self, spec: "RunSpec") -> None:
+        """Raise a `ZerorlError` if the settings contradict each other. This runs whenever a spec is loaded."""
+
+    def check(self, spec: "RunSpec") -> None:
+        """Raise a `ZerorlError` if the run could not work. This runs before any weights load."""
+
+    def wording(self, spec: "RunSpec") -> Mapping[str, str]:
+        """Replacements for the phrases that the core passes to `RunSpec.phrase`."""
+        return {}
+
+    def user_code(self, spec: "RunSpec") -> Mapping[str, str]:
+        """The names of the user's plug-ins in the method's own section, each with its role."""
+        return {}
+
+    def conditions(self, spec: "RunSpec") -> Mapping[str, Any]:
+        """The settings that change how an episode goes, so that scores are comparable only if they agree."""
+        return {}
+
+    def task(self, spec: "RunSpec", policy: Callable[[], "Policy"]) -> "Task | None":
+        """A task to use in place of answering each problem once."""
+        return None
+
+    def advantage(self, spec: "RunSpec") -> Callable[[list["Episode"]], Any] | None:
+        """An advantage function to use in place of the one that `grpo.advantage` names."""
+        return None
+
+    def metrics(self, spec: "RunSpec", episodes: Sequence["Episode"]) -> Mapping[str, float]:
+        """Further metrics of a rollout or of a greedy evaluation."""
+        return {}
+
+    def evaluate(self, evaluation: "Evaluation") -> Mapping[str, float]:
+        """Evaluate the model in a further way, and return the metrics."""
+        return {}
+
+    def run_report(self, summary: "Summary") -> "Addition | None":
+        return None
+
+    def study_report(self, outcome: "Outcome") -> "Addition | None":
+        return None
+
+    def study_verdict(self, outcome: "Outcome") -> str:
+        """A sentence that must stand beside the study's verdict."""
+        return ""
+
+
+@cache
+def installed_methods() -> list[Method]:
+    names = [module.name for module in pkgutil.iter_modules([str(FOLDER)])]
+    return [import_module(f"zerorl.methods.{name}").METHOD for name in names]
+
+
+def method_builtins(kind: str) -> dict[str, str]:
+    """The names that methods add to one kind of plug-in, each with its import path."""
+    return {name: path for method in installed_methods() for name, path in method.builtins.get(kind, {}).items()}
+
+
+def load_builtin(kind: str, name: str) -> Any:
+    return pkgutil.resolve_name(method_builtins(kind)[name])

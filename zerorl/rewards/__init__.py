@@ -1,0 +1,1 @@
+"""Rewards: named parts, each logged on its own, and their weighted sum."""

@@ -1,0 +1,169 @@
+"""Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
+from pydantic.fields import FieldInfo
+
+from zerorl.errors import ZerorlError
+from zerorl.plugins.methods import Method, installed_methods, method_builtins
+from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
+from zerorl.spec.section import OPERATIONAL, Section, Text, matching, one_of
+from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
+from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec
+
+
+def _count_or_all(value: Any) -> Any:
+    return {"true": "all", "false": 0}.get(str(value).lower(), value or 0)
+
+
+class CoreSpec(Section):
+    """The settings that the core reads. `RunSpec` adds the sections of the installed methods."""
+
+    model: Text = "HuggingFaceTB/SmolLM2-135M"
+    """A causal language model: a Hugging Face id, a model's folder, a run's folder or `RUN@STEP`."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the order of problems, the sampling and the adapters."""
+    stages: str = "grpo"
+    """What trains the model: none, sft, grpo, a method's stage, or sft and then one of those, as in sft+grpo."""
+    recipe: Literal["grpo", "dr-grpo", "dapo", "gspo", "rloo", "ppo"] | None = None
+    """Sets the loss's keys as in grpo, dr-grpo, dapo, gspo, rloo or ppo. Keys given beside it or later win."""
+    max_new_tokens: int = Field(48, ge=1)
+    """Length limit of a response."""
+    checkpoint_every: Annotated[int, OPERATIONAL] = Field(10, ge=1)
+    """Steps between checkpoints."""
+    keep_checkpoints: Annotated[
+        Annotated[int, Field(ge=0)] | Literal["all"], BeforeValidator(_count_or_all), OPERATIONAL
+    ] = 0
+    """How many of the latest GRPO checkpoints to keep as models that `RUN@STEP` can name: a number, or all."""
+    device: Annotated[str, matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, mps, cuda or cuda:N")] = "auto"
+    """auto, cpu, mps, cuda or cuda:N."""
+    freeze_embeddings: bool = False
+    """Leave the input embeddings and the output head untrained."""
+    batch_tokens: Annotated[int | None, OPERATIONAL] = Field(None, ge=1)
+    """Tokens in one training pass; halved if memory runs out. Default: 4096, or 512 to 1280 on a CPU."""
+    processes: Annotated[int, OPERATIONAL] = Field(1, ge=1, le=64)
+    """Processes on this machine that share each GRPO step, each with a GPU of its own or a share of the cores."""
+    engine: Literal["zerorl", "trl", "trl-vllm"] = "zerorl"
+    """What takes the GRPO steps: zerorl, trl for TRL's trainer, or trl-vllm for that with vLLM's sampling."""
+    log_to: Annotated[Literal["tensorboard", "wandb"] | None, OPERATIONAL] = None
+    """Also send the metrics to tensorboard, in the run folder, or to wandb."""
+    lora: LoraSpec = LoraSpec()
+    data: DataSpec = DataSpec()
+    prompt: PromptSpec = PromptSpec()
+    reward: RewardSpec = RewardSpec()
+    sft: SftSpec = SftSpec()
+    grpo: GrpoSpec = GrpoSpec()
+    eval: EvalSpec = EvalSpec()
+    reflection: ReflectionSpec = ReflectionSpec()
+
+    @field_validator("stages")
+    @classmethod
+    def _known_stages(cls, stages: str) -> str:
+        last = ["grpo", *method_builtins("stage")]
+        return one_of(stages, ["none", "sft", *last, *(f"sft+{stage}" for stage in last)])
+
+    @model_validator(mode="after")
+    def _consistent(self: Any) -> Any:
+        if self.reflection.probes and not self.eval.samples:
+            raise ZerorlError("reflection.probes needs eval.samples of 1 or more.")
+        for method in installed_methods():
+            method.validate(self)
+        return self
+
+    @property
+    def methods(self: Any) -> list[Method]:
+        """The published methods that this run uses."""
+        return [method for method in installed_methods() if method.is_used(self)]
+
+    @property
+    def user_code(self: Any) -> dict[str, str]:
+        """The user's plug-ins that the run calls: each one's `module:name`, and its role."""
+        roles = dict.fromkeys(self.reward.custom, "reward") | {self.grpo.loss: "loss", self.grpo.advantage: "advantage"}
+        roles |= {name: role for method in self.methods for name, role in method.user_code(self).items()}
+        return {name: role for name, role in roles.items() if ":" in name}
+
+    @property
+    def conditions(self: Any) -> dict[str, Any]:
+        """The methods' settings that change how an episode goes."""
+        return {key: value for method in self.methods for key, value in method.conditions(self).items()}
+
+    def phrase(self: Any, name: str, usual: str) -> str:
+        """A phrase for messages and reports: the `usual` one, unless a method in use has its own under `name`."""
+        return {key: text for method in self.methods for key, text in method.wording(self).items()}.get(name, usual)
+
+    @property
+    def stage_steps(self) -> dict[str, int]:
+        """The stages that take any steps, in order, with the number of steps of each."""
+        names = [] if self.stages == "none" else self.stages.split("+")
+        return {name: steps for name in names if (steps := getattr(self, name).steps)}
+
+    @property
+    def sft_steps(self) -> int:
+        return self.stage_steps.get("sft", 0)
+
+    @property
+    def grpo_steps(self) -> int:
+        return self.stage_steps.get("grpo", 0)
+
+    @property
+    def last_step(self) -> int:
+        """Steps are counted through all the stages."""
+        return sum(self.stage_steps.values())
+
+    @property
+    def method(self) -> str:
+        """What reports call the stage that is not SFT."""
+        return self.phrase("algorithm", "GRPO")
+
+    @property
+    def eval_max_new_tokens(self) -> int:
+        return self.eval.max_new_tokens or self.max_new_tokens
+
+    def flat(self) -> dict[str, Any]:
+        """Each dotted key and its value."""
+        values = self.model_dump(mode="json")
+        paths = {key: key.partition(".") for key, _ in spec_fields(type(self))}
+        return {key: values[head][tail] if tail else values[head] for key, (head, _, tail) in paths.items()}
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the result. A run resumes whatever the others are."""
+        flat = self.flat()
+        return {key: flat[key] for key, info in spec_fields(type(self)) if OPERATIONAL not in info.metadata}
+
+    def _repr_html_(self: Any) -> str:
+        from zerorl.report.cards import spec_card
+
+        return spec_card(self)
+
+
+def _method_sections() -> dict[str, Any]:
+    sections: dict[str, Any] = {}
+    for method in installed_methods():
+        for name, section in method.sections.items():
+            if extended := sections.get(name) or getattr(CoreSpec.model_fields.get(name), "annotation", None):
+                section = create_model(extended.__name__, __base__=(section, extended), __module__=__name__)
+                globals()[section.__name__] = section  # Pickle finds a class by its module and name.
+            sections[name] = section
+    return {name: (section, section()) for name, section in sections.items()}
+
+
+if TYPE_CHECKING:
+
+    class RunSpec(CoreSpec):
+        def __getattr__(self, section: str) -> Any: ...
+
+else:
+    RunSpec = create_model(
+        "RunSpec", __base__=CoreSpec, __doc__="Every setting of a run.", __module__=__name__, **_method_sections()
+    )
+
+
+def spec_fields(section: type[Section] = RunSpec, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each dotted key and its definition."""
+    for name, info in section.model_fields.items():
+        if isinstance(info.default, Section):
+            yield from spec_fields(type(info.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, info

@@ -1,0 +1,75 @@
+"""Find the model that `RUN` or `RUN@STEP` names, and the prompt that it was trained with."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from zerorl.errors import ZerorlError
+from zerorl.system.files import read_json, read_lines
+
+
+def split_step(reference: str) -> tuple[Path, int | None]:
+    """The folder and the step of `RUN@STEP`. A folder whose own name ends like that is taken as it is."""
+    match = re.fullmatch(r"(.+)@(\d{1,9})", reference)
+    if match and not Path(reference).expanduser().exists():
+        return Path(match[1]).expanduser(), int(match[2])
+    return Path(reference).expanduser(), None
+
+
+def is_run(reference: str) -> bool:
+    return (split_step(reference)[0] / "run.json").is_file()
+
+
+def kept_model(run: Path, step: int) -> Path:
+    return run / "checkpoints" / f"step-{step:05d}"
+
+
+def kept_models(run: Path) -> dict[int, Path]:
+    return {int(path.name.removeprefix("step-")): path for path in sorted(run.glob("checkpoints/step-*[0-9]"))}
+
+
+def sft_folder(run: Path) -> Path | None:
+    """Where a study keeps the SFT result that one of its runs has logged. It is known by its first step's metrics."""
+    candidates = sorted(run.resolve().parent.parent.parent.glob("shared/sft-*/metrics.json"))
+    first = (
+        next((row for row in read_lines(run / "metrics.jsonl", "step") if row["step"] == 1), {}) if candidates else {}
+    )
+    return next((file.parent for file in candidates if json.loads(file.read_text())[0].items() <= first.items()), None)
+
+
+def find_model(reference: str, spec: Any) -> str:
+    """The folder or hub id of the weights that `reference` names. `spec` is that run's own."""
+    run, step = split_step(reference)
+    sft = (sft_folder(run) or run / "sft") / "model"
+    folders = {spec.sft_steps: sft, **kept_models(run), spec.last_step: run / "model"}
+    models = {at: str(folder) for at, folder in folders.items() if folder.is_dir()} | {0: spec.model}
+    if (wanted := spec.last_step if step is None else step) in models:
+        return models[wanted]
+    cause = "has not finished" if step is None else f"has no model of step {step}"
+    raise ZerorlError(
+        f"The run {run} {cause}. Name one of its steps, as in {run}@{max(models)}: "
+        f"{', '.join(map(str, sorted(models)))}.\nA run with keep_checkpoints=all keeps the model of every checkpoint."
+    )
+
+
+def saved_prompt(model: str) -> dict[str, Any]:
+    """The prompt settings that a model saved by zerorl was trained with; empty for any other model."""
+    if not (file := Path(model).expanduser() / "prompt.json").is_file():
+        return {}
+    saved = read_json(file, "before")
+    if "settings" in saved:
+        return saved["settings"]
+    # Format 1 saved only the text around the question. That is enough, unless a chat template wrote part of it.
+    settings = {"style": saved["style"], "stop": saved["stop"], "shots": 0, "system": None}
+    return settings | {
+        "template": None if saved["style"] == "chat" else f"{saved['before']}{{question}}{saved['after']}"
+    }
+
+
+def model_label(model: str) -> str:
+    """A short name for reports. A model in a run's folder is called after the run."""
+    path = Path(model)
+    if path.parent.name == "checkpoints" and (step := re.fullmatch(r"step-(\d+)", path.name)):
+        return f"{path.parent.parent.name}@{int(step[1])}"
+    return path.parent.name or path.name if path.name == "model" else path.name

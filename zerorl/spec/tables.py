@@ -1,0 +1,28 @@
+"""A table in memory as a source. A spec holds only text, so the table is saved to a file named after its content."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from zerorl.errors import ZerorlError
+from zerorl.records import Problem, json_value
+from zerorl.system.files import cache_folder, write_text
+
+
+def is_table(value: Any) -> bool:
+    """Whether `value` is a DataFrame, a `datasets.Dataset`, loaded problems or a list of rows."""
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], Mapping | Problem)
+    return any(hasattr(value, attribute) for attribute in ("iloc", "features", "funnel"))
+
+
+def save_table(table: Any) -> str:
+    if hasattr(table, "iloc") and not table.columns.is_unique:
+        raise ZerorlError(f"The DataFrame has two columns called {table.columns[table.columns.duplicated()][0]!r}.")
+    rows = table.to_dict("records") if hasattr(table, "iloc") else table
+    text = "".join(json.dumps(json_value(row.as_row() if isinstance(row, Problem) else row)) + "\n" for row in rows)
+    file = cache_folder() / "tables" / f"table-{hashlib.sha256(text.encode()).hexdigest()[:12]}.jsonl"
+    if not file.exists():
+        write_text(file, text)
+    return str(file)
