@@ -1,7 +1,9 @@
 """The code that ran is the code that is recorded, and changed code makes another run."""
 
+import random
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from conftest import TINY
@@ -11,6 +13,8 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.notebook import default_folder
 from zerorl.plugins.fingerprint import fingerprint
+from zerorl.plugins.loading import find_plugin
+from zerorl.study.plan import load_plan
 
 REWARD = "BONUS = 1\ndef helper():\n    return BONUS\ndef bonus(response, problem):\n    return 2 * helper()\n"
 
@@ -42,6 +46,8 @@ def digest(code):
         "import re\nP = re.compile('X')\ndef f(): return P",
         "import numpy\nW = numpy.arange(5000)\nW[2500] = X\ndef f(): return W",
         "import pandas\nW = pandas.DataFrame([X])\ndef f(): return W",
+        "import torch\npool = [0, torch.mean, torch.sum][X]\ndef f(): return pool",
+        "from zerorl.records import Problem\nP = Problem('', '', 'X')\ndef f(): return P",
         "class f:\n    limit = X",
         "class Base:\n    @staticmethod\n    def g(): return X\nclass f(Base): pass",
         "import dataclasses\n@dataclasses.dataclass\nclass C:\n    w: int\nf = C(X)",
@@ -51,6 +57,19 @@ def digest(code):
 def test_a_fingerprint_follows_what_the_code_reads_and_not_where_it_stands(code):
     one, two = code.replace("X", "1"), code.replace("X", "2")
     assert digest(one) == digest(f"unrelated = 5\n\n# A comment.\n{one}") != digest(two)
+
+
+def test_partials_that_differ_only_in_another_librarys_object_stay_apart():
+    first, second = (partial(lambda response, problem, judge: 0, judge=random.Random(n)) for n in (1, 2))
+    names = list(zerorl.load_spec("quickstart", {"reward.custom": [first, second, first]}).reward.custom)
+    assert [find_plugin(name, "reward") for name in names] == [first, second]
+
+
+def test_a_studys_folder_does_not_depend_on_addresses_or_on_the_size_of_a_pass():
+    def folder(overrides=None, **more):
+        return load_plan({"set": {"grpo.loss": lambda inputs: inputs.logp, **more}}, overrides).default_folder
+
+    assert folder() == folder(batch_tokens=64) == folder({"batch_tokens": 64}) != folder({"grpo.kl": 1})
 
 
 def test_a_fingerprint_is_the_same_in_another_process():

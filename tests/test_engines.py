@@ -28,9 +28,14 @@ def helpers():
 @posix
 @pytest.mark.slow
 def test_two_processes_give_the_gradient_of_one_also_when_one_has_nothing_to_do(guesser, tmp_path):
+    def loss(inputs):  # It has no importable name, so it has to be sent to the other process.
+        return -inputs.advantages * (inputs.logp - inputs.old_logp).exp()
+
+    loss.skips_zero_advantage = True
     found, environment = {1: [], 2: []}, dict(os.environ)
     for processes, seen in found.items():
         spec = spec_of(guesser, {"epochs": 2, "learning_rate": 1e-4}, processes=processes)
+        spec = zerorl.load_spec(spec, {"grpo.loss": loss})
         trainer = Grpo(load_policy(spec), spec)
         trainer.optimizer.register_step_pre_hook(lambda *_, t=trainer, s=seen: s.append(gradient(t.policy.model)))
         with launch_workers(trainer, tmp_path / "none"):

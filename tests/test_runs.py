@@ -277,7 +277,7 @@ def test_a_damaged_or_newer_folder_is_named(finished, tmp_path, file, text, mess
 
 def test_a_long_question_gets_fewer_examples_and_never_refuses_the_run(tiny_spec, tmp_path):
     model = tiny.save_model(tmp_path / "model", "llama", max_position_embeddings=200)
-    rows = [{"question": "Tom has " * n + "how many?", "answer": 1} for n in (1, 30, 44, 500)]
+    rows = [{"question": "Tom has " * n + "how many?", "answer": 1} for n in (1, 40, 85, 500)]
     changes = {"model": model, "eval.sets": [write_lines(tmp_path / "exam.jsonl", rows)], "eval.shots": 2}
     run = zerorl.run(tiny_spec(changes | {"stages": "none"}), tmp_path / "run")
     prompts = [e.turns[0].prompt_ids for e in RunFolder(run.path).episodes(0, "exam", "few_shot")]

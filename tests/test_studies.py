@@ -82,8 +82,10 @@ def test_more_seeds_or_another_baseline_keep_the_finished_runs_and_a_changed_arm
     assert plan.default_folder == load_plan(file).default_folder != load_plan(file, ["grpo.steps=3"]).default_folder
     listed = listing(plan, jobs_of(plan, study), study)
     assert (listed.count("finished"), listed.count("to run")) == (8, 4)
-    with pytest.raises(ZerorlError, match=r"seed0 holds a run with another spec: grpo\.steps is 2 there, not 3"):
-        jobs_of(load_plan(file, ["arms.rl.grpo.steps=3"]), study)
+    with pytest.raises(ZerorlError, match=r"seed0 holds a run with another spec: grpo\.kl is 0.0 there, not 1.0"):
+        jobs_of(load_plan(file, ["arms.rl.grpo.kl=1"]), study)
+    longer = load_plan(file, ["arms.rl.grpo.steps=3"])
+    assert listing(longer, jobs_of(longer, study), study).count("to resume") == 2
 
 
 def set_answers(study, arm, answers):

@@ -8,15 +8,14 @@ from zerorl.errors import PluginError
 from zerorl.experiment.experiment import Experiment
 from zerorl.experiment.results import Run, RunLike
 from zerorl.plugins.loading import find_plugin, record_code
-from zerorl.policy.pretrained import weights_digest
+from zerorl.policy.pretrained import prompt_room, weights_digest
 from zerorl.seeds import derive
 from zerorl.spec.loading import Overrides, flatten, load_spec, stored_spec
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import is_run, model_label, split_step
 from zerorl.system.progress import say
 
-FOR_A_MODEL = {"max_new_tokens": 512, "eval.shots": 0}
-"""A model that no run made has no settings of its own. It gets room for a worked solution."""
+MAX_NEW_TOKENS = 512  # A model that no run made has no limit of its own, and gets room for a worked solution.
 WITHOUT_TRAINING = {"stages": "none", "data.pass_rate": None, "lora.rank": 0, "log_to": None, "engine": "zerorl"}
 
 
@@ -27,13 +26,17 @@ def evaluate(model: RunLike, overrides: Overrides = None, out: str | os.PathLike
     `{"eval.sets": "gsm8k"}`. Without `out`, the result goes under `runs/`.
     """
     reference = os.fspath(model.path if isinstance(model, Run) else model)
-    base = _of_run(stored_spec(split_step(reference)[0])) if is_run(reference) else load_spec(RunSpec(), FOR_A_MODEL)
+    base = _of_run(stored_spec(split_step(reference)[0])) if is_run(reference) else _of_model(reference)
     spec = load_spec(base, {"model": reference} | WITHOUT_TRAINING | flatten(overrides) | {"stages": "none"})
     if out is None:
         code = [found.digest for found in record_code(spec.user_code).values()]
         label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
         out = Path("runs", f"eval-{label}-{derive(spec.identity(), code, weights_digest(spec.model)) % 16**6:06x}")
     return Experiment(spec, out).finish()
+
+
+def _of_model(model: str) -> RunSpec:
+    return load_spec(RunSpec(), {"max_new_tokens": min(MAX_NEW_TOKENS, prompt_room(model, 0) // 2), "eval.shots": 0})
 
 
 def _of_run(spec: RunSpec) -> RunSpec:

@@ -12,7 +12,8 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
 from functools import partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -25,6 +26,7 @@ _LIBRARY_FOLDERS = (
     str(Path(__file__).parent.parent) + "/",
 )
 MAX_DEPTH = 40
+MAX_ELEMENTS = 100_000  # A larger array is known by this many evenly spaced elements, or up to twice as many.
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,17 @@ class Fingerprint:
     digest: str
     source: str
     """For people to read: the values that the plug-in reads, and the source of its functions."""
+    opaque: tuple[int, ...] = field(default=(), compare=False)
+    """The ids of the objects that the digest knows only by their type, such as another library's model."""
 
 
 def fingerprint(plugin: Any) -> Fingerprint:
     reader = _Reader()
     description = reader.describe(plugin)
     digest = hashlib.sha256(description.encode(errors="backslashreplace")).hexdigest()
-    return Fingerprint(digest, "\n".join([*dict.fromkeys(reader.values), *dict.fromkeys(reader.sources)]))
+    return Fingerprint(
+        digest, "\n".join([*dict.fromkeys(reader.values), *dict.fromkeys(reader.sources)]), tuple(reader.opaque)
+    )
 
 
 def is_users(module_name: str | None) -> bool:
@@ -62,18 +68,21 @@ class _Reader:
     def __init__(self) -> None:
         self.values: list[str] = []
         self.sources: list[str] = []
-        self.path: list[int] = []
+        self.opaque: list[int] = []
+        self.described: dict[int, tuple[Any, str]] = {}
+        """Each object that has been met, kept alive so that its id is not used again, and its description."""
+        self.depth = 0
 
     def describe(self, value: Any) -> str:
-        if value is None or isinstance(value, int | float | complex | str | bytes | range | PurePath):
+        if value is None or isinstance(value, int | float | complex | str | bytes | range | PurePath | Enum):
             return repr(value)
-        if id(value) in self.path or len(self.path) > MAX_DEPTH:
-            return "..."
-        self.path.append(id(value))
-        try:
-            return f"{type(value).__name__}({', '.join(self._parts(value))})"
-        finally:
-            self.path.pop()
+        if id(value) not in self.described and self.depth < MAX_DEPTH:
+            self.described[id(value)] = value, "..."  # This stands for an object inside itself.
+            self.depth += 1
+            parts = ", ".join(self._parts(value)).encode(errors="backslashreplace")
+            self.depth -= 1
+            self.described[id(value)] = value, f"{type(value).__name__}({hashlib.sha256(parts).hexdigest()})"
+        return self.described.get(id(value), (None, "..."))[1]
 
     def _parts(self, value: Any) -> list[str]:
         if isinstance(value, list | tuple):
@@ -132,18 +141,23 @@ class _Reader:
 
     def _instance(self, value: Any) -> list[str]:
         library = type(value).__module__.partition(".")[0]
+        state = {f.name: getattr(value, f.name, None) for f in fields(value)} if is_dataclass(value) else {}
+        state = getattr(value, "__dict__", state)
         if library in ("numpy", "torch") and hasattr(value, "tolist"):
-            return [repr(value.tolist())]
+            stride = max(1, len(flat := value.reshape(-1)) // MAX_ELEMENTS)
+            return [repr(tuple(value.shape)), repr(flat[::stride].tolist())]
         if library == "pandas" and hasattr(value, "to_csv"):
             return [value.to_csv()]
-        if library in ("fractions", "decimal", "types"):
-            return [self.describe(vars(value)) if hasattr(value, "__dict__") else str(value)]
-        state = getattr(value, "__dict__", {})
+        if library in ("fractions", "decimal", "datetime") or type(value).__name__ in ("dtype", "device", "deque"):
+            return [str(value)]
         if isinstance(value, staticmethod | classmethod) or "__wrapped__" in state:
             return [self.describe(value.__wrapped__)]
-        if is_users(type(value).__module__) or library == "zerorl" or len(self.path) == 1:
-            return [self.describe(type(value)), *self._named(state, f"{type(value).__name__}.")]
-        return []  # Another library's object, such as a client or a model, counts by its type alone.
+        if is_users(type(value).__module__) or library in ("zerorl", "types") or (self.depth == 1 and state):
+            return [self.describe(type(value)), *self._named(dict(state), f"{type(value).__name__}.")]
+        if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
+            return [name]  # A function that is written in C, such as torch.mean.
+        self.opaque.append(id(value))
+        return []
 
     def _named(self, values: dict[str, Any], prefix: str = "") -> list[str]:
         for name, value in values.items():

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial, reduce
 from importlib import import_module, invalidate_caches
+from itertools import chain, count
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -40,7 +41,11 @@ def name_of(plugin: Any) -> str:
             return f"{module}:{qualified}"
     inner = plugin.func if isinstance(plugin, partial) else plugin
     label = re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
-    name = f"__main__:{label}_{_original(fingerprint(plugin)).digest[:6]}"
+    found = fingerprint(plugin)
+    stem = f"__main__:{label}_{_original(found).digest[:6]}"
+    # Two partials that differ only in their models have one digest, and must not take each other's place.
+    names = chain([stem], (f"{stem}_{number}" for number in count(2)))
+    name = next(name for name in names if name not in _unnamed or fingerprint(_unnamed[name]).opaque == found.opaque)
     _unnamed[name] = plugin
     return name
 

@@ -85,15 +85,24 @@ class Plan:
 def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = None) -> Plan:
     """An override is a key of the study, a key of every arm's spec, or `arms.NAME.KEY` for one arm."""
     if isinstance(study, Mapping):  # a new arm or seed must find the same folder
-        path, written = Path(f"study-{_suffix(study.get('base'), study.get('set'))}"), dict(study)
+        settings = study.get("set")
+        path, written = Path(f"study-{_suffix(study.get('base'), _identity(settings))}"), dict(study)
+        earlier = f"study-{_suffix(study.get('base'), settings)}"
     else:
         written = read_yaml(path := find_yaml(study, "studies"))
+        earlier = path.stem
     given = dict(pairs(overrides))
     own = {key: given.pop(key) for key in StudyFile.model_fields if key in given}
     if isinstance(own.get("seeds"), str | int):
         own["seeds"] = str(own["seeds"]).strip("[]")
     file = _study_file(path, written | own)
-    suffix = f"-{_suffix(sorted(given.items()), own.get('base'))}" if given or "base" in own else ""
+    suffix, earlier_suffix = (
+        f"-{_suffix(sorted(changes.items()), own.get('base'))}" if changes or "base" in own else ""
+        for changes in (_identity(given), given)
+    )
+    # Format 1 named the folder after every setting. Such a study is still found where it is.
+    folder = Path("runs", earlier + earlier_suffix)
+    folder = folder if (folder / "study.json").exists() else Path("runs", path.stem + suffix)
     aimed = {key: given.pop(key) for key in list(given) if key.startswith("arms.")}
     everywhere = flatten(given)
     beside = path.parent / file.base
@@ -115,7 +124,13 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
     for name in filter(None, [file.baseline, *(name for pair in file.compare for name in pair)]):
         if name not in specs:
             raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
-    return Plan(path.stem, file, _planned(specs, base), Path("runs", path.stem + suffix))
+    return Plan(path.stem, file, _planned(specs, base), folder)
+
+
+def _identity(settings: Any) -> Any:
+    """Without the settings that cannot change a result, so that a study resumes after one of them is changed."""
+    operational = set(KEYS) - RunSpec().identity().keys()
+    return {k: v for k, v in settings.items() if k not in operational} if isinstance(settings, Mapping) else settings
 
 
 def _suffix(*settings: Any) -> str:
