@@ -4,7 +4,9 @@ import pytest
 
 from zerorl import ZerorlError, load_problems
 from zerorl.grading.grader import grade_problem
+from zerorl.problems.filters import collect, usable
 from zerorl.problems.generated import FAMILIES, generate
+from zerorl.records import Problem
 
 STORY = "{} buys {} red apples at the market in the morning and eats 2 of them on the way home. How many are left?"
 ROWS = [
@@ -104,3 +106,8 @@ def test_no_held_out_sum_is_trained_on_in_any_wording_order_or_family():
 def test_countdown_puzzles_keep_their_numbers_through_a_table():
     puzzles = load_problems("countdown", size=20)
     assert load_problems([puzzle.as_row() for puzzle in puzzles]) == puzzles
+
+
+def test_without_golds_a_stray_line_is_still_unusable():
+    rows = [Problem("0", "Name a prime.", ""), Problem("1", "```", "")]
+    assert list(usable(collect("mine", rows), needs_gold=False)) == rows[:1]

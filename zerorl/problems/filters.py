@@ -106,8 +106,8 @@ def _fault(problem: Problem, needs_gold: bool) -> str | None:
         return f"the question is over {MAX_QUESTION:,} characters"
     if problem.answer:
         return (fault := gold_fault(problem.answer)) and f"no usable gold answer: {fault}"
-    if not needs_gold:
-        return None
+    if not needs_gold:  # With no answer to miss, this is what tells a stray line, such as a code fence, from a problem.
+        return None if re.search(r"\w", problem.question) else "the question has no word or number"
     found = boxes(problem.solution or "")
     if any(box.text for box in found):
         return "the solution boxes different values that are not plainly parts of one answer"
