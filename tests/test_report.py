@@ -69,6 +69,15 @@ def test_the_opening_follows_from_the_episodes(folder, before, few_shot, after, 
     assert [phrase for phrase in expected if phrase not in said] == []
 
 
+def test_examples_without_working_are_not_taken_for_what_prompting_can_do(folder):
+    for step, mode, count in [(0, "greedy", 2), (0, "few_shot", 3), (5, "greedy", 14)]:
+        set_right(folder, step, mode, count)
+    bare = [replace(e, problem=replace(e.problem, solution=None)) for e in folder.episodes(0, "heldout", "few_shot")]
+    folder.write_episodes(0, "heldout", "few_shot", bare)
+    said = Summary(folder).explanation()[-1]
+    assert ("bare answers" in said, "of the gain" in said) == (True, False)
+
+
 @pytest.mark.parametrize(("right", "expected"), [(2, "solves almost nothing"), (8, "no detectable difference")])
 def test_failing_in_training_does_not_deny_what_the_evaluation_solved(folder, right, expected):
     for step in (0, 5):

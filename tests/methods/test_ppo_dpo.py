@@ -63,7 +63,8 @@ def test_it_learns(tiny_spec, tmp_path, changes, request):
     changes = changes | {"data.source": write_lines(tmp_path / "sevens.jsonl", rows), "eval.samples": 8}
     run = zerorl.run(tiny_spec(changes | {"freeze_embeddings": False, "eval.every": 99}), tmp_path / "run")
     # DPO only ranks the right answer above the wrong ones. It may move probability to text that is neither.
-    answered = run.episodes.query("mode == 'sampled' and outcome != 'no_answer'").groupby("step").correct
+    sampled = run.episodes.query("mode == 'sampled'")
+    answered = sampled[sampled.response.str.fullmatch(r" \d+")].groupby("step").correct
     before, after = answered.mean()
     assert answered.size().min() > 10
     assert before < 0.3 < 0.6 < after

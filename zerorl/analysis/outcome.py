@@ -132,8 +132,8 @@ class Outcome:
                 key
                 for run in arm.runs.values()
                 for name in run.sizes.keys() & usual.sizes.keys()
-                for key, value in run.conditions(name).items()
-                if value != usual.conditions(name).get(key)
+                for key in run.conditions(name) | usual.conditions(name)
+                if run.conditions(name).get(key) != usual.conditions(name).get(key)
             ]
             differing += ["the evaluation sets"] * (arm.first.sizes.keys() != usual.sizes.keys())
             if differing:

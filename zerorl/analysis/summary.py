@@ -146,6 +146,11 @@ class Summary:
         old, prompted, new = map(accuracy, (before, few_shot, after))
         opening = f"With {self.spec.eval.shots} worked examples and no training, the model scores {prompted:.1%}"
         lead = gain(few_shot, after)
+        if lead.low > 0 and not any(episode.problem.solution for episode in few_shot):
+            return (
+                f"{opening.replace('worked ', '')}, and training leads that by {points(lead)}. But these problems have "
+                "no worked solutions, so the examples show bare answers. Examples with working may do far better."
+            )
         if lead.low > 0:
             share = max(0.0, (prompted - old) / (new - old))
             return f"{opening}, so prompting alone gives {share:.0%} of the gain. Training leads it by {points(lead)}."

@@ -68,11 +68,9 @@ def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
         for label, run in runs.items()
     ]
     first, *others = [run.conditions(name) for run in runs.values()]
-    return {
-        "name": name,
-        "rows": rows,
-        "mismatch": [key for key in first if any(o.get(key) != first[key] for o in others)],
-    }
+    keys = dict.fromkeys(key for conditions in (first, *others) for key in conditions)
+    mismatch = [key for key in keys if any(other.get(key) != first.get(key) for other in others)]
+    return {"name": name, "rows": rows, "mismatch": mismatch}
 
 
 def _curve(runs: Mapping[str, Summary], key: str) -> Any:
