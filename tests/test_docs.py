@@ -48,5 +48,5 @@ def test_the_example_plug_ins_train_together(tiny_spec, tmp_path):
     table = [problem.as_row() | {"unit": "7"} for problem in zerorl.load_problems("stories", 1)[:20]]
     plugins = {"grpo.loss": "loss", "grpo.advantage": "penalise_wrong", "reward.custom": "names_the_unit"}
     settings = {key: names[name] for key, name in (plugins | {"agent.env": "SecondTry"}).items()}
-    run = zerorl.run(tiny_spec(settings | {"data.source": table, "grpo.steps": 1}), tmp_path)
+    run = zerorl.run(tiny_spec(settings | {"data.source": table, "grpo.steps": 1}), tmp_path / "run")
     assert set(run.episodes.query("mode == 'training'").advantage) == {0, -1}
