@@ -64,7 +64,7 @@ def test_it_learns(tiny_spec, tmp_path, changes, request):
     run = zerorl.run(tiny_spec(changes | {"freeze_embeddings": False, "eval.every": 99}), tmp_path / "run")
     # DPO only ranks the right answer above the wrong ones. It may move probability to text that is neither.
     sampled = run.episodes.query("mode == 'sampled'")
-    answered = sampled[sampled.response.str.fullmatch(r" \d+")].groupby("step").correct
+    answered = sampled[sampled.response.str.contains(r"\d")].groupby("step").correct
     before, after = answered.mean()
     assert answered.size().min() > 10
     assert before < 0.3 < 0.6 < after
