@@ -1,7 +1,10 @@
 """Models with random weights, which cost what the real ones do and need no download."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -9,14 +12,40 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Con
 
 from zerorl.problems.generated import generate
 
-QWEN_05B = {"vocab_size": 151_936, "hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 24}
-QWEN_05B |= {"num_attention_heads": 14, "num_key_value_heads": 2}
-TINY = {"vocab_size": 1024, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
-TINY |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+
+def _shape(vocabulary: int, width: int, inner: int, layers: int, heads: int, key_heads: int) -> dict[str, Any]:
+    sizes = {"vocab_size": vocabulary, "hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers}
+    return sizes | {"num_attention_heads": heads, "num_key_value_heads": key_heads, "tie_word_embeddings": True}
+
+
+QWEN_05B = _shape(151_936, 896, 4864, 24, 14, 2)
+QWEN_15B = _shape(151_936, 1536, 8960, 28, 12, 2)
+QWEN_7B = _shape(152_064, 3584, 18_944, 28, 28, 4) | {"tie_word_embeddings": False}
+SMALL = _shape(1024, 128, 512, 4, 4, 2)
+TINY = _shape(1024, 64, 128, 2, 4, 2)
 
 
 def save_random_model(folder: Path, shape: dict[str, Any]) -> str:
-    """Its tokenizer knows the words of the generated problems, and is filled up to the shape's vocabulary."""
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(Qwen2Config.from_pretrained(save_shape(folder, shape))).save_pretrained(folder)
+    return str(folder)
+
+
+@contextmanager
+def random_weights(device: str) -> Iterator[None]:
+    """Have a folder from `save_shape` load with weights that are made on the spot, which spares the disk."""
+
+    def make(folder: str, dtype: torch.dtype) -> Any:
+        torch.manual_seed(0)
+        with torch.device(device):
+            return AutoModelForCausalLM.from_config(Qwen2Config.from_pretrained(folder), dtype=dtype)
+
+    with patch.object(AutoModelForCausalLM, "from_pretrained", make):
+        yield
+
+
+def save_shape(folder: Path, shape: dict[str, Any]) -> str:
+    """All but the weights. The tokenizer knows the generated problems' words, and is filled up to the vocabulary."""
     words = Tokenizer(models.BPE())
     words.pre_tokenizer, words.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -31,7 +60,5 @@ def save_random_model(folder: Path, shape: dict[str, Any]) -> str:
     for file in folder.iterdir():
         file.unlink()
     PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|endoftext|>").save_pretrained(folder)
-    torch.manual_seed(0)
-    config = Qwen2Config(**shape, tie_word_embeddings=True, eos_token_id=0, bos_token_id=0)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    Qwen2Config(**shape, eos_token_id=0, bos_token_id=0).save_pretrained(folder)
     return str(folder)

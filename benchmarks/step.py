@@ -1,6 +1,6 @@
 """Time GRPO steps beside TRL's GRPOTrainer, from the same weights, prompts, rewards and settings.
 
-    python benchmarks/step.py [WORKLOAD...] [--steps 3] [--device cpu]
+    python benchmarks/step.py [WORKLOAD...] [--steps 3]
 
 The long workloads take MATH from $ZERORL_DATA or the hub. TRL is tuned: the same precision as ours, no gradient
 checkpointing, generation that ends at the stop rules, and each workload's micro-batch. Each side runs in a process of
@@ -13,12 +13,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from types import MappingProxyType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -34,7 +35,9 @@ from zerorl.experiment.preparation import prepare_task
 from zerorl.generate.generator import Sampling
 from zerorl.generate.rollout import graded
 from zerorl.policy import decoder
+from zerorl.policy.hardware import cache_values, choose_hardware
 from zerorl.policy.model import Policy, load_policy
+from zerorl.policy.rounding import RoundingLinear
 from zerorl.records import Episode, Problem, Turn
 from zerorl.spec.run import RunSpec
 
@@ -45,6 +48,7 @@ class Workload(NamedTuple):
     """The share of groups to which a synthetic reward gives mixed rewards. None pays for right answers."""
     micro_batch: int
     """TRL's."""
+    trl_settings: Mapping[str, Any] = MappingProxyType({})
 
 
 LONG = {
@@ -56,13 +60,11 @@ LONG = {
 }
 LONG |= {"grpo.prompts_per_step": 5, "grpo.temperature": 1.0, "freeze_embeddings": False}
 QWEN = LONG | {"data.source": "stories", "max_new_tokens": 64, "grpo.samples_per_prompt": 4}
-QWEN_GPU = QWEN | {"max_new_tokens": 512, "grpo.prompts_per_step": 20, "grpo.samples_per_prompt": 8}
 WORKLOADS = {
     "short": Workload({"grpo.prompts_per_step": 8}, None, 16),
     "long": Workload(LONG, 0.4, 4),
     "long-mixed": Workload(LONG, 1.0, 4),
     "qwen": Workload(QWEN, 0.4, 10),
-    "qwen-gpu": Workload(QWEN_GPU, 0.4, 16),
 }
 
 
@@ -138,6 +140,17 @@ def counting_module_flops(policy: Policy, meter: Meter) -> Iterator[None]:
         yield
 
 
+def least_bytes_read(policy: Policy, turns: list[Turn]) -> int:
+    """To sample `turns` as one batch, a step reads the weights and the cache of each live response and prompt."""
+    config, longest = policy.model.config, {}
+    for turn in turns:
+        longest[prompt] = max(longest.get(prompt := tuple(turn.prompt_ids), 0), len(turn.ids))
+    cached = sum(len(prompt) * steps for prompt, steps in longest.items())
+    cached += sum(len(turn.ids) * (len(turn.ids) - 1) // 2 for turn in turns)
+    weights = sum(layer.weight.numel() for layer in policy.model.modules() if isinstance(layer, torch.nn.Linear))
+    return policy.hardware.dtype.itemsize * (weights * max(longest.values()) + cached * cache_values(config))
+
+
 def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     policy, grpo = load_policy(spec), spec.grpo
     task, trainer = prepare_task(spec, lambda: policy), Grpo(policy, spec)
@@ -151,6 +164,7 @@ def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
             sampling = Sampling(spec.max_new_tokens, grpo.temperature, step)
             with counting_decoder_flops(meter):
                 turns = trainer.generator.generate(prompts, sampling, task.prompt)
+        meter.now["bytes"] = least_bytes_read(policy, turns)
         episodes = scored(problems, turns, task.prompt, workload.mixed, meter)
         assign_advantages(episodes, grpo)
         with counting_module_flops(policy, meter):
@@ -165,12 +179,14 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     from trl import GRPOTrainer
 
     from zerorl.algorithms.trl_engine import trl_config
+    from zerorl.algorithms.trl_trainer import CHECKPOINTING
 
     policy, grpo = load_policy(spec), spec.grpo
     task, meter = prepare_task(spec, lambda: policy), Meter(policy)
     policy.model.set_attn_implementation("sdpa")
-    if policy.model.is_activation_checkpointing:
-        policy.model.activation_checkpointing_disable()
+    for layer in policy.model.modules():
+        if type(layer) is RoundingLinear:  # Our rounding would cost TRL time.
+            layer.__class__ = torch.nn.Linear
 
     class Trainer(GRPOTrainer):
         def _generate(self, prompts: list[str]) -> Any:
@@ -196,7 +212,8 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     sized = zerorl.load_spec(spec, {"batch_tokens": workload.micro_batch * spec.max_new_tokens})
     with tempfile.TemporaryDirectory() as scratch:
         config = trl_config(sized, policy, task.prompt, 0, grpo.steps, scratch)
-        config.learning_rate = grpo.learning_rate
+        for name, value in {"learning_rate": grpo.learning_rate, CHECKPOINTING: False, **workload.trl_settings}.items():
+            setattr(config, name, value)
         trainer = Trainer(
             policy.model, reward, config, Dataset.from_list(rows), None, policy.tokenizer, callbacks=[Steps()]
         )
@@ -207,8 +224,6 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
 
 def product_rate(spec: RunSpec) -> float:
     """The best of ten large matrix products, in operations a second."""
-    from zerorl.policy.hardware import choose_hardware
-
     hardware = choose_hardware(spec.device, spec.precision)
     size, seconds = 2048 if hardware.device.type == "cpu" else 8192, []
     matrix = torch.randn(size, size, device=hardware.device, dtype=hardware.dtype)
@@ -240,14 +255,13 @@ def report(name: str, sides: dict[str, list[dict[str, float]]], rate: float) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS), default=list(WORKLOADS)[:4])
+    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, default=3)
-    parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     if unknown := set(given.workloads) - WORKLOADS.keys():
         parser.error(f"choose workloads from {', '.join(WORKLOADS)}, not {unknown.pop()}")
-    common = {"grpo.steps": given.steps, "device": given.device, "eval.shots": 0}
-    common |= {"precision": "float32"} if given.device == "cpu" else {}  # TRL's micro-batches were tuned for it.
+    common = {"grpo.steps": given.steps, "device": "cpu", "eval.shots": 0}
+    common |= {"precision": "float32"}  # TRL's micro-batches were tuned for it.
     peers: dict[str, list[dict[str, float]]] = {}  # TRL skips no group, so its work is the same whatever the rewards
     for name in given.workloads:
         pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)

@@ -91,7 +91,7 @@ def test_frozen_weights_share_their_memory_with_it_and_still_save(random_model, 
 
 
 def test_one_that_disagrees_with_the_model_is_announced_and_not_used(random_model, monkeypatch, capsys):
-    monkeypatch.setattr(decoder, "_normalize", lambda norm, x, dtype: x)
+    monkeypatch.setattr(decoder, "swiglu", lambda gate_up: gate_up.chunk(2, dim=-1)[1])
     policy = policy_of(random_model)
     assert largest_gap(policy) < 1e-4
     assert decoder_of(policy) is OwnDecoder

@@ -1,22 +1,32 @@
 """Run with `make gpu`. Elsewhere the tests see no GPU, and these are skipped."""
 
 import math
+import signal
+import subprocess
+import sys
 
 import pytest
+import tiny
 import torch
+from conftest import needs_methods, wait_for
+from test_decoder import WIDE, largest_gap
 from test_grpo import assert_close, gradient, made_episodes, spec_of
-from test_policy import PROMPT, draw, plain_logp, policy_of
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from test_policy import draw, policy_of
 
 import zerorl
 from zerorl.algorithms.grpo import Grpo, Term
-from zerorl.generate.rows import TunedRows
+from zerorl.generate import continuous
+from zerorl.policy import attention, kernels
 from zerorl.policy.model import load_policy
+from zerorl.policy.prompt import Prompt
 from zerorl.records import Turn
+from zerorl.spec.loading import dump_spec
 from zerorl.spec.run import RunSpec
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
-FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+needs_kernels = pytest.mark.skipif(
+    not (torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8), reason="the GPU is too old"
+)
 
 
 def on_gpu(spec, **changes):
@@ -24,15 +34,37 @@ def on_gpu(spec, **changes):
     return Grpo(load_policy(spec), spec)
 
 
+@needs_kernels
+def test_the_kernels_run_here():
+    assert kernels.run_on(torch.device("cuda"))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05)])
 @pytest.mark.parametrize("rank", [0, 2])
-def test_fused_kernels_give_nearly_the_cpus_gradient(random_model, rank):
-    spec = spec_of(random_model, {"kl": 0.1}, lora={"rank": rank})
-    cpu, gpu = Grpo(load_policy(spec), spec), on_gpu(spec)
-    cpu.backward(cpu.terms(made_episodes(spec)))
-    with sdpa_kernel(FUSED):
-        gpu.backward(gpu.terms(made_episodes(spec)))
-    assert gpu.policy.can_pack
-    assert_close(gradient(gpu.policy.model).cpu(), gradient(cpu.policy.model), 0.15)
+@pytest.mark.parametrize(("kind", "extra"), [("qwen2", {}), ("qwen3", {}), ("mistral", {"sliding_window": 5})])
+def test_the_loss_and_the_gradient_are_the_cpus(tmp_path, kind, extra, rank, precision, tolerance):
+    folder = tiny.save_model(tmp_path, kind, **WIDE | extra)
+    spec = spec_of(folder, {"kl": 0.1, "entropy": 0.1}, lora={"rank": rank}, precision="float32")
+    spec = zerorl.load_spec(spec, {"batch_tokens": 60})
+    trainers = Grpo(load_policy(spec), spec), on_gpu(spec, precision=precision)
+    cpu, gpu = (trainer.backward(trainer.terms(made_episodes(spec)))["loss"] for trainer in trainers)
+    assert trainers[1].policy.can_pack
+    assert gpu == pytest.approx(cpu, rel=tolerance)
+    assert_close(gradient(trainers[1].policy.model).cpu(), gradient(trainers[0].policy.model), tolerance)
+
+
+@needs_kernels
+@pytest.mark.parametrize("window", [None, 40])
+def test_flash_attention_over_branches_equals_masked_attention(tmp_path, monkeypatch, window):
+    trainer = on_gpu(RunSpec(model=tiny.save_model(tmp_path, "mistral", **WIDE, sliding_window=window)))
+    turns = [Turn([5 + i % 2, *range(150)], [*range(i, i + 1 + 50 * i)], "", "length", 0.0, i - 3.0) for i in range(8)]
+    assert trainer.policy.tree(trainer.policy.pack(turns)[0]).branches
+    found = []
+    for copies in (8, -1):
+        monkeypatch.setattr(attention, "MOST_KEY_COPIES", copies)
+        trainer.backward([Term(turn, 1e-3) for turn in turns])
+        found.append(gradient(trainer.policy.model))
+    assert_close(*found, 0.03)
 
 
 def test_an_update_of_a_millionth_is_not_rounded_away(random_model):
@@ -43,24 +75,41 @@ def test_an_update_of_a_millionth_is_not_rounded_away(random_model):
     assert (weight != before).float().mean() > 0.9
 
 
-def test_samples_come_from_the_models_distribution(random_model):
-    cpu = policy_of(random_model)
-    for group in draw(on_gpu(RunSpec(model=random_model)).policy, samples=4, max_new_tokens=40, temperature=1.0):
-        for turn in group:
-            logp = plain_logp(cpu, turn)
-            assert turn.entropy == pytest.approx(-(logp.exp() * logp).sum(-1).mean().item(), abs=0.05)
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "gemma3_text", "gpt2", "bloom"])
+def test_in_bfloat16_samples_come_from_the_float32_models_distribution(tmp_path, kind):
+    folder = tiny.save_model(tmp_path, kind, **WIDE if kind not in ("gpt2", "bloom") else {"initializer_range": 0.05})
+    policy = policy_of(folder, device="cuda", precision="bfloat16")
+    assert largest_gap(policy, policy_of(folder)) < 0.05
+    assert bool(policy.continuous_agrees) == (
+        kind.startswith(("llama", "qwen")) and policy.hardware.batches_continuously
+    )
 
 
-def test_decoding_a_token_does_not_wait_for_the_gpu(random_model):
-    policy = on_gpu(RunSpec(model=random_model)).policy
-    with torch.no_grad(), policy.decoding() as decoder:
-        rows = TunedRows(policy, decoder, PROMPT.encode(policy.tokenizer, ["One", "Two more"]), 2, 4)
-        torch.cuda.set_sync_debug_mode("error")
+@needs_kernels
+def test_after_its_graph_is_captured_a_stride_never_waits_for_the_gpu(random_model, monkeypatch):
+    policy, start, watched_strides = on_gpu(RunSpec(model=random_model)).policy, continuous._Batch.start_stride, []
+    draw(policy)
+
+    def watched(batch, rows, step):
+        if rows[0].drawn:
+            watched_strides.append(rows[0].drawn)
+            torch.cuda.set_sync_debug_mode("error")
         try:
-            rows.read(rows.logits.argmax(-1))
+            return start(batch, rows, step)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert rows.logits.isfinite().all()
+
+    monkeypatch.setattr(continuous._Batch, "start_stride", watched)
+    draw(policy, Prompt("plain", "", "", (), ()), max_new_tokens=64, temperature=1.0)
+    assert watched_strides == [16, 32, 48]
+
+
+def test_sampling_again_and_again_holds_no_more_memory(random_model):
+    policy, held = on_gpu(RunSpec(model=random_model)).policy, []
+    for _ in range(6):
+        draw(policy, samples=4, temperature=1.0)
+        held.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
+    assert all(late <= early for late, early in zip(held[-1], held[2], strict=True))
 
 
 def test_memory_grows_in_a_line_with_the_length_of_responses(random_model):
@@ -74,11 +123,47 @@ def test_memory_grows_in_a_line_with_the_length_of_responses(random_model):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"engine": "trl"}, {"stages": "sft+grpo", "max_new_tokens": 40}, {"processes": 2}]
+    "changes",
+    [
+        {},
+        {"engine": "trl"},
+        {"stages": "sft+grpo", "max_new_tokens": 40},
+        {"stages": "sft+grpo", "max_new_tokens": 40, "lora.rank": 4, "grpo.kl": 0.1},
+        {"processes": 2},
+        pytest.param({"grpo.advantage": "gae"}, marks=needs_methods),
+        pytest.param({"stages": "dpo", "dpo.steps": 2}, marks=needs_methods),
+    ],
+    ids=str,
 )
 def test_a_whole_run(tiny_spec, tmp_path, changes):
-    if changes.get("processes", 1) > torch.cuda.device_count():
+    if changes.get("processes", 0) > torch.cuda.device_count():
         pytest.skip("it takes two GPUs")
     run = zerorl.run(tiny_spec({"device": "cuda", "sft.steps": 2} | changes), tmp_path)
     assert run.status == "finished"
-    assert all(map(math.isfinite, run.metrics["train/grad_norm"].dropna()))
+    norms = run.metrics.filter(like="grad_norm").sum(axis=1, min_count=1)[1:]
+    assert len(norms) and all(map(math.isfinite, norms))
+
+
+@needs_methods
+def test_an_agent_trains(agent_spec, tmp_path):
+    assert zerorl.run(agent_spec({"device": "cuda"}), tmp_path).metrics["train/grad_norm"].max() > 0
+
+
+def test_a_run_that_is_killed_resumes(tiny_spec, tmp_path):
+    spec, file, out = (
+        tiny_spec({"device": "cuda", "grpo.steps": 40, "eval.every": 20}),
+        tmp_path / "s.yaml",
+        tmp_path / "run",
+    )
+    file.write_text(dump_spec(spec))
+    code = "import sys, zerorl; zerorl.run(zerorl.load_spec(sys.argv[1]), sys.argv[2])"
+    with subprocess.Popen([sys.executable, "-c", code, file, out]) as process:
+        wait_for((out / "checkpoint.pt").exists, process)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    first_steps = zerorl.load_run(out).metrics[:3]
+    resumed, unbroken = zerorl.run(spec, out).metrics, zerorl.run(spec, tmp_path / "unbroken").metrics
+    assert resumed["step"].tolist() == list(range(41))
+    assert resumed["time/step"][1:3].tolist() == first_steps["time/step"][1:].tolist()
+    # A GPU sums gradients in no fixed order, so the two runs drift apart. Their first steps are still alike.
+    assert resumed["train/grad_norm"][1:5].tolist() == pytest.approx(unbroken["train/grad_norm"][1:5].tolist(), rel=0.2)

@@ -220,12 +220,11 @@ def test_the_gpu_settings_give_nearly_the_same_gradient(random_model, rank):
     spec = spec_of(random_model, {}, lora={"rank": rank})
     found = []
     for dtype, length in [(torch.float32, LENGTH), (torch.bfloat16, 1000)]:
-        policy = load_policy(spec.model_copy(update={"max_new_tokens": length}), Hardware(torch.device("cpu"), dtype))
-        trainer = Grpo(policy, spec)
+        policy = load_policy(spec, Hardware(torch.device("cpu"), dtype))
+        trainer = Grpo(policy, spec.model_copy(update={"max_new_tokens": length}))
         trainer.backward(trainer.terms(made_episodes(spec)))
         found.append(gradient(policy.model))
     assert policy.can_pack
-    assert policy.model.is_activation_checkpointing
     assert {weight.dtype for weight in trainer.weights} == {torch.float32}
     assert_close(*found, 0.15)
 

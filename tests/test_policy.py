@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from zerorl.errors import ZerorlError
 from zerorl.policy import hardware
-from zerorl.policy import model as model_module
 from zerorl.policy.hardware import Hardware, choose_hardware
 from zerorl.policy.model import load_policy
 from zerorl.policy.packing import pack_turns
@@ -41,8 +40,8 @@ def assert_greedy_equals_generate(policy):
 
 
 def plain_logp(policy, turn):
-    logits = policy.model(torch.tensor([turn.prompt_ids + turn.ids])).logits[0, len(turn.prompt_ids) - 1 : -1]
-    return logits[:, : policy.vocab_size].log_softmax(-1)
+    ids = torch.tensor([turn.prompt_ids + turn.ids], device=policy.hardware.device)
+    return policy.model(ids).logits[0, len(turn.prompt_ids) - 1 : -1, : policy.vocab_size].log_softmax(-1).cpu()
 
 
 def assert_packed_equals_plain(policy):
@@ -59,7 +58,7 @@ def test_greedy_sampling_equals_generate(random_model):
 
 
 def test_packed_rows_and_a_chunked_head_give_the_plain_probabilities(random_model, monkeypatch):
-    monkeypatch.setattr(model_module, "HEAD_LOGITS", 5000)
+    monkeypatch.setattr(Hardware, "head_logits", 5000)
     policy = policy_of(random_model)
     assert policy.can_pack
     assert_packed_equals_plain(policy)

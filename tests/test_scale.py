@@ -13,7 +13,6 @@ import tiny
 import torch
 from test_grpo import assert_close, gradient, made_episodes, spec_of
 from test_policy import draw, policy_of
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import zerorl
@@ -50,32 +49,11 @@ def sampled(policy):
     return [(turn.ids, turn.text, turn.stop, pytest.approx(turn.entropy, abs=1e-4)) for turn in turns]
 
 
-@pytest.mark.parametrize("stride", [1, 4])
-def test_both_paths_draw_the_same_samples_at_any_stride(model, monkeypatch, stride):
+def test_both_paths_draw_the_same_samples(model):
     policy = policy_of(model)
     expected = [(ids, text, stop, entropy.expected) for ids, text, stop, entropy in sampled(plain(policy))]
-    monkeypatch.setattr(Hardware, "stride", stride)
     assert sampled(policy) == expected
-    assert sampled(plain(policy)) == expected
     assert (policy.describe()["path"], plain(policy).describe()["path"]) == ("tuned", "plain")
-
-
-def test_within_a_stride_nothing_is_read_back_from_the_device(model, monkeypatch):
-    reads = []
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            if any(name in str(function) for name in ("_local_scalar_dense", "nonzero", "unique", "is_nonzero")):
-                reads.append(function)
-            return function(*args, **(kwargs or {}))
-
-    policy, tolist = policy_of(model), torch.Tensor.tolist
-    draw(policy)  # The first call also checks the decoder.
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append("tolist") or tolist(tensor))
-    monkeypatch.setattr(Hardware, "stride", 16)
-    with Watch():
-        draw(policy, Prompt("plain", "", "", (), ()), max_new_tokens=64, temperature=1.0)
-    assert reads == ["tolist"] * 3 * 4  # The tokens, their log-probabilities and their entropies, once in each stride.
 
 
 @pytest.mark.parametrize("block", [1, 12, 1000])
@@ -87,6 +65,20 @@ def test_both_paths_give_the_same_gradient_however_a_pack_is_cut(model, monkeypa
     for trainer in trainers:
         trainer.backward(trainer.terms(made_episodes(spec)))
     assert_close(*(gradient(trainer.policy.model) for trainer in trainers))
+
+
+@pytest.mark.parametrize("kept", [0, 1, 5])
+def test_only_the_layers_that_are_not_kept_run_again_and_the_gradient_is_the_same(model, monkeypatch, kept):
+    spec, runs = zerorl.load_spec(spec_of(model, {}), {"batch_tokens": 1000}), []
+    whole, saving = (Grpo(load_policy(spec), spec) for _ in range(2))
+    whole.backward(whole.terms(made_episodes(spec)))
+    monkeypatch.setattr(Hardware, "recomputes", lambda self, max_new_tokens: True)
+    monkeypatch.setattr(Hardware, "layers_kept", lambda self, config, tokens: kept)
+    for layer in saving.policy.model.model.layers:
+        layer.mlp.register_forward_pre_hook(lambda *_: runs.append(1))
+    saving.backward(saving.terms(made_episodes(spec)))
+    assert len(runs) == 2 + max(0, 2 - kept)
+    assert_close(gradient(saving.policy.model), gradient(whole.policy.model), 1e-6)
 
 
 def test_a_group_of_long_responses_costs_no_more_attention_than_its_sequences_apart(random_model, monkeypatch):

@@ -25,7 +25,6 @@ from zerorl.generate.local import LocalGenerator
 from zerorl.generate.transcript import Transcript
 from zerorl.methods.agents.preparation import game_prompt
 from zerorl.plugins.metrics import collecting_metrics
-from zerorl.policy.hardware import Hardware
 from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
 
@@ -53,14 +52,12 @@ def trained(agent_spec, tmp_path_factory):
     ids=str,
 )
 @pytest.mark.parametrize("kind", ["qwen3", "mistral"])
-def test_a_reused_cache_gives_the_samples_of_the_models_own_forward_pass(kind, changes, tmp_path, monkeypatch):
+def test_a_reused_cache_gives_the_samples_of_the_models_own_forward_pass(kind, changes, tmp_path):
     model = tiny.save_model(tmp_path, kind, **({"sliding_window": 24} if kind == "mistral" else {}))
     spec = zerorl.load_spec("household", HOUSEHOLD | {"model": model} | changes)
     policy = steps.load_policy(spec)
     assert policy.can_pack
     tuned = sampled(games(spec, policy))
-    monkeypatch.setattr(Hardware, "stride", 4)
-    assert sampled(games(spec, policy)) == tuned
     policy.can_pack = False
     assert sampled(games(zerorl.load_spec(spec, {"agent.parallel": 6}), policy)) == tuned
 

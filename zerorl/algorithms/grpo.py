@@ -10,7 +10,7 @@ the loss says that it would add nothing.
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -78,6 +78,7 @@ class Grpo:
         self.learned_advantage = estimator(policy, grpo) if estimator else None
         self.budget = policy.hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens)
         """The tokens in one forward and backward pass. It halves whenever memory runs out."""
+        self.ran_out = False
         self.changed = False
         """Set before any trained state changes. The caller clears it, and so knows when a checkpoint would be whole."""
 
@@ -165,8 +166,8 @@ class Grpo:
         def accumulate() -> Tensor:
             self.optimizer.zero_grad()
             sums = torch.zeros(4, device=self.policy.hardware.device)
-            with self.policy.recomputing():
-                for pack in self.policy.pack([term.turn for term in terms], self.budget):
+            for pack in self.policy.pack([term.turn for term in terms], self.budget):
+                with self._saving_memory(pack):
                     sums += self._backward_pack(pack, [terms[i] for i in pack.turns])
             return sums
 
@@ -219,6 +220,13 @@ class Grpo:
         clipped = torch.full_like(kl, math.nan) if inputs.clipped is None else inputs.clipped  # NaN: it is not known.
         return torch.stack([loss, clipped.sum(), kl.sum(), torch.ones_like(kl).sum()]).detach()
 
+    def _saving_memory(self, pack: Pack) -> AbstractContextManager[None]:
+        """Checkpoint the gradients of the layers that do not fit, or of all of them once memory has run out."""
+        hardware, config = self.policy.hardware, self.policy.model.config.get_text_config()
+        if not hardware.recomputes(self.spec.max_new_tokens):
+            return nullcontext()
+        return self.policy.recomputing(0 if self.ran_out else hardware.layers_kept(config, len(pack.ids)))
+
     def _optimizer_step(self, metrics: dict[str, float]) -> dict[str, float]:
         grpo = self.spec.grpo
         metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(self.weights, grpo.max_grad_norm).item()
@@ -262,7 +270,7 @@ class Grpo:
             except RuntimeError as error:
                 if not is_out_of_memory(error) or self.budget < SMALLEST_PASS:
                     raise
-            self.budget //= 2
+            self.budget, self.ran_out = self.budget // 2, True
             say(f"Memory ran out. Going on with passes of {self.budget:,} tokens, which give the same gradient.")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from zerorl.errors import DivergedError, ZerorlError
 from zerorl.policy.model import Policy, full_disk_as_oserror
@@ -20,6 +20,10 @@ from zerorl.system.interrupts import deferring_interrupt
 from zerorl.system.progress import bar, show_step
 
 IGNORE_INDEX = -100
+# transformers 5.23 renamed this setting.
+CHECKPOINTING = (
+    f"{'activation' if hasattr(TrainingArguments, 'activation_checkpointing') else 'gradient'}_checkpointing"
+)
 IN_ORDER = {"train_sampling_strategy": "sequential", "lr_scheduler_type": "linear", "max_length": None}
 
 
@@ -44,13 +48,13 @@ def configure(kind: Any, policy: Policy, spec: RunSpec, out: Path | str, size: i
     """The settings of any TRL trainer, for updates of `size` rows that each take up to `tokens`."""
     fitting = max(1, policy.hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens) // tokens)
     per_pass = max(n for n in range(1, size + 1) if size % n == 0 and n <= fitting)
+    recomputes = policy.hardware.recomputes(spec.max_new_tokens) and policy.model.supports_gradient_checkpointing
     config = kind(
         output_dir=str(out),
         per_device_train_batch_size=per_pass,
         gradient_accumulation_steps=size // per_pass,
         use_cpu=policy.hardware.device.type == "cpu",
         bf16=policy.hardware.dtype == torch.bfloat16,
-        activation_checkpointing=policy.model.is_activation_checkpointing,
         dataloader_pin_memory=False,
         seed=spec.seed,
         logging_steps=1,
@@ -59,7 +63,7 @@ def configure(kind: Any, policy: Policy, spec: RunSpec, out: Path | str, size: i
         save_total_limit=1,
         report_to="none",
         disable_tqdm=True,
-        **own,
+        **{CHECKPOINTING: recomputes} | own,
     )
     config._n_gpu = min(config.n_gpu, 1)  # left alone, the trainer spreads over every GPU and multiplies the batch
     return config

@@ -54,8 +54,29 @@ def stop_reason(tokenizer: Any, stop_rules: Prompt, ids: list[int], limit: int) 
     """Why a response ends after `ids`, or None if it goes on."""
     if ids[-1] in stop_rules.end_ids:
         return "end_token"
-    if stop_rules.stop:
-        text = decode(tokenizer, ids[-1 - max(len(stop.encode()) for stop in stop_rules.stop) :])
-        if any(stop in text for stop in stop_rules.stop):
-            return "stop_string"
+    if _has_stop_string(tokenizer, stop_rules, ids, 1):
+        return "stop_string"
     return "length" if len(ids) == limit else None
+
+
+def extend_until_stop(tokenizer: Any, stop_rules: Prompt, turn: Turn, tokens: list[int], limit: int) -> bool:
+    """Add `tokens` to a turn as far as its end, and say whether it has ended. Most calls decode only once."""
+    ids, known = turn.ids, len(turn.ids)
+    ids += tokens
+    may_end = len(ids) >= limit or not set(tokens).isdisjoint(stop_rules.end_ids)
+    if may_end or _has_stop_string(tokenizer, stop_rules, ids, len(tokens)):
+        del ids[known:]
+        for token in tokens:
+            ids.append(token)
+            if stop := stop_reason(tokenizer, stop_rules, ids, limit):
+                turn.stop = stop
+                return True
+    return False
+
+
+def _has_stop_string(tokenizer: Any, stop_rules: Prompt, ids: list[int], new: int) -> bool:
+    """Whether the text around the last `new` tokens holds one."""
+    if not stop_rules.stop:
+        return False
+    text = decode(tokenizer, ids[-new - max(len(stop.encode()) for stop in stop_rules.stop) :])
+    return any(stop in text for stop in stop_rules.stop)

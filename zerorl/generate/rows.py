@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import Cache
 
 from zerorl.policy.attention import Slots
 from zerorl.policy.decoder import Decoder
@@ -58,17 +59,20 @@ class PlainRows:
 
     def __init__(self, policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> None:
         self.policy = policy
-        self.cache: Any = None
+        self.past: dict[str, Any] = {}
         self._forward(torch.tensor(prompts, device=policy.hardware.device))
 
     def select(self, parents: list[int]) -> None:
         if parents != list(range(len(self.logits))):
-            self.cache.reorder_cache(torch.tensor(parents, device=self.logits.device))
+            (cache,) = self.past.values()
+            cache.reorder_cache(torch.tensor(parents, device=self.logits.device))
 
     def read(self, tokens: Tensor) -> None:
         self._forward(tokens[:, None])
 
     def _forward(self, ids: Tensor) -> None:
         with self.policy.hardware.autocast():
-            output = self.policy.model(input_ids=ids, cache=self.cache, use_cache=True, logits_to_keep=1)
-        self.cache, self.logits = output.cache, output.logits[:, -1, : self.policy.vocab_size].float()
+            output = self.policy.model(input_ids=ids, use_cache=True, logits_to_keep=1, **self.past)
+        # The cache's name depends on the architecture and on the version of transformers.
+        self.past = {name: value for name, value in output.items() if isinstance(value, Cache)}
+        self.logits = output.logits[:, -1, : self.policy.vocab_size].float()

@@ -5,6 +5,8 @@ attention interface. A call without a `layout` gets ordinary attention. Tensors 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, Protocol
 
 import torch
@@ -12,9 +14,11 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as attend
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from zerorl.policy import kernels
 from zerorl.policy.packing import Pack
 
 NAME = "zerorl"
+MOST_KEY_COPIES = 8
 
 
 class Layout(Protocol):
@@ -54,34 +58,33 @@ class _Block:
     above: list[int]
     branches: bool = False
 
+    @property
+    def keys(self) -> list[int]:
+        return [*self.above, *range(self.start, self.end)]
+
 
 class Tree:
     """One pack. It is cut into blocks that each meet only their own ancestors, so no branch pays for another.
 
-    A long branch is a block of its own and needs no mask: it costs what it would as a separate sequence.
+    A long branch is a block of its own and needs no mask: it costs what it would as a separate sequence. On a GPU,
+    FlashAttention takes all the branches in one call, as sequences of different lengths.
     """
 
     def __init__(self, pack: Pack, device: torch.device, block_tokens: int) -> None:
-        self.blocks: list[_Block] = []
-        start = 0
-        for path in pack.paths:
-            if (end := path[-1] + 1) <= start:
-                continue
-            if self.blocks and end - self.blocks[-1].start <= block_tokens:
-                self.blocks[-1].end, self.blocks[-1].branches = end, True
-            else:
-                self.blocks.append(_Block(start, end, path[: len(path) - (end - start)]))
-            start = end
-        self.keys = [torch.tensor([*b.above, *range(b.start, b.end)], device=device) for b in self.blocks]
-        self.ends, self.positions = torch.tensor([pack.ends, pack.positions], device=device)
+        self.pack, self.device, self.block_tokens = pack, device, block_tokens
+        self.windows: set[int | None] = set()
+        """The sizes of attention window that the layers have asked for."""
         self.masks: dict[int | None, list[Tensor | None]] = {}
-        """For each size of attention window, the mask of each block."""
+        """For each of those, the mask of each block."""
 
     def __call__(self, layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
+        self.windows.add(window)
+        if _has_flash_attention(v) and self.branches:
+            return self.branches.attend(q.to(v.dtype), k.to(v.dtype), v, scale, window)
         if window not in self.masks:
-            self.masks[window] = [self._mask(*pair, window) for pair in zip(self.blocks, self.keys, strict=True)]
+            self.masks[window] = [self._mask(block, keys, window) for block, keys in self.blocks]
         parts, share = [], q.shape[1] // k.shape[1]
-        for block, places, mask in zip(self.blocks, self.keys, self.masks[window], strict=True):
+        for (block, places), mask in zip(self.blocks, self.masks[window], strict=True):
             keys, values = (x.index_select(2, places).repeat_interleave(share, 1) for x in (k, v))
             if mask is None:  # the fused causal kernel wants a query for each key
                 whole = attend(q.index_select(2, places), keys, values, is_causal=True, scale=scale)
@@ -90,12 +93,63 @@ class Tree:
                 parts.append(attend(q[:, :, block.start : block.end], keys, values, mask, scale=scale))
         return torch.cat(parts, dim=2)
 
+    @cached_property
+    def blocks(self) -> list[tuple[_Block, Tensor]]:
+        """Each with the places of its keys."""
+        return [(block, torch.tensor(block.keys, device=self.device)) for block in _cut(self.pack, self.block_tokens)]
+
+    @cached_property
+    def branches(self) -> "_Branches | None":
+        """Each branch gets a copy of its ancestors' keys. That is too much for many short branches of a long prompt."""
+        blocks = _cut(self.pack, 0)
+        if sum(len(block.above) for block in blocks) > MOST_KEY_COPIES * len(self.pack.ids):
+            return None
+        return _Branches(blocks, self.device)
+
     def _mask(self, block: _Block, keys: Tensor, window: int | None) -> Tensor | None:
         if not block.branches and 2 * len(block.above) <= len(keys) <= (window or len(keys)):
             return None
-        queries = keys[len(block.above) :, None]
-        visible = (keys <= queries) & (queries < self.ends[keys])
-        return visible & (self.positions[queries] - self.positions[keys] < window) if window else visible
+        ends, positions = keys.new_tensor([(self.pack.ends[key], self.pack.positions[key]) for key in block.keys]).T
+        own = slice(len(block.above), None)
+        visible = (keys <= keys[own, None]) & (keys[own, None] < ends)
+        return visible & (positions[own, None] - positions < window) if window else visible
+
+
+def _cut(pack: Pack, block_tokens: int) -> list[_Block]:
+    blocks: list[_Block] = []
+    start = 0
+    for path in pack.paths:
+        if (end := path[-1] + 1) <= start:
+            continue
+        if blocks and end - blocks[-1].start <= block_tokens:
+            blocks[-1].end, blocks[-1].branches = end, True
+        else:
+            blocks.append(_Block(start, end, path[: len(path) - (end - start)]))
+        start = end
+    return blocks
+
+
+def _has_flash_attention(v: Tensor) -> bool:
+    fits = v.is_cuda and v.dtype == torch.bfloat16 and v.shape[3] % 8 == 0 and v.shape[3] <= 128
+    return fits and kernels.run_on(v.device) and torch.backends.cuda.is_flash_attention_available()
+
+
+class _Branches:
+    """Unbranched blocks as FlashAttention's sequences. Its causal mask aligns the last query with the last key."""
+
+    def __init__(self, blocks: list[_Block], device: torch.device) -> None:
+        keys = [block.keys for block in blocks]
+        self.places = torch.tensor([place for own in keys for place in own], device=device)
+        lengths = [[block.end - block.start for block in blocks], [len(own) for own in keys]]
+        self.starts = [torch.tensor([0, *accumulate(each)], dtype=torch.int32, device=device) for each in lengths]
+        self.longest = [max(2, *each) for each in lengths]  # With 1, it would take a path that is only for decoding.
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
+        """The public `varlen_attn` may choose cuDNN, and its arguments differ between versions of torch."""
+        keys, values = (x[0].transpose(0, 1).index_select(0, self.places) for x in (k, v))
+        options = {"scale": scale} | ({"window_size_left": window - 1, "window_size_right": 0} if window else {})
+        inputs = (q[0].transpose(0, 1), keys, values, *self.starts, *self.longest)
+        return torch.ops.aten._flash_attention_forward(*inputs, 0.0, True, False, **options)[0].transpose(0, 1)[None]
 
 
 class Slots:

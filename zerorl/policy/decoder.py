@@ -16,6 +16,7 @@ from torch.nn import functional
 from zerorl.policy import adapters
 from zerorl.policy.attention import Layout, hidden_states
 from zerorl.policy.hardware import Hardware
+from zerorl.policy.kernels import has_kernel
 from zerorl.policy.rounding import RoundingLinear, to_bfloat16
 
 FUSED_MODELS = ("llama", "mistral", "qwen2", "qwen3")
@@ -54,13 +55,18 @@ class FusedDecoder:
         self.layers = [_Layer(layer, hardware) for layer in self.base.layers]
         self.output = _Projection([model.get_output_embeddings()], hardware)
 
+    @property
+    def is_capturable(self) -> bool:
+        """Whether a CUDA graph can hold a step. Rotations that adapt to the length read it back from the GPU."""
+        return self.base.rotary_emb.rope_type not in ("dynamic", "longrope")
+
     def hidden(self, layout: Layout, ids: Tensor, positions: Tensor) -> Tensor:
-        stream = self.base.embed_tokens(ids).float()
-        cos, sin = (part[:, :, None].to(self.dtype) for part in self.base.rotary_emb(stream, positions))
+        stream, change, norm = self.base.embed_tokens(ids).float(), None, self.base.norm
+        cos, sin = (part[:, :, None].to(self.dtype).contiguous() for part in self.base.rotary_emb(stream, positions))
         sin[..., : sin.shape[-1] // 2].neg_()
         for layer in self.layers:
-            layer.add_to(stream, layout, cos, sin)
-        return _normalize(self.base.norm, stream, self.dtype)
+            change = layer(stream, change, layout, cos, sin)
+        return add_and_normalize(stream, change, norm.weight, norm.variance_epsilon, self.dtype)
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.output(hidden)
@@ -69,26 +75,48 @@ class FusedDecoder:
 class _Layer:
     def __init__(self, layer: Any, hardware: Hardware) -> None:
         own, mlp = layer.self_attn, layer.mlp
-        self.layer, self.heads, self.dtype = layer, own.config.num_attention_heads, hardware.dtype
+        self.layer, self.dtype, self.eps = layer, hardware.dtype, own.config.rms_norm_eps
+        self.heads = [own.config.num_attention_heads, own.config.num_key_value_heads]
         self.window = getattr(own, "sliding_window", getattr(own.config, "sliding_window", None))
         self.qkv = _Projection([own.q_proj, own.k_proj, own.v_proj], hardware)
         self.gate_up = _Projection([mlp.gate_proj, mlp.up_proj], hardware)
         self.out, self.down = _Projection([own.o_proj], hardware), _Projection([mlp.down_proj], hardware)
-
-    def add_to(self, stream: Tensor, layout: Layout, cos: Tensor, sin: Tensor) -> None:
-        """Add the attention's output to `stream`, which is [batch, tokens, width], and then the MLP's."""
-        layer, own, heads = self.layer, self.layer.self_attn, self.heads
-        qkv = self.qkv(_normalize(layer.input_layernorm, stream, self.dtype)).unflatten(2, (-1, own.head_dim))
-        key_heads = (qkv.shape[2] - heads) // 2
-        qk, v = qkv.split([heads + key_heads, key_heads], dim=2)
+        self.head_norms = None
         if hasattr(own, "q_norm"):  # Qwen3
-            for norm, part in zip((own.q_norm, own.k_norm), qk.split([heads, key_heads], dim=2), strict=True):
-                part.copy_(_normalize(norm, part.float(), self.dtype))
-        q, k = qk.roll(own.head_dim // 2, -1).mul_(sin).addcmul_(qk, cos).transpose(1, 2).split([heads, key_heads], 1)
-        mixed = layout(own, q, k, v.transpose(1, 2), own.scaling, self.window)
-        stream += self.out(mixed.transpose(1, 2).flatten(2))
-        gate, up = self.gate_up(_normalize(layer.post_attention_layernorm, stream, self.dtype)).chunk(2, dim=-1)
-        stream += self.down(functional.silu(gate).mul_(up))
+            pairs = zip((own.q_norm, own.k_norm), self.heads, strict=True)
+            self.head_norms = torch.cat([norm.weight.float().expand(heads, -1) for norm, heads in pairs])
+
+    def __call__(self, stream: Tensor, change: Tensor | None, layout: Layout, cos: Tensor, sin: Tensor) -> Tensor:
+        """Add the last layer's `change` and then the attention's output to `stream`, and return the MLP's output."""
+        layer, own = self.layer, self.layer.self_attn
+        x = add_and_normalize(stream, change, layer.input_layernorm.weight, self.eps, self.dtype)
+        qk, v = self.qkv(x).unflatten(2, (-1, own.head_dim)).split([sum(self.heads), self.heads[1]], dim=2)
+        q, k = rotate(qk, cos, sin, self.head_norms, self.eps).transpose(1, 2).split(self.heads, dim=1)
+        change = self.out(layout(own, q, k, v.transpose(1, 2), own.scaling, self.window).transpose(1, 2).flatten(2))
+        x = add_and_normalize(stream, change, layer.post_attention_layernorm.weight, self.eps, self.dtype)
+        return self.down(swiglu(self.gate_up(x)))
+
+
+@has_kernel("layers")
+def add_and_normalize(stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    """Add `change` to the residual stream in place, and return the stream's RMS norm."""
+    if change is not None:
+        stream += change
+    return functional.rms_norm(stream, stream.shape[-1:], weight.float(), eps).to(dtype)
+
+
+@has_kernel("layers")
+def rotate(qk: Tensor, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float) -> Tensor:
+    """The rotary embedding of [batch, tokens, heads, width], after an RMS norm of each head if `norms` has weights."""
+    if norms is not None:
+        qk = functional.rms_norm(qk.float(), qk.shape[-1:], eps=eps).mul_(norms).to(qk.dtype)
+    return qk.roll(qk.shape[-1] // 2, -1).mul_(sin).addcmul_(qk, cos)
+
+
+@has_kernel("layers")
+def swiglu(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, dim=-1)
+    return functional.silu(gate).mul_(up)
 
 
 class _Projection:
@@ -147,7 +175,3 @@ def _product(weight: Tensor, bias: Tensor | None, hardware: Hardware) -> Callabl
         return partial(functional.linear, weight=weight, bias=bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
     return lambda x: torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
-
-
-def _normalize(norm: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
-    return functional.rms_norm(x, x.shape[-1:], norm.weight.float(), norm.variance_epsilon).to(dtype)

@@ -11,11 +11,12 @@ from transformers import AutoModelForCausalLM
 
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import method_builtins
-from zerorl.policy.hardware import HEAD_LOGITS, Hardware, cache_values
+from zerorl.policy.hardware import Hardware, activation_values, cache_values
 from zerorl.policy.pretrained import load_config, loading
 from zerorl.spec.run import RunSpec
 
 PROMPT_TOKENS = 64  # a short prompt, so that the estimate errs low
+LEAST_LOGITS = 2**26  # The fewest that the head works on at once, on any hardware.
 VLLM_SHARE = 0.3
 """The share of the GPU's memory that vLLM takes for its weights and its cache, and keeps during updates."""
 
@@ -38,14 +39,13 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     if not spec.last_step:
         return {"weights": weights, **sampling}
 
-    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    layer, depth = size * (12 * config.hidden_size + 4 * inner), config.num_hidden_layers
+    layer, depth = size * activation_values(config), config.num_hidden_layers
     token = layer + 4 * depth * config.hidden_size if hardware.recomputes(spec.max_new_tokens) else layer * depth
     if hardware.device.type == "cpu":  # where the system kills a process instead of letting it try a smaller batch
         tokens = max(tokens, hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens))
     updating = {
         "gradients": 4 * trained,
-        "activations": tokens * token + 12 * min(HEAD_LOGITS, tokens * config.vocab_size),
+        "activations": tokens * token + 12 * min(LEAST_LOGITS, tokens * config.vocab_size),
     }
     held = {"weights": weights, "Adam's moments": 8 * trained}
     if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from zerorl.errors import ZerorlError
+from zerorl.policy import kernels
 
 WIDE = 256
-HEAD_LOGITS = 2**26  # held at once: 256 MB, or 441 tokens of Qwen's vocabulary
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,14 @@ class Hardware:
         return {"device": self.device.type, "name": name, "dtype": self.precision, "threads": torch.get_num_threads()}
 
     @property
-    def stride(self) -> int:
-        """Tokens decoded between checks of the stop rules. Each check makes the host wait for the GPU."""
-        return 1 if self.device.type == "cpu" else 16
+    def batches_continuously(self) -> bool:
+        """Whether sampling may use fixed shapes and CUDA graphs. Without the kernels, that would be slower."""
+        return kernels.run_on(self.device)
+
+    @property
+    def head_logits(self) -> int:
+        """The logits that training holds at once. With Qwen's vocabulary, that is 3,533 tokens or 441."""
+        return 2**29 if kernels.run_on(self.device) else 2**26
 
     @property
     def block_tokens(self) -> int:
@@ -47,6 +52,8 @@ class Hardware:
 
     def batch_tokens(self, asked: int | None = None, max_new_tokens: int = 0) -> int:
         """A CPU's products are a third faster with 500 rows than with 250, so a pass holds several responses."""
+        if self.device.type == "cuda":  # With fewer than about 8,000 tokens, a large GPU waits for its launches.
+            return asked or 4096 * min(4, max(1, torch.cuda.mem_get_info(self.device)[1] // (18 * 2**30)))
         if self.device.type != "cpu":
             return asked or 4096
         # In bfloat16 each pass casts all the weights, and a token takes about half the memory.
@@ -56,14 +63,28 @@ class Hardware:
         """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""
         return self.device.type != "cpu" or max_new_tokens > 512
 
+    def layers_kept(self, config: Any, tokens: int) -> int:
+        """How many layers keep their activations under checkpointing: as many as half a GPU's free memory holds."""
+        if self.device.type != "cuda":
+            return 0
+        return self.free_memory() // 2 // (self.dtype.itemsize * activation_values(config) * tokens)
+
     def sampling_rows(self, config: Any, length: int) -> int:
         """How many sequences of `length` tokens to decode at once."""
         if self.device.type != "cuda":
             return max(8, min(128, 2**16 // length)) * 4 // self.dtype.itemsize
-        free = torch.cuda.mem_get_info(self.device)[0]
-        free += torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         row_bytes = self.dtype.itemsize * cache_values(config) * length + 24 * config.vocab_size
-        return max(1, min(1024, free // 2 // row_bytes))
+        return max(1, min(1024, self.free_memory() // 2 // row_bytes))
+
+    def free_memory(self) -> int:
+        """Of a CUDA GPU, in bytes, with what torch has set aside but is not using."""
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
+
+
+def activation_values(config: Any) -> int:
+    """About how many values one layer keeps for the backward pass, for each token."""
+    return 12 * config.hidden_size + 4 * (getattr(config, "intermediate_size", None) or 4 * config.hidden_size)
 
 
 def cache_values(config: Any) -> int:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from zerorl.policy import adapters, attention
 from zerorl.policy.decoder import Decoder, FusedDecoder, OwnDecoder, can_fuse, own_decoder
 from zerorl.policy.distributed import Processes
 from zerorl.policy.footprint import check_fit
-from zerorl.policy.hardware import HEAD_LOGITS, Hardware, choose_hardware
+from zerorl.policy.hardware import Hardware, choose_hardware
 from zerorl.policy.packing import Pack, pack_turns
 from zerorl.policy.pretrained import load_config, load_tokenizer, loading
 from zerorl.policy.rounding import use_rounding_layers
+from zerorl.policy.vocabulary import score_tokens
 from zerorl.records import Episode, Turn
 from zerorl.spec.run import RunSpec
 from zerorl.system.progress import say
@@ -46,6 +48,8 @@ class Policy:
         """Whether it takes the tuned path, in which sequences share their common prefixes."""
         self.fused_agrees: bool | None = None
         """Whether the fused decoder gives this model's probabilities. It is checked when sampling first needs it."""
+        self.continuous_agrees: bool | None = None
+        """The same for continuous batching."""
 
     def describe(self) -> dict[str, Any]:
         return self.hardware.describe() | {"path": "tuned" if self.can_pack else "plain"}
@@ -123,15 +127,28 @@ class Policy:
         return Policy(model, self.tokenizer, self.hardware)
 
     @contextmanager
-    def recomputing(self) -> Iterator[None]:
-        """Let gradient checkpointing act. It looks at a layer's own training flag, so dropout inside stays off."""
-        layers = [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]
+    def recomputing(self, kept: int = 0) -> Iterator[None]:
+        """Checkpoint gradients: all but the last `kept` layers make their activations again in the backward pass."""
+        layers = [layer for layer in self.model.modules() if isinstance(layer, GradientCheckpointingLayer)]
         try:
-            for layer in layers:
-                layer.training = layer.gradient_checkpointing
+            for layer in layers[: max(0, len(layers) - kept)]:
+                vars(layer)["forward"] = partial(checkpoint, layer.forward, use_reentrant=False)
             yield
         finally:
-            self.model.eval()
+            for layer in layers:
+                vars(layer).pop("forward", None)
+
+    def probe_ids(self) -> list[int]:
+        """A short text on which a faster path is checked."""
+        return self.tokenizer("Tom has 3 pears and 14 plums, so he has 17 fruits in all.").input_ids
+
+    @torch.no_grad()
+    def agrees(self, turns: Sequence[Turn], logp: Tensor) -> bool:
+        """Whether `logp`, for the tokens of one turn after another, is what the model's own forward pass gives."""
+        with self.hardware.autocast():
+            packs = [pack for turn in turns for pack in pack_turns([turn], 0)]
+            plain = torch.cat([self._score(self._logits(pack), nn.Identity(), pack)[0] for pack in packs])
+        return bool((logp.to(plain.device) - plain).abs().mean() < TOLERANCE[self.hardware.dtype])
 
     def save(self, folder: Path) -> None:
         """Write a model that `from_pretrained` loads. Adapters are merged for good, so this ends training."""
@@ -176,16 +193,9 @@ class Policy:
         entropy: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         def chunk(sources: Tensor, targets: Tensor) -> Tensor:
-            places, row = sources.unique(return_inverse=True)
-            logits = head(hidden.index_select(0, places))[:, : self.vocab_size].float()
-            logp = (logits if temperature == 1 else logits / temperature).log_softmax(-1)  # [places, vocabulary]
-            # index_select, since the gradient of plain indexing is summed in no fixed order on a CPU.
-            scores = [logp.flatten().index_select(0, row * logp.shape[1] + targets)]
-            if entropy:
-                scores.append(-(logp.exp() * logp).sum(-1).index_select(0, row))
-            return torch.stack(scores)
+            return score_tokens(hidden, head, sources, targets, self.vocab_size, temperature, entropy)
 
-        size = max(1, HEAD_LOGITS // self.vocab_size)
+        size = max(1, self.hardware.head_logits // self.vocab_size)
         chunks = list(zip(self._tensor(pack.sources).split(size), self._tensor(pack.targets).split(size), strict=True))
         # All but the last chunk's logits are made again in the backward pass instead of being kept.
         parts = [checkpoint(chunk, *part, use_reentrant=False) for part in chunks[:-1]]
@@ -211,16 +221,14 @@ class Policy:
     @torch.no_grad()
     def _agrees(self, decoder: Decoder) -> bool:
         """Whether `decoder` gives a packed row the log-probabilities that the plain model gives its sequences."""
-        ids = self.tokenizer("Tom has 3 pears and 14 plums, so he has 17 fruits in all.").input_ids
+        ids = self.probe_ids()
         turns = [Turn(ids[:3], response, "", "length", 0.0) for response in (ids[3:], ids[:2:-1])]
-        with self.hardware.autocast():
-            plain = torch.cat([self._score(self._logits(p), nn.Identity(), p)[0] for p in pack_turns(turns, 0)])
         (pack,) = pack_turns(turns, 4096)
         hidden = decoder.hidden(tree := self.tree(pack), *self._tensor([[pack.ids], [pack.positions]]))[0]
         packed = self._score(hidden, decoder.head, pack)[0]
-        if getattr(self.model.config.get_text_config(), "sliding_window", None) and not any(tree.masks):
+        if getattr(self.model.config.get_text_config(), "sliding_window", None) and not any(tree.windows):
             return False  # It keeps its window to its own masks, and this text is too short to show that.
-        return bool((packed - plain).abs().mean() < TOLERANCE[self.hardware.dtype])
+        return self.agrees([turns[i] for i in pack.turns], packed)
 
 
 @contextmanager
@@ -257,8 +265,6 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     elif spec.freeze_embeddings:
         model.get_input_embeddings().requires_grad_(False)
         model.get_output_embeddings().requires_grad_(False)
-    if hardware.recomputes(spec.max_new_tokens) and model.supports_gradient_checkpointing:
-        model.activation_checkpointing_enable({"use_reentrant": False})
     policy = Policy(model.to(hardware.device), tokenizer, hardware, adapter)
     if not policy.can_pack:
         say(

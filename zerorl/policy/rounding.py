@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from zerorl.policy.kernels import has_kernel
+
 PERIOD = 131_071  # The thresholds repeat after this many weights. It is prime, so that rows do not share theirs.
 
 
@@ -20,12 +22,17 @@ def to_bfloat16(weight: Tensor) -> Tensor:
     """The same weight always gives the same result, so sampling and training compute with the same model."""
     if weight.dtype != torch.float32:
         return weight.detach().bfloat16()
-    out = weight.new_empty(weight.shape, dtype=torch.bfloat16)
-    # A bfloat16 number is the upper half of a float32's bits. A threshold added to the lower half may carry into it.
-    bits, rounded = weight.detach().reshape(-1).view(torch.int32), out.view(torch.int16).view(-1)
-    size = PERIOD if weight.is_cpu else 64 * PERIOD  # A CPU's pieces fit its cache; a GPU's save kernel launches.
-    thresholds = _thresholds(weight.device, size)
-    for piece, target in zip(bits.split(size), rounded.split(size), strict=True):
+    bits = weight.detach().reshape(-1).view(torch.int32)
+    return round_bits(bits, _thresholds(weight.device)).view(torch.bfloat16).view(weight.shape)
+
+
+@has_kernel("layers")
+def round_bits(bits: Tensor, thresholds: Tensor) -> Tensor:
+    """A bfloat16 number is the upper half of a float32's bits. A threshold added to the lower may carry into it."""
+    out = torch.empty_like(bits, dtype=torch.int16)
+    if not bits.is_cpu:  # A CPU's pieces fit its cache. A GPU's are larger, to save launches.
+        thresholds = thresholds.repeat(64)
+    for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
         target.copy_((piece + thresholds[: len(piece)]).bitwise_right_shift_(16))
     return out
 
@@ -55,7 +62,7 @@ class _Rounded(torch.autograd.Function):
 
 
 @cache
-def _thresholds(device: torch.device, size: int) -> Tensor:
+def _thresholds(device: torch.device) -> Tensor:
     with torch.inference_mode(False):
         drawn = torch.randint(2**16, (PERIOD,), dtype=torch.int32, generator=torch.Generator().manual_seed(0))
-        return drawn.repeat(size // PERIOD).to(device)
+        return drawn.to(device)

@@ -1,0 +1,205 @@
+"""Measure a GPU at Qwen2.5's shapes, with random weights and no download. `make gpu` runs this after the tests.
+
+    python benchmarks/gpu.py [PART...] [--out runs/gpu.json]
+
+The figures are printed, and written to the file as each is found. Use a GPU that has no other work.
+"""
+
+import argparse
+import gc
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+import zerorl  # This sets how OpenMP waits, so it comes before torch.
+
+# isort: split
+import step
+import torch
+from shapes import QWEN_05B, QWEN_7B, QWEN_15B, random_weights, save_shape
+
+from zerorl.algorithms.grpo import Grpo
+from zerorl.generate.generator import Sampling
+from zerorl.generate.local import LocalGenerator
+from zerorl.policy.footprint import footprint
+from zerorl.policy.model import load_policy
+from zerorl.policy.prompt import Prompt
+from zerorl.records import Episode, Problem, Turn, Verdict
+from zerorl.spec.run import RunSpec
+
+DEVICE = "cuda"
+SHAPES = {"0.5B": QWEN_05B, "1.5B": QWEN_15B, "7B": QWEN_7B}
+PRESETS = {"qwen2.5-0.5b": "0.5B", "qwen2.5-math-1.5b": "1.5B", "qwen2.5-math-7b": "7B"}
+STEP = step.QWEN | {"max_new_tokens": 1024, "grpo.prompts_per_step": 32, "grpo.samples_per_prompt": 8, "eval.shots": 0}
+WORKLOADS = {"0.5B": step.Workload(STEP, 1.0, 16), "1.5B": step.Workload(STEP, 1.0, 8)}
+SCRATCH = tempfile.TemporaryDirectory()
+Figures = Iterator[tuple[str, Any]]
+
+
+@cache
+def folder_of(size: str) -> str:
+    return save_shape(Path(SCRATCH.name, size), SHAPES[size])
+
+
+def spec_of(preset: str, size: str, settings: dict[str, Any]) -> RunSpec:
+    return zerorl.load_spec(preset, settings | {"model": folder_of(size), "device": DEVICE})
+
+
+def alone(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Do `work` on an empty GPU, so that the peak memory is its own. A GPU that is too small for it says so."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    try:
+        with random_weights(DEVICE):
+            return work(*arguments)
+    except (torch.OutOfMemoryError, zerorl.ZerorlError) as error:
+        return {"failed": str(error).splitlines()[0][:200]}
+
+
+def random_prompts(count: int, length: int, samples: int) -> list[list[int]]:
+    prompts = [Random(i).choices(range(1, 1000), k=length) for i in range(count)]
+    return [prompt for prompt in prompts for _ in range(samples)]
+
+
+@cache
+def bandwidth() -> float:
+    """The best of ten large copies, in bytes read and written a second."""
+    source, seconds = torch.randn(2**29, device=DEVICE), []
+    for _ in range(10):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        source.clone()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return 2 * source.nbytes / min(seconds)
+
+
+def machine() -> Figures:
+    yield "GPU", torch.cuda.get_device_name()
+    yield "versions", {name: version(name) for name in ("torch", "transformers", "accelerate", "peft", "trl")}
+    yield "copy, TB/s", bandwidth() / 1e12
+    yield "matrix products, TFLOP/s", step.product_rate(RunSpec(model="none", device=DEVICE)) / 1e12
+
+
+def agreement() -> Figures:
+    """How far the log-probabilities of sampled tokens lie from those of the model's own forward pass in float32."""
+
+    @torch.no_grad()
+    def gaps() -> dict[str, Any]:
+        policy = load_policy(spec_of("quickstart", "0.5B", {}))
+        never_stops = Prompt("plain", "", "", (), ())
+        turns = LocalGenerator(policy).generate(random_prompts(4, 100, 4), Sampling(512, 1.0), never_stops)
+
+        def own(turn: Turn) -> torch.Tensor:
+            logits = policy.model(torch.tensor([turn.prompt_ids + turn.ids], device=DEVICE)).logits[0, 99:-1]
+            return logits.float().log_softmax(-1)[range(len(turn.ids)), turn.ids].cpu()
+
+        exact = torch.cat([own(turn) for turn in turns])
+        with policy.hardware.autocast():
+            found = {"the model's own forward pass in bfloat16": torch.cat([own(turn) for turn in turns])}
+        found["the sampler"] = torch.tensor([turn.logprobs for turn in turns]).flatten()
+        found["the trainer"] = torch.cat(policy.turn_logprobs(turns, 1.0)).cpu()
+        sizes = {name: (logp - exact).abs() for name, logp in found.items()}
+        summary = {name: {"mean": gap.mean().item(), "largest": gap.max().item()} for name, gap in sizes.items()}
+        return summary | {"continuous batching": bool(policy.continuous_agrees)}
+
+    yield "0.5B", alone(gaps)
+
+
+def time_steps(side: Callable[..., list[dict[str, float]]], size: str, steps: int) -> dict[str, Any]:
+    """Medians of the steps after the first, which also compiles kernels and starts the grader."""
+    workload = WORKLOADS[size]
+    first, *later = side(spec_of("quickstart", size, workload.settings | {"grpo.steps": steps}), workload)
+    found: dict[str, Any] = {part: median(s[part] for s in later) for part in ("step", "sampling", "grading", "update")}
+    responses = STEP["grpo.prompts_per_step"] * STEP["grpo.samples_per_prompt"]
+    found["tokens a second"] = median(responses * s["tokens"] / s["sampling"] for s in later)
+    if "bytes" in first:
+        found["share of the bandwidth"] = median(s["bytes"] / s["sampling"] for s in later) / bandwidth()
+    return found | {"each step": [s["step"] for s in (first, *later)], "peak GB": later[-1]["peak"] * 2**30 / 1e9}
+
+
+def speed() -> Figures:
+    """Steps of 256 responses of 1,024 tokens, in which every group has mixed rewards, so that none is skipped."""
+    for size in WORKLOADS:
+        yield f"{size}, zerorl", (ours := alone(time_steps, step.ours, size, 4))
+        yield f"{size}, TRL", (theirs := alone(time_steps, step.trl, size, 2))
+        if "step" in ours.keys() & theirs.keys():
+            yield f"{size}, times as fast", theirs["step"] / ours["step"]
+
+
+def memory() -> Figures:
+    """Each preset's peak, against the estimate that is made before loading.
+
+    Sampling takes the preset's whole batch. Its cache is allocated in full at the start, so the responses are made to
+    end early. The update takes one group of the longest prompts and responses, since its peak is that of one pass.
+    """
+
+    def peaks(spec: RunSpec) -> dict[str, Any]:
+        grpo, longest = spec.grpo, spec.data.max_prompt_tokens
+        trainer = Grpo(load_policy(spec), spec)
+        episodes = []
+        for i, prompt in enumerate(random_prompts(1, longest, grpo.samples_per_prompt)):
+            turn = Turn(prompt, Random(i).choices(range(1000), k=spec.max_new_tokens), "", "length", 0.0, i - 0.5)
+            episodes.append(Episode(Problem("", "", ""), 0, [turn], Verdict("wrong", None, "")))
+        prompts = random_prompts(grpo.prompts_per_step, 100, grpo.samples_per_prompt)
+        prompts[-grpo.samples_per_prompt :] = [episode.turns[0].prompt_ids for episode in episodes]
+        soon_ends = Prompt("plain", "", "", (), frozenset(range(0, trainer.policy.vocab_size, 4)))
+
+        def peak(work: Callable[[], object]) -> float:
+            torch.cuda.reset_peak_memory_stats()
+            work()
+            return torch.cuda.max_memory_allocated() / 1e9
+
+        trainer.update(episodes[:1])  # Adam's moments now exist.
+        return {
+            "estimate GB": sum(footprint(spec, trainer.policy.hardware).values()) / 1e9,
+            "sampling GB": peak(
+                lambda: trainer.generator.generate(prompts, Sampling(spec.max_new_tokens, 1), soon_ends)
+            ),
+            "update GB": peak(lambda: trainer.update(episodes)),
+            "tokens in a pass": trainer.budget,
+        }
+
+    for preset, size in PRESETS.items():
+        yield preset, alone(peaks, spec_of(preset, size, {}))
+
+
+def learning() -> Figures:
+    done = subprocess.run([sys.executable, Path(__file__).with_name("learning.py")], stdout=subprocess.PIPE, check=True)
+    yield "sums", done.stdout.decode().splitlines()
+
+
+PARTS = {part.__name__: part for part in (machine, agreement, speed, memory, learning)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS), default=list(PARTS))
+    parser.add_argument("--out", type=Path, default=Path("runs/gpu.json"))
+    given = parser.parse_args()
+    if unknown := set(given.parts) - PARTS.keys():
+        parser.error(f"choose parts from {', '.join(PARTS)}, not {unknown.pop()}")
+    if not torch.cuda.is_available():
+        parser.error("torch sees no CUDA GPU")
+    given.out.parent.mkdir(parents=True, exist_ok=True)
+    figures: dict[str, dict[str, Any]] = {}
+    for part in given.parts:
+        for name, value in PARTS[part]():
+            rounded = json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.4g}"))
+            figures.setdefault(part, {})[name] = rounded
+            given.out.write_text(json.dumps(figures, indent=2) + "\n")
+            print(f"{part}, {name}: {rounded}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

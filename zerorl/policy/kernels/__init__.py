@@ -1,0 +1,48 @@
+"""Triton kernels for a CUDA GPU. Each does in one or two launches what a function in PyTorch does in many.
+
+The function in PyTorch is the definition: it runs on every other device, and the tests hold the kernel to it. Triton
+comes with torch's CUDA builds, and is imported only when a kernel is first needed.
+"""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from importlib import import_module
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from zerorl.errors import brief
+from zerorl.system.progress import say
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def has_kernel(module: str) -> Callable[[Function], Function]:
+    """Where kernels run, call the function of the same name in `kernels/<module>.py` instead of this one."""
+
+    def decorate(definition: Function) -> Function:
+        @wraps(definition)
+        def call(first: Tensor, *rest: Any) -> Any:
+            if not run_on(first.device):
+                return definition(first, *rest)
+            with torch.cuda.device_of(first):  # Triton launches on the current GPU, wherever its tensors are.
+                return getattr(import_module(f"{__name__}.{module}"), definition.__name__)(first, *rest)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+@cache
+def run_on(device: torch.device) -> bool:
+    """The kernels need an NVIDIA GPU no older than Ampere, and Triton needs a C compiler."""
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device)[0] < 8:
+        return False
+    try:
+        with torch.cuda.device(device):
+            import_module(f"{__name__}.layers").swiglu(torch.ones(1, 32, device=device))
+    except Exception as error:  # A missing compiler, header or library each raises a type of its own.
+        say(f"Warning: Triton cannot run here ({brief(error)}), so sampling and training are several times slower.")
+        return False
+    return True
