@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
+GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR):$(CURDIR)/runs/packages $(PYTHON),$(BIN)/python)
+GPU_TESTS := tests/test_gpu.py tests/test_kernels.py tests/test_continuous.py
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow gpu lint lab install
+.PHONY: demo test test-slow test-oldest gpu wheels lint lab install
 
 demo: install
 	$(BIN)/zerorl run quickstart
@@ -14,9 +16,20 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow
 
-gpu: install
-	ZERORL_TEST_GPU=1 $(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/step.py qwen-gpu --device cuda
+# The tests of everything that touches torch, transformers or TRL. A CUDA build of torch brings Triton's interpreter.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 $(GPU_TESTS) \
+		$(addprefix tests/,test_policy.py test_decoder.py test_scale.py test_grpo.py test_engines.py test_stages.py) \
+		$(wildcard tests/methods/test_ppo_dpo.py)
+
+# With WHEELS=FOLDER, this uses the torch that $(PYTHON) has, takes the rest from the folder, and needs no network.
+gpu: $(if $(WHEELS),,install)
+	$(if $(WHEELS),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target runs/packages $(WHEELS)/*.whl)
+	ZERORL_TEST_GPU=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 8 $(GPU_TESTS)
+	$(GPU_PYTHON) benchmarks/gpu.py
+
+wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: -c constraints.txt -r benchmarks/wheels.txt -d wheels
 
 lint: install
 	$(BIN)/ruff check .
@@ -34,4 +47,9 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "zerorl needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv-oldest/installed: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --no-compile -c constraints-oldest.txt -e . hypothesis pytest pytest-xdist
 	touch $@

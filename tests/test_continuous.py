@@ -18,7 +18,6 @@ from zerorl.policy.hardware import Hardware
 from zerorl.policy.prompt import Prompt
 from zerorl.records import Turn
 
-pytestmark = pytest.mark.gpu
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 

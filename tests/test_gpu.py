@@ -23,7 +23,7 @@ from zerorl.records import Turn
 from zerorl.spec.loading import dump_spec
 from zerorl.spec.run import RunSpec
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")]
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 needs_kernels = pytest.mark.skipif(
     not (torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8), reason="the GPU is too old"
 )

@@ -10,7 +10,6 @@ from zerorl.policy.shared_cache import attend_to_spans
 from zerorl.policy.vocabulary import draw_tokens, score_tokens, truncate
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.gpu
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIZE = 5000  # two blocks of logits and a part of a third
 
