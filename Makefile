@@ -19,8 +19,8 @@ test-slow: install
 # The tests of everything that touches torch, transformers or TRL. A CUDA build of torch brings Triton's interpreter.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 $(GPU_TESTS) \
-		$(addprefix tests/,test_policy.py test_decoder.py test_scale.py test_grpo.py test_engines.py test_stages.py) \
-		$(wildcard tests/methods/test_ppo_dpo.py)
+		$(addprefix tests/,test_policy.py test_decoder.py test_scale.py test_grpo.py test_stages.py) \
+		tests/test_engines.py tests/test_sharding.py $(wildcard tests/methods/test_ppo_dpo.py)
 
 # With WHEELS=FOLDER, this uses the torch that $(PYTHON) has, takes the rest from the folder, and needs no network.
 gpu: $(if $(WHEELS),,install)

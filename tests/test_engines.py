@@ -14,7 +14,7 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.algorithms import trl_engine
 from zerorl.algorithms.grpo import Grpo
-from zerorl.algorithms.launcher import launch_workers
+from zerorl.algorithms.launcher import open_trainer
 from zerorl.policy.model import load_policy
 from zerorl.store.run_folder import RunFolder
 
@@ -36,9 +36,8 @@ def test_two_processes_give_the_gradient_of_one_also_when_one_has_nothing_to_do(
     for processes, seen in found.items():
         spec = spec_of(guesser, {"epochs": 2, "learning_rate": 1e-4}, processes=processes)
         spec = zerorl.load_spec(spec, {"grpo.loss": loss})
-        trainer = Grpo(load_policy(spec), spec)
-        trainer.optimizer.register_step_pre_hook(lambda *_, t=trainer, s=seen: s.append(gradient(t.policy.model)))
-        with launch_workers(trainer, tmp_path / "none"):
+        with open_trainer(load_policy(spec), spec) as trainer:
+            trainer.optimizer.register_step_pre_hook(lambda *_, t=trainer, s=seen: s.append(gradient(t.policy.model)))
             assert len(trainer.terms(made_episodes(spec))) == (6, 4)[processes - 1]
             trainer.update(made_episodes(spec))
             trainer.update(made_episodes(spec, [[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 1]]))
@@ -87,7 +86,7 @@ def test_more_processes_than_gpus_are_refused(tiny_spec, tmp_path, monkeypatch):
 def test_trls_trainer_ends_where_ours_does_on_the_samples_that_it_stored(tiny_spec, finished, tmp_path, changes):
     spec = tiny_spec(changes | {"grpo.steps": 3, "engine": "trl"})
     run = zerorl.run(spec, tmp_path / "run")
-    assert set(finished.metrics) <= set(run.metrics)
+    assert set(finished.metrics) - {"train/sampler_mismatch"} <= set(run.metrics)
     assert (run.path / "report.html").exists()
     assert set(run.episodes.query("set == 'train'").stop) >= ({"stop_string"} if "prompt.stop" in changes else set())
 

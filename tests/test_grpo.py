@@ -1,4 +1,5 @@
 import copy
+import math
 import random
 
 import pytest
@@ -102,6 +103,23 @@ def test_gradient_equals_a_naive_loops(random_model, grpo, settings):
     assert_close(gradient(policy.model), gradient(twin))
     assert len(policy.pack([term.turn for term in terms], trainer.budget)) > 1
     assert len(terms) == (16 if spec.grpo.kl or spec.grpo.entropy else 6)
+
+
+def test_importance_weights_are_the_trainers_probability_over_the_samplers_up_to_the_cap(random_model):
+    spec = spec_of(random_model, {"importance_cap": 2.0})
+    capped, episodes = Grpo(load_policy(spec), spec), made_episodes(spec)
+    turns = [episode.turns[0] for episode in episodes]
+    for turn, logp in zip(turns, capped.policy.turn_logprobs(turns, spec.grpo.temperature), strict=True):
+        turn.logprobs = [own - math.log((0.5, 4.0)[i % 2]) for i, own in enumerate(logp.tolist())]
+    terms = capped.terms(episodes)
+    gaps = [math.log((2, 4)[i % 2]) for term in terms for i in range(len(term.turn.ids))]
+    assert capped.backward(terms)["sampler_mismatch"] == pytest.approx(sum(gaps) / len(gaps), abs=1e-4)
+
+    plain = Grpo(load_policy(spec), spec_of(random_model, {}))
+    for turn in turns:
+        turn.token_advantages = [turn.advantage * (0.5, 2.0)[i % 2] for i in range(len(turn.ids))]
+    plain.backward(plain.terms(episodes))
+    assert_close(gradient(capped.policy.model), gradient(plain.policy.model))
 
 
 def test_several_clipped_updates_equal_a_naive_loops(random_model):

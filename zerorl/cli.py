@@ -1,5 +1,6 @@
 """The `zerorl` command."""
 
+import atexit
 import io
 import json
 import os
@@ -17,6 +18,7 @@ from zerorl.spec.loading import flatten, load_spec, presets
 from zerorl.spec.run import RunSpec, spec_fields
 from zerorl.system.files import shipped
 from zerorl.system.progress import say
+from zerorl.system.torchrun import torchrun_place
 
 app = typer.Typer(
     help="Reinforcement learning on a base language model with rule-based rewards.",
@@ -66,6 +68,13 @@ def run(
     from zerorl.store.run_folder import RunFolder
 
     overrides = flatten(settings)
+    if place := torchrun_place():
+        from zerorl.algorithms.launcher import dismiss, serve
+
+        if place.rank:
+            return serve(place.store(), place.rank, place.local_rank)
+        atexit.register(dismiss, place.store())
+        overrides |= {"processes": place.size}
     if start and ("model" in overrides or not name):
         raise ZerorlError(
             "--from goes with a SPEC and takes the place of model, as in: zerorl run quickstart --from RUN"

@@ -1,18 +1,38 @@
-"""The state that a resumed run needs: the trained weights, Adam's moments and the step. All else follows from seeds."""
+"""The state that a resumed run needs: the trained weights, Adam's moments and the step. All else follows from seeds.
 
+A sharded trainer's processes each write their own part, as a distributed checkpoint, and the checkpoint's file then
+holds the rest and marks those parts as whole. Any trainer loads either kind, with any number of processes.
+"""
+
+import copy
 import pickle
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch.distributed.checkpoint as dcp
+from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
 
 from zerorl.algorithms.grpo import Grpo
 from zerorl.errors import ZerorlError, brief
-from zerorl.system.files import replacing
+from zerorl.store.run_folder import SHARDS
+from zerorl.system.files import remove, replacing
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+DAMAGE = (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError)
 
 
 def save_checkpoint(path: Path, trainer: Grpo, step: int) -> None:
     """Replace the last checkpoint, which stays whole until this one is."""
-    state = {"step": step, "weights": trainer.policy.trainable(), "optimizer": trainer.optimizer.state_dict()}
+    state: dict[str, Any] = {"step": step}
+    if trainer.learner is trainer.policy:
+        state |= {"weights": trainer.policy.trainable(), "optimizer": trainer.optimizer.state_dict()}
+    else:
+        save_shards(_shards(path, step), trainer)
+        state["updates"] = int(trainer.optimizer.state[trainer.weights[0]]["step"])
     if trainer.learned_advantage:
         state["critic"] = trainer.learned_advantage.state_dict()
     with replacing(path) as partial, partial.open("wb") as file:
@@ -20,20 +40,75 @@ def save_checkpoint(path: Path, trainer: Grpo, step: int) -> None:
             torch.save(state, file)
         except RuntimeError as error:  # how torch reports a failed write
             raise error.__context__ if isinstance(error.__context__, OSError) else OSError(brief(error)) from error
+    for earlier in set(path.parent.glob(f"{SHARDS}/*")) - {_shards(path, step)}:
+        remove(earlier)
+
+
+def save_shards(folder: Path, trainer: Grpo) -> None:
+    trainer.policy.processes.broadcast_call("save_shards", folder.absolute())
+    try:
+        _with_shards(dcp.save, folder, trainer)
+    except OSError as error:
+        raise ZerorlError(f"Cannot write {folder}: {error}. Make room, then try again.") from error
 
 
 def load_checkpoint(path: Path, trainer: Grpo) -> int:
     """The step that `trainer` is now at: 0 if there is no checkpoint."""
     if not path.exists():
         return 0
+    trainer.policy.processes.broadcast_call("load_checkpoint", path.absolute())
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        with torch.no_grad():
-            for name, weight in trainer.policy.trainable().items():
-                weight.copy_(state["weights"][name])
-        trainer.optimizer.load_state_dict(state["optimizer"])
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        if "weights" in state:
+            _load_whole(state, trainer)
+        else:
+            _reset_adam(trainer, state["updates"])
+            _with_shards(dcp.load, _shards(path, state["step"]), trainer)
         if trainer.learned_advantage:
-            trainer.learned_advantage.load_state_dict(state["critic"])
-    except (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError) as error:
+            trainer.learned_advantage.load_state_dict(copy.deepcopy(state["critic"]))  # It must not keep the file open.
+    except DAMAGE as error:
         raise ZerorlError(f"{path} is damaged or is another model's. Delete it to train from step 1.") from error
+    trainer.refresh()
     return state["step"]
+
+
+def _shards(path: Path, step: int) -> Path:
+    return path.parent / SHARDS / f"step-{step}"
+
+
+@torch.no_grad()
+def _load_whole(state: dict[str, Any], trainer: Grpo) -> None:
+    def fill(own: Tensor, whole: Tensor) -> None:
+        if own.shape != whole.shape:
+            raise ValueError("the shapes differ")
+        if isinstance(own, DTensor):
+            whole = distribute_tensor(whole, own.device_mesh, own.placements, src_data_rank=None)
+        own.copy_(whole)
+
+    adam = state["optimizer"]["state"]
+    _reset_adam(trainer, 0)
+    for i, (name, weight) in enumerate(trainer.learner.trainable().items()):
+        fill(weight, state["weights"][name])
+        for key, value in adam.get(i, {}).items():  # Under TRL, a weight that never had a gradient has no moments.
+            fill(trainer.optimizer.state[weight][key], value)
+
+
+def _reset_adam(trainer: Grpo, updates: int) -> None:
+    """Adam makes its state at its first step. A checkpoint is loaded into it in place, so it has to exist before."""
+    for weight in trainer.weights:
+        count = torch.tensor(float(updates), device=weight.device)
+        trainer.optimizer.state[weight] = {"step": count} | {name: torch.zeros_like(weight) for name in MOMENTS}
+
+
+def _with_shards(save_or_load: Callable[..., object], folder: Path, trainer: Grpo) -> None:
+    tensors = {
+        name: {"weight": weight.detach()} | {moment: trainer.optimizer.state[weight][moment] for moment in MOMENTS}
+        for name, weight in trainer.learner.trainable().items()
+    }
+    group = trainer.policy.processes.group
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # It warns if there is just one process.
+            save_or_load(tensors, checkpoint_id=folder, process_group=group, no_dist=group is None)
+    except dcp.CheckpointException as error:
+        cause, _ = next(iter(error.failures.values()))
+        raise OSError(brief(cause)) from error

@@ -69,7 +69,9 @@ class Grpo:
         self.policy, self.spec = policy, spec
         self.generator = LocalGenerator(policy)
         self.loss = find_loss(grpo.loss)
-        self.weights = list(policy.trainable().values())
+        self.learner = self._make_learner()
+        """The model that takes the gradients. It is the policy itself unless that is sharded among processes."""
+        self.weights = list(self.learner.trainable().values())
         self.optimizer = torch.optim.AdamW(
             self.weights, grpo.learning_rate, grpo.betas, weight_decay=grpo.weight_decay, fused=True
         )
@@ -165,8 +167,8 @@ class Grpo:
 
         def accumulate() -> Tensor:
             self.optimizer.zero_grad()
-            sums = torch.zeros(4, device=self.policy.hardware.device)
-            for pack in self.policy.pack([term.turn for term in terms], self.budget):
+            sums = torch.zeros(5, device=self.policy.hardware.device)
+            for pack in self._passes(terms):
                 with self._saving_memory(pack):
                     sums += self._backward_pack(pack, [terms[i] for i in pack.turns])
             return sums
@@ -176,14 +178,16 @@ class Grpo:
         for weight in self.weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-        self.policy.processes.all_reduce([sums, *(weight.grad for weight in self.weights if weight.grad is not None)])
-        loss, clipped, kl, computed = sums.tolist()
+        self._sum_gradients()
+        self.policy.processes.all_reduce([sums])
+        loss, clipped, kl, mismatch, computed = sums.tolist()
         tokens = max(1, tokens or computed)
         metrics = {"loss": loss} | ({"kl": kl / tokens} if self.spec.grpo.kl else {})
-        return metrics if math.isnan(clipped) else metrics | {"clipped": clipped / tokens}
+        known = {"clipped": clipped / tokens, "sampler_mismatch": mismatch / (computed or math.nan)}
+        return metrics | {name: value for name, value in known.items() if not math.isnan(value)}
 
     def _backward_pack(self, pack: Pack, terms: list[Any]) -> Tensor:
-        """One forward and backward pass. Returns the sums of the loss, the clipped tokens, the KL and the tokens."""
+        """One forward and backward pass. Returns the sums of the loss, clipped tokens, KL, mismatch and tokens."""
         grpo, turns = self.spec.grpo, [term.turn for term in terms]
         lengths = [len(turn.ids) for turn in turns]
 
@@ -197,7 +201,7 @@ class Grpo:
                 raise ZerorlError("these turns were not sampled here, so they have no sampler_logp")
             return per_token([turn.logprobs for turn in turns])
 
-        score = self.policy.scorer(pack, grpo.temperature)
+        score = self.learner.scorer(pack, grpo.temperature)
         logp, entropy = score(bool(grpo.entropy))
         for term, own in zip(terms, logp.detach().split(lengths), strict=True):
             term.old_logp = own if term.old_logp is None else term.old_logp
@@ -210,6 +214,10 @@ class Grpo:
         inputs = LossInputs(logp, torch.cat([term.old_logp for term in terms]), advantages, lengths, grpo, lazy)
 
         losses, kl = self.loss(inputs), torch.zeros_like(advantages)
+        was_sampled = grpo.importance_cap or all(turn.logprobs for turn in turns)
+        mismatch = inputs.old_logp - (inputs.sampler_logp if was_sampled else math.nan)
+        if grpo.importance_cap:  # truncated importance sampling (Yao et al., 2025)
+            losses = losses * mismatch.exp().clamp(max=grpo.importance_cap)
         if grpo.kl:
             kl = kl_estimate(logp, inputs.ref_logp)
             losses = losses + grpo.kl * kl
@@ -218,18 +226,18 @@ class Grpo:
         loss = (losses * per_token([term.weight for term in terms])).sum()
         loss.backward()
         clipped = torch.full_like(kl, math.nan) if inputs.clipped is None else inputs.clipped  # NaN: it is not known.
-        return torch.stack([loss, clipped.sum(), kl.sum(), torch.ones_like(kl).sum()]).detach()
+        return torch.stack([part.sum() for part in (loss, clipped, kl, mismatch.abs(), torch.ones_like(kl))]).detach()
 
     def _saving_memory(self, pack: Pack) -> AbstractContextManager[None]:
         """Checkpoint the gradients of the layers that do not fit, or of all of them once memory has run out."""
         hardware, config = self.policy.hardware, self.policy.model.config.get_text_config()
         if not hardware.recomputes(self.spec.max_new_tokens):
             return nullcontext()
-        return self.policy.recomputing(0 if self.ran_out else hardware.layers_kept(config, len(pack.ids)))
+        return self.learner.recomputing(0 if self.ran_out else hardware.layers_kept(config, len(pack.ids)))
 
     def _optimizer_step(self, metrics: dict[str, float]) -> dict[str, float]:
         grpo = self.spec.grpo
-        metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(self.weights, grpo.max_grad_norm).item()
+        metrics["grad_norm"] = self._clip_gradients().item()
         try:
             if not all(map(math.isfinite, metrics.values())):
                 raise DivergedError(f"The loss{f' {grpo.loss}' * (':' in grpo.loss)} or its gradient is not finite")
@@ -262,6 +270,8 @@ class Grpo:
                 term.ref_logp = own
         return torch.cat([term.ref_logp for term in terms])
 
+    # `sharding.py` overrides the methods from here on.
+
     def retry_on_oom(self, work: Callable[[], T]) -> T:
         """Do `work` from its start, with half the budget each time that memory runs out."""
         while True:
@@ -272,6 +282,25 @@ class Grpo:
                     raise
             self.budget, self.ran_out = self.budget // 2, True
             say(f"Memory ran out. Going on with passes of {self.budget:,} tokens, which give the same gradient.")
+
+    def refresh(self) -> None:
+        """Bring the policy up to date with the learner."""
+
+    def exact_weights(self) -> AbstractContextManager[None]:
+        """While this lasts, the policy holds the learner's weights unrounded, and can be saved."""
+        return nullcontext()
+
+    def _make_learner(self) -> Policy:
+        return self.policy
+
+    def _passes(self, terms: Sequence[Term]) -> list[Pack]:
+        return self.learner.pack([term.turn for term in terms], self.budget)
+
+    def _sum_gradients(self) -> None:
+        self.policy.processes.all_reduce(weight.grad for weight in self.weights if weight.grad is not None)
+
+    def _clip_gradients(self) -> Tensor:
+        return torch.nn.utils.clip_grad_norm_(self.weights, self.spec.grpo.max_grad_norm)
 
 
 def _is_mixed(group: list[Episode]) -> bool:

@@ -1,7 +1,7 @@
-"""Further processes for the GRPO stage, one for each GPU, started and supervised by torch's elastic launcher.
+"""The processes of the GRPO stage, one for each GPU.
 
-The run's own process is rank 0, so this works from a notebook. Every rank holds a whole model and optimiser, and only
-rank 0 writes to the run folder.
+The run's own process is rank 0. It starts the others with torch's elastic launcher, so this works from a notebook,
+unless `torchrun` has started them all. They wait for its order, and then make the calls that it tells them to.
 """
 
 import json
@@ -11,31 +11,32 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from accelerate.utils import patch_environment
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, Std, start_processes
 
-from zerorl.algorithms.checkpoint import load_checkpoint
+from zerorl.algorithms.checkpoint import load_checkpoint, save_shards
 from zerorl.algorithms.grpo import Grpo
+from zerorl.algorithms.sharding import ShardedGrpo
 from zerorl.errors import PluginError, ZerorlError
 from zerorl.plugins.loading import EXPORTED, export_plugins
 from zerorl.policy.distributed import Processes
 from zerorl.policy.hardware import choose_hardware
-from zerorl.policy.model import load_policy
+from zerorl.policy.model import Policy, load_policy
 from zerorl.spec.run import RunSpec
+from zerorl.system.torchrun import LONGEST_WAIT, torchrun_place
 from zerorl.system.workers import exit_with_parent
-
-TIMEOUT = timedelta(hours=6)  # The longest that one process may be ahead of another.
 
 
 def check_devices(processes: int, device_name: str) -> None:
-    device = choose_hardware(device_name).device
-    if device.type != "cpu" and (device.index or (gpus := torch.cuda.device_count()) < processes):
+    device, here = choose_hardware(device_name).device, 1 if torchrun_place() else processes
+    if device.type != "cpu" and (device.index or (gpus := torch.cuda.device_count()) < here):
         found = f"device={device_name} names one" if device.index else f"this machine has {gpus}"
         raise ZerorlError(
             f"processes={processes} needs a CUDA GPU for each, and {found}. Choose them with CUDA_VISIBLE_DEVICES."
@@ -43,36 +44,96 @@ def check_devices(processes: int, device_name: str) -> None:
 
 
 @contextmanager
-def launch_workers(trainer: Grpo, checkpoint: Path) -> Iterator[None]:
-    """While this lasts, the trainer's sampling and updates are shared among `spec.processes` processes."""
-    if trainer.spec.processes == 1:
-        yield
+def open_trainer(policy: Policy, spec: RunSpec) -> Iterator[Grpo]:
+    """A trainer whose sampling and updates are shared among `spec.processes` processes while this lasts."""
+    if spec.processes == 1 and not spec.sharded:
+        yield Grpo(policy, spec)
         return
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    place = torchrun_place()
+    with nullcontext(place.store()) if place else _local_workers(policy, spec) as store:
+        if place:
+            _give_order(store, policy, spec)
+        with _process_group(store, 0, policy, spec) as trainer:
+            yield trainer
+            if isinstance(trainer, ShardedGrpo):
+                trainer.unshard()
+            policy.processes.broadcast_call("stop")
+
+
+def serve(store: Any, rank: int, gpu: int) -> None:
+    """Be a further process of a run. An empty order says that it has no GRPO steps to take."""
+    if not (settings := json.loads(store.get("order"))):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "plugins").write_bytes(store.get("plugins"))
+        os.environ[EXPORTED] = str(Path(scratch, "plugins"))
+        if choose_hardware(settings["device"]).device.type == "cuda":
+            settings["device"] = f"cuda:{gpu}"
+            torch.cuda.set_device(gpu)
+        spec = RunSpec.model_validate(settings)
+        policy = load_policy(spec)
+        store.add("ready", 1)
+        with _process_group(store, rank, policy, spec) as trainer:
+            calls: dict[str, Any] = {"generate": trainer.generator.generate}
+            calls |= {work.__name__: partial(work, trainer=trainer) for work in (load_checkpoint, save_shards)}
+            while (call := policy.processes.receive_call())[0] != "stop":
+                method, arguments = call
+                (calls.get(method) or getattr(trainer, method))(*arguments)
+
+
+def dismiss(store: Any) -> None:
+    """Let the processes go that are still waiting for an order."""
+    store.compare_set("order", "", "null")
+
+
+def _give_order(store: Any, policy: Policy, spec: RunSpec) -> None:
+    # The model is the one that this stage began from, which after SFT is not the spec's own.
+    own = {"model": policy.model.name_or_path, "precision": policy.hardware.precision}
+    store.set("plugins", export_plugins(spec.user_code))
+    store.set("order", json.dumps(spec.model_dump(mode="json") | own))
+
+
+@contextmanager
+def _process_group(store: Any, rank: int, policy: Policy, spec: RunSpec) -> Iterator[Grpo]:
+    backend = "gloo" if policy.hardware.device.type == "cpu" else "nccl"
+    dist.init_process_group(backend, store=dist.PrefixStore("group", store), rank=rank, world_size=spec.processes)
+    try:
+        policy.processes = Processes(rank, spec.processes, dist.new_group(backend="gloo", timeout=LONGEST_WAIT))
+        yield (ShardedGrpo if spec.sharded else Grpo)(policy, spec)
+    finally:
+        policy.processes = Processes()
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _local_workers(policy: Policy, spec: RunSpec) -> Iterator[Any]:
+    """The processes meet in a file and talk over the loopback interface, so no port is open to the network."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(patch_environment(gloo_socket_ifname=loopback, nccl_socket_ifname=loopback))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(max(1, torch.get_num_threads() // trainer.spec.processes))
-        workers = _start(trainer, checkpoint, Path(folder))
+        torch.set_num_threads(max(1, torch.get_num_threads() // spec.processes))
+        store = dist.FileStore(str(folder / "store"))
+        if spec.processes == 1:
+            yield store
+            return
+        _give_order(store, policy, spec)
+        workers = _start(folder, spec.processes)
         stack.callback(workers.close)
         try:
-            while len(list(Path(folder).glob("*.ready"))) < trainer.spec.processes - 1:
+            while store.add("ready", 0) < spec.processes - 1:
                 _raise_if_failed(workers, 0.2)
-            with _process_group(trainer, 0, Path(folder)):
-                yield
+            yield store
         except RuntimeError:  # This is what a collective call raises when its peer is gone.
             _raise_if_failed(workers, 5)
             raise
 
 
-def _start(trainer: Grpo, checkpoint: Path, folder: Path) -> Any:
-    # The model is the one that this stage began from, which after SFT is not the spec's own.
-    settings = trainer.spec.model_dump(mode="json") | {"model": trainer.policy.model.name_or_path}
-    settings["precision"] = trainer.policy.hardware.precision
-    order = [settings, str(checkpoint), torch.get_num_threads(), os.getpid()]
-    (folder / "order.json").write_text(json.dumps(order))
-    (folder / "plugins").write_bytes(export_plugins(trainer.spec.user_code))
-    ranks = range(1, trainer.spec.processes)
-    arguments = {rank - 1: ("-P", "-m", __name__, str(folder), str(rank)) for rank in ranks}
-    envs = {index: {EXPORTED: str(folder / "plugins")} for index in arguments}
+def _start(folder: Path, processes: int) -> Any:
+    command = ("-P", "-m", __name__, str(folder / "store"), str(torch.get_num_threads()), str(os.getpid()))
+    arguments = {rank - 1: (*command, str(rank)) for rank in range(1, processes)}
+    envs: dict[int, dict[str, str]] = {index: {} for index in arguments}
     logs = DefaultLogsSpecs(str(folder / "logs"), redirects=Std.ERR)
     for logger in ("torch.distributed.elastic", "torch.distributed.elastic.multiprocessing.api"):
         logging.getLogger(logger).setLevel(logging.CRITICAL)
@@ -89,39 +150,8 @@ def _raise_if_failed(workers: Any, seconds: float) -> None:
         raise kind(f"Process {index + 1} of the run ended: {cause.rstrip('.')}.\nThe same command resumes the run.")
 
 
-@contextmanager
-def _process_group(trainer: Grpo, rank: int, folder: Path) -> Iterator[None]:
-    """The processes meet in a file and talk over the loopback interface, so no port is open to the network."""
-    policy, size = trainer.policy, trainer.spec.processes
-    backend = "gloo" if policy.hardware.device.type == "cpu" else "nccl"
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    with patch_environment(gloo_socket_ifname=loopback, nccl_socket_ifname=loopback):
-        torch.distributed.init_process_group(backend, (folder / "rendezvous").as_uri(), TIMEOUT, size, rank)
-        policy.processes = Processes(rank, size)
-        try:
-            yield
-        finally:
-            policy.processes = Processes()
-            torch.distributed.destroy_process_group()
-
-
-def _serve(folder: Path, rank: int) -> None:
-    settings, checkpoint, threads, parent = json.loads((folder / "order.json").read_text())
+if __name__ == "__main__":
+    threads, parent, own_rank = map(int, sys.argv[2:])
     exit_with_parent(parent)
     torch.set_num_threads(threads)
-    if choose_hardware(settings["device"]).device.type == "cuda":
-        settings["device"] = f"cuda:{rank}"
-        torch.cuda.set_device(rank)
-    spec = RunSpec.model_validate(settings)
-    trainer = Grpo(load_policy(spec), spec)
-    load_checkpoint(Path(checkpoint), trainer)
-    (folder / f"{rank}.ready").touch()
-    calls: dict[str, Any] = {"generate": trainer.generator.generate, "update": trainer.update}
-    with _process_group(trainer, rank, folder):
-        while True:
-            method, arguments = trainer.policy.processes.receive_call()
-            calls[method](*arguments)
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), int(sys.argv[2]))
+    serve(dist.FileStore(sys.argv[1]), own_rank, own_rank)

@@ -44,7 +44,9 @@ def check_honoured(spec: RunSpec) -> None:
         "grpo.mask_truncated": grpo.mask_truncated,  # it takes a response that ends on a stop string for truncated
         "grpo.minibatches that do not divide grpo.prompts_per_step": grpo.prompts_per_step % grpo.minibatches,
         **{f"reward.{name}": name in spec.reward.weights for name in method_builtins("reward")},
+        "grpo.importance_cap": grpo.importance_cap,
         "processes": spec.processes > 1,
+        "sharded": spec.sharded,
     }
     if names := [name for name, is_set in refused.items() if is_set]:
         raise ZerorlError(f"engine={spec.engine} cannot honour {', '.join(names)}. Change that, or set engine=zerorl.")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from zerorl.algorithms.checkpoint import load_checkpoint, save_checkpoint
-from zerorl.algorithms.grpo import Grpo
+from zerorl.algorithms.launcher import open_trainer
 from zerorl.analysis.episode_index import update_index
 from zerorl.analysis.health import History, current_findings
 from zerorl.analysis.metrics import behaviour_metrics, training_metrics
@@ -33,14 +33,17 @@ class GrpoStage:
         # A learned reward is trained on the model that the stage begins with, so before the checkpoint is loaded.
         learned = [name for name in method_builtins("reward") if name in self.spec.reward.weights]
         self.rewards = {name: load_builtin("reward", name)(experiment) for name in learned}
-        self.trainer = Grpo(experiment.policy, self.spec)
-        self.done = self.saved = load_checkpoint(self.folder.checkpoint, self.trainer)
+        self.done = self.saved = 0
         """The last of the stage's steps that is logged, and the last that is in the checkpoint."""
         self.warned: set[str] = set()
 
     def run(self) -> None:
-        from zerorl.algorithms.launcher import launch_workers
+        with open_trainer(self.experiment.policy, self.spec) as self.trainer:
+            self.done = self.saved = load_checkpoint(self.folder.checkpoint, self.trainer)
+            self._resume()
 
+    def _resume(self) -> None:
+        """Sharded weights are saved by all the processes together, so there an interrupt waits for the step's end."""
         spec, trainer = self.spec, self.trainer
         if (logged := self.folder.metrics()[-1]["step"]) < spec.sft_steps + self.done:
             raise ZerorlError(
@@ -55,14 +58,13 @@ class GrpoStage:
             return
         try:
             with (
-                launch_workers(trainer, self.folder.checkpoint),
                 bar(spec.method, spec.grpo.steps, self.done, leave=True) as self.progress,
-                deferring_interrupt(lambda: trainer.changed) as self.interrupted,
+                deferring_interrupt(lambda: trainer.changed or spec.sharded) as self.interrupted,
                 collecting_metrics() as self.logged,
             ):
                 self._take_steps(range(self.done + 1, spec.grpo.steps + 1))
         except (KeyboardInterrupt, PluginError):
-            if self.done > self.saved and not trainer.changed:
+            if self.done > self.saved and not trainer.changed and not spec.sharded:
                 with suppress(DivergedError):
                     self._checkpoint()
             raise
@@ -95,9 +97,10 @@ class GrpoStage:
         self.done, self.trainer.changed = self.done + 1, False
         score = f"reward {row.get('train/reward', 0):.3g}, right {row['train/accuracy']:.0%}"
         show_step(self.progress, spec.method, self.done, f"{score}, mixed groups {row['train/mixed_groups']:.0%}")
-        if self.done % spec.checkpoint_every == 0 or self.done == spec.grpo.steps:
+        is_interrupted = self.interrupted.is_set()
+        if self.done % spec.checkpoint_every == 0 or self.done == spec.grpo.steps or is_interrupted:
             self._checkpoint()
-        if self.interrupted.is_set():
+        if is_interrupted:
             raise KeyboardInterrupt
         self._evaluate_if_due()
         self.experiment.track()
@@ -107,7 +110,8 @@ class GrpoStage:
         spec, policy = self.spec, self.trainer.policy
         policy.check_finite(self.last_turn)  # A checkpoint must be good, and not only the latest.
         if spec.keep_checkpoints and self.done < spec.grpo.steps:
-            self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save_copy)
+            with self.trainer.exact_weights():
+                self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save_copy)
             if spec.keep_checkpoints != "all":
                 for path in list(kept_models(self.folder.path).values())[: -spec.keep_checkpoints]:
                     remove(path)

@@ -127,7 +127,7 @@ def _check_engine(spec: RunSpec) -> None:
         from zerorl.algorithms.trl_engine import check_honoured
 
         check_honoured(spec)
-    if spec.grpo_steps and spec.processes > 1:
+    if spec.grpo_steps and (spec.processes > 1 or spec.sharded):
         from zerorl.algorithms.launcher import check_devices
 
         check_devices(spec.processes, spec.device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch.distributed as dist
 from torch import Tensor
@@ -16,14 +16,19 @@ class Processes:
 
     rank: int = 0
     size: int = 1
+    group: Any = None
+    """Messages and all waiting go through this Gloo group, which unlike NCCL notices at once that a process is gone."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def broadcast_call(self, method: str, *arguments: Any) -> None:
         """On rank 0, have the other ranks make the same call."""
         if self.size > 1 and self.rank == 0:
-            dist.broadcast_object_list([(method, arguments)])
+            dist.broadcast_object_list([(method, arguments)], src=0, group=self.group)
 
     def receive_call(self) -> Any:
-        dist.broadcast_object_list(received := [None], src=0)
+        dist.broadcast_object_list(received := [None], src=0, group=self.group)
         return received[0]
 
     def shard(self, work: Sequence[T]) -> Sequence[T]:
@@ -32,10 +37,12 @@ class Processes:
     def all_gather(self, results: list[T]) -> list[T]:
         if self.size == 1:
             return results
-        dist.all_gather_object(parts := [results] * self.size, results)
+        dist.all_gather_object(parts := [results] * self.size, results, self.group)
         return [result for part in parts for result in part]
 
     def all_reduce(self, tensors: Iterable[Tensor]) -> None:
         """Replace each tensor by its sum over the processes."""
-        for tensor in tensors if self.size > 1 else ():
-            dist.all_reduce(tensor)
+        if self.size > 1:
+            dist.barrier(self.group)
+            for tensor in tensors:
+                dist.all_reduce(tensor)

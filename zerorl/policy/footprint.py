@@ -14,6 +14,7 @@ from zerorl.plugins.methods import method_builtins
 from zerorl.policy.hardware import Hardware, activation_values, cache_values
 from zerorl.policy.pretrained import load_config, loading
 from zerorl.spec.run import RunSpec
+from zerorl.system.torchrun import torchrun_place
 
 PROMPT_TOKENS = 64  # a short prompt, so that the estimate errs low
 LEAST_LOGITS = 2**26  # The fewest that the head works on at once, on any hardware.
@@ -48,13 +49,22 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
         "activations": tokens * token + 12 * min(LEAST_LOGITS, tokens * config.vocab_size),
     }
     held = {"weights": weights, "Adam's moments": 8 * trained}
+    is_sharded = spec.sharded and list(spec.stage_steps) == ["grpo"]  # No other stage is sharded.
+    if is_sharded:
+        held = {part: whole // spec.processes for part, whole in held.items()}
+        updating["gradients"] //= spec.processes
+        # A sharded run begins and ends with the whole float32 model, and in between keeps a rounded one.
+        unsharded = {"weights": weights + weights // spec.processes, **sampling}
+        held["the whole model for sampling"] = weights = size * count
+        sampling = {"the cache": sampling["the cache"]}
     if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank:
         held["the KL term's reference"] = weights
     if spec.grpo_steps and spec.engine == "trl-vllm":
         held["vLLM"] = int(VLLM_SHARE * capacity(hardware))
     for name in method_builtins("reward").keys() & spec.reward.weights.keys() if spec.grpo_steps else ():
         held[f"the {name}'s copy"] = weights  # A learned reward reads a frozen copy of the policy.
-    return held | max(sampling, updating, key=lambda parts: sum(parts.values()))
+    peaks = [held | sampling, held | updating, *([unsharded] if is_sharded else [])]
+    return max(peaks, key=lambda parts: sum(parts.values()))
 
 
 def capacity(hardware: Hardware) -> int:
@@ -68,11 +78,17 @@ def capacity(hardware: Hardware) -> int:
 
 def check_fit(spec: RunSpec, hardware: Hardware) -> None:
     parts = footprint(spec, hardware)
-    sharing = spec.processes if spec.grpo_steps and hardware.device.type == "cpu" else 1
+    sharing = spec.processes if spec.grpo_steps and hardware.device.type == "cpu" and not torchrun_place() else 1
     if (needed := sharing * sum(parts.values())) <= (available := capacity(hardware)):
         return
     largest = sorted(parts, key=parts.__getitem__, reverse=True)[:3]
     fixes = ["set lora.rank=32"] * (bool(spec.last_step) and not spec.lora.rank) + ["lower processes"] * (sharing > 1)
+    if spec.grpo_steps and not spec.lora.rank and hardware.device.type == "cuda":
+        counts = (n for n in (2, 4, 8, 16, 32, 64) if n >= spec.processes)
+        sharded = (spec.model_copy(update={"sharded": True, "processes": n}) for n in counts)
+        # A fifth is left for batches that are larger than the smallest.
+        if fitting := next((s for s in sharded if sum(footprint(s, hardware).values()) <= 0.8 * available), None):
+            fixes.append(f"set sharded=true and processes={fitting.processes}")
     fixes += ["lower max_new_tokens or batch_tokens"] * (largest[0] in ("activations", "the cache"))
     shares = ", ".join(f"{parts[part] / 1e9:.1f} for {part}" for part in largest)
     raise ZerorlError(

@@ -44,9 +44,11 @@ class CoreSpec(Section):
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: Annotated[int | None, OPERATIONAL] = Field(None, ge=1)
-    """Tokens in one training pass; halved if memory runs out. Default: 4096, or 512 to 2560 on a CPU."""
+    """Tokens in one training pass; halved if memory runs out. Default: 4096 to 16384, or 512 to 2560 on a CPU."""
     processes: Annotated[int, OPERATIONAL] = Field(1, ge=1, le=64)
-    """Processes on this machine that share each GRPO step, each with a GPU of its own or a share of the cores."""
+    """Processes that share each GRPO step, each with a GPU of its own or a share of the cores."""
+    sharded: Annotated[bool, OPERATIONAL] = False
+    """Divide the trained weights, their gradients and Adam's moments among those processes, with FSDP2."""
     engine: Literal["zerorl", "trl", "trl-vllm"] = "zerorl"
     """What takes the GRPO steps: zerorl, trl for TRL's trainer, or trl-vllm for that with vLLM's sampling."""
     log_to: Annotated[Literal["tensorboard", "wandb"] | None, OPERATIONAL] = None
@@ -70,6 +72,8 @@ class CoreSpec(Section):
     def _consistent(self: Any) -> Any:
         if self.reflection.probes and not self.eval.samples:
             raise ZerorlError("reflection.probes needs eval.samples of 1 or more.")
+        if self.sharded and self.lora.rank:
+            raise ZerorlError("sharded=true is for tuning a model's own weights. Set lora.rank=0, or sharded=false.")
         for method in installed_methods():
             method.validate(self)
         return self

@@ -54,6 +54,8 @@ class GrpoSpec(Section):
     """The probability ratio is clipped below at 1 less this."""
     clip_high: float = Field(0.2, gt=0)
     """The probability ratio is clipped above at 1 plus this."""
+    importance_cap: float | None = Field(None, ge=1)
+    """Weight each token's loss by its probability under the trainer over that under the sampler, up to this cap."""
     kl: float = Field(0.0, ge=0)
     """Weight of the KL penalty against the model that the stage began with."""
     entropy: float = Field(0.0, ge=0)

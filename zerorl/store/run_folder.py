@@ -20,6 +20,7 @@ from zerorl.system.locks import sole_writer
 
 FORMAT_VERSION = 2
 """Format 2 only adds keys and fields to format 1, so both are read by the same code."""
+SHARDS = "checkpoint-shards"
 Metrics = dict[str, Any]
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from zerorl.errors import ZerorlError, brief
 from zerorl.spec.run import RunSpec
-from zerorl.store.run_folder import RunFolder
+from zerorl.store.run_folder import SHARDS, RunFolder
+from zerorl.system.files import remove
 from zerorl.system.locks import exclusive, sole_writer
 
 GRACE_SECONDS = 30  # An earlier attempt at the run may take this long to wind up.
@@ -49,4 +50,5 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
             return f"{getattr(error, 'ename', type(error).__name__)}: {getattr(error, 'evalue', brief(error))}"[:1000]
     if not spec.keep_checkpoints:
         folder.checkpoint.unlink(missing_ok=True)  # It is three times the model's size, and serves only to go on.
+        remove(folder.path / SHARDS)
     return None
