@@ -95,6 +95,7 @@ class Grpo:
         sampled, chosen = self.collect(task, step, rewards)
         if on_rollout:
             on_rollout(sampled)
+        self.generator.release()
         metrics = self.update(chosen, step)
         self.generator.sync(self.policy)
         return metrics
@@ -214,10 +215,11 @@ class Grpo:
         inputs = LossInputs(logp, torch.cat([term.old_logp for term in terms]), advantages, lengths, grpo, lazy)
 
         losses, kl = self.loss(inputs), torch.zeros_like(advantages)
-        was_sampled = grpo.importance_cap or all(turn.logprobs for turn in turns)
+        cap = self.spec.importance_cap
+        was_sampled = cap or all(turn.logprobs for turn in turns)
         mismatch = inputs.old_logp - (inputs.sampler_logp if was_sampled else math.nan)
-        if grpo.importance_cap:  # truncated importance sampling (Yao et al., 2025)
-            losses = losses * mismatch.exp().clamp(max=grpo.importance_cap)
+        if cap:  # truncated importance sampling (Yao et al., 2025)
+            losses = losses * mismatch.exp().clamp(max=cap)
         if grpo.kl:
             kl = kl_estimate(logp, inputs.ref_logp)
             losses = losses + grpo.kl * kl

@@ -1,15 +1,17 @@
 """What a run does around each GRPO step, whichever engine takes it: log, checkpoint, evaluate and warn."""
 
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from zerorl.algorithms.checkpoint import load_checkpoint, save_checkpoint
 from zerorl.algorithms.launcher import open_trainer
+from zerorl.algorithms.overlap import overlapped_steps
 from zerorl.analysis.episode_index import update_index
 from zerorl.analysis.health import History, current_findings
 from zerorl.analysis.metrics import behaviour_metrics, training_metrics
 from zerorl.errors import DivergedError, PluginError, ZerorlError
+from zerorl.generate.local import LocalGenerator
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.records import Episode
@@ -58,6 +60,7 @@ class GrpoStage:
             return
         try:
             with (
+                self._generator() as trainer.generator,
                 bar(spec.method, spec.grpo.steps, self.done, leave=True) as self.progress,
                 deferring_interrupt(lambda: trainer.changed or spec.sharded) as self.interrupted,
                 collecting_metrics() as self.logged,
@@ -69,9 +72,19 @@ class GrpoStage:
                     self._checkpoint()
             raise
 
+    def _generator(self) -> AbstractContextManager[LocalGenerator]:
+        if self.spec.generator == "local":
+            return nullcontext(self.trainer.generator)
+        from zerorl.generate.vllm import open_vllm
+
+        return open_vllm(self.trainer.policy, self.spec)
+
     def _take_steps(self, steps: range) -> None:
         task, self.start = self.experiment.task, time.perf_counter()
-        if self.spec.engine == "zerorl":
+        if self.spec.vllm.overlap:
+            for metrics in overlapped_steps(self.trainer, task, steps, self.rewards, self._after_rollout):
+                self._after_update(metrics)
+        elif self.spec.engine == "zerorl":
             for step in steps:
                 self._after_update(self.trainer.step(task, step, self.rewards, self._after_rollout))
         else:

@@ -131,6 +131,10 @@ def _check_engine(spec: RunSpec) -> None:
         from zerorl.algorithms.launcher import check_devices
 
         check_devices(spec.processes, spec.device)
+    if spec.grpo_steps and spec.generator == "vllm":
+        from zerorl.generate.vllm_server import check_settings
+
+        check_settings(spec)
 
 
 def _fitting(problems: Problems, prompt: Prompt, tokenizer: Any, limit: int) -> Problems:

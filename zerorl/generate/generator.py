@@ -40,6 +40,9 @@ class Generator(Protocol):
     def sync(self, policy: "Policy") -> None:
         """Sample from the weights of `policy` from now on."""
 
+    def release(self) -> None:
+        """Give up the device's memory until the next call, since an update is about to need it."""
+
 
 def decode(tokenizer: Any, ids: Sequence[int]) -> str:
     return tokenizer.decode(ids, clean_up_tokenization_spaces=False)

@@ -33,6 +33,9 @@ class LocalGenerator:
         """Each call reads the policy's weights anew, so there is nothing to copy."""
         self.policy, self.tokenizer = policy, policy.tokenizer
 
+    def release(self) -> None:
+        """Each call frees its own memory, so there is nothing to give up."""
+
     @contextmanager
     def caching_prefixes(self, spare: int = 0) -> Iterator[None]:
         """Let each call reuse the keys and values of the call before it, and of `spare` earlier sequences."""

@@ -11,7 +11,7 @@ from zerorl.plugins.methods import Method, installed_methods, method_builtins
 from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
 from zerorl.spec.section import OPERATIONAL, Section, Text, matching, one_of
 from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
-from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec
+from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec, VllmSpec
 
 
 def _count_or_all(value: Any) -> Any:
@@ -51,6 +51,8 @@ class CoreSpec(Section):
     """Divide the trained weights, their gradients and Adam's moments among those processes, with FSDP2."""
     engine: Literal["zerorl", "trl", "trl-vllm"] = "zerorl"
     """What takes the GRPO steps: zerorl, trl for TRL's trainer, or trl-vllm for that with vLLM's sampling."""
+    generator: Literal["local", "vllm"] = "local"
+    """What samples GRPO's rollouts: local, or vllm. Evaluations are always sampled locally."""
     log_to: Annotated[Literal["tensorboard", "wandb"] | None, OPERATIONAL] = None
     """Also send the metrics to tensorboard, in the run folder, or to wandb."""
     lora: LoraSpec = LoraSpec()
@@ -59,6 +61,7 @@ class CoreSpec(Section):
     reward: RewardSpec = RewardSpec()
     sft: SftSpec = SftSpec()
     grpo: GrpoSpec = GrpoSpec()
+    vllm: VllmSpec = VllmSpec()
     eval: EvalSpec = EvalSpec()
     reflection: ReflectionSpec = ReflectionSpec()
 
@@ -74,6 +77,10 @@ class CoreSpec(Section):
             raise ZerorlError("reflection.probes needs eval.samples of 1 or more.")
         if self.sharded and self.lora.rank:
             raise ZerorlError("sharded=true is for tuning a model's own weights. Set lora.rank=0, or sharded=false.")
+        if self.vllm != VllmSpec() and self.generator != "vllm":
+            raise ZerorlError("The vllm settings do nothing while generator is local. Set generator=vllm.")
+        if self.vllm.overlap and not self.vllm.url:
+            raise ZerorlError("vllm.overlap needs a server on another device. Start one, and set vllm.url.")
         for method in installed_methods():
             method.validate(self)
         return self
@@ -122,6 +129,11 @@ class CoreSpec(Section):
     def method(self) -> str:
         """What reports call the stage that is not SFT."""
         return self.phrase("algorithm", "GRPO")
+
+    @property
+    def importance_cap(self) -> float:
+        usual = 2.0 if self.generator == "vllm" else 0.0
+        return usual if self.grpo.importance_cap is None else self.grpo.importance_cap
 
     @property
     def eval_max_new_tokens(self) -> int:

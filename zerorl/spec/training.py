@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import Commas, Section, Text, TopP, one_of
+from zerorl.spec.section import OPERATIONAL, Commas, Section, Text, TopP, matching, one_of
 
 GROUP_ADVANTAGES = ("normalized", "centered", "leave_one_out")
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -54,8 +54,8 @@ class GrpoSpec(Section):
     """The probability ratio is clipped below at 1 less this."""
     clip_high: float = Field(0.2, gt=0)
     """The probability ratio is clipped above at 1 plus this."""
-    importance_cap: float | None = Field(None, ge=1)
-    """Weight each token's loss by its probability under the trainer over that under the sampler, up to this cap."""
+    importance_cap: float | None = Field(None, ge=0)
+    """Cap on a token's importance weight against the sampler; 0 is no weighting. Default: 2 with vLLM, or else 0."""
     kl: float = Field(0.0, ge=0)
     """Weight of the KL penalty against the model that the stage began with."""
     entropy: float = Field(0.0, ge=0)
@@ -115,3 +115,14 @@ class LoraSpec(Section):
     """Rank of the adapters on every linear layer; 0 tunes the model's own weights."""
     alpha: float = Field(32.0, gt=0)
     """Adapters are scaled by this over the rank."""
+
+
+class VllmSpec(Section):
+    url: Annotated[
+        Annotated[str, matching(r"https?://\S+", "an address such as http://127.0.0.1:8000")] | None, OPERATIONAL
+    ] = None
+    """A running vLLM server, whose weights the run overwrites. Default: start one on the trainer's own device."""
+    weights_folder: Annotated[Text | None, OPERATIONAL] = None
+    """Where the weights are written for the server to read. Default: the system's temporary folder."""
+    overlap: bool = False
+    """Have the server at `url` sample the next rollout during this update, from weights that are one step old."""

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from accelerate.utils import patch_environment
 from datasets import Dataset
+from peft import PeftModel
 from torch.nn.utils.rnn import pad_sequence
 from trl import DPOConfig, DPOTrainer
 
@@ -25,6 +26,12 @@ METRICS = {"margin": "rewards/margins", "preferred": "rewards/accuracies"}
 class _Trainer(DPOTrainer):
     def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
         return dataset
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """TRL saves a reference adapter beside the trained one. Finding it, transformers 5.17 loads nothing else."""
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        if isinstance(self.model, PeftModel):
+            self.model.load_adapter(resume_from_checkpoint, "default", is_trainable=True)
 
 
 def train_on_pairs(policy: Policy, pairs: Sequence[Sequence[Episode]], spec: RunSpec, scratch: Path) -> list[Any]:
