@@ -110,11 +110,18 @@ def test_running_out_of_memory_draws_the_same_in_smaller_batches(model, monkeypa
     assert sampled(policy) == expected
 
 
-def test_if_it_disagrees_with_the_model_it_is_announced_and_not_used(random_model, monkeypatch, capsys):
-    monkeypatch.setattr(shared_cache, "attend_to_spans", lambda q, *rest: q)
+@pytest.mark.parametrize(
+    ("attention", "warning"),
+    [
+        (lambda q, *_: q, "does not give this model's probabilities"),
+        (lambda *_: 1 / 0, "fails here (division by zero)"),
+    ],
+)
+def test_if_it_is_wrong_or_fails_it_is_announced_and_not_used(random_model, monkeypatch, capsys, attention, warning):
+    monkeypatch.setattr(shared_cache, "attend_to_spans", attention)
     policy = policy_of(random_model, device=DEVICE)
     assert max(largest_gap(policy), largest_gap(policy)) < 2e-4
-    assert capsys.readouterr().err.count("continuous batching does not give this model's probabilities") == 1
+    assert capsys.readouterr().err.count(f"continuous batching {warning}") == 1
 
 
 def test_rotations_that_adapt_to_the_length_are_kept_out_of_it(tmp_path):

@@ -153,7 +153,12 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(tmp_path
     with pytest.raises(ZerorlError, match=r"at least 12\d.\d GB \(60.9 for Adam.*has 80.0 GB.\nSet lora.rank=32, or"):
         load_policy(RunSpec(model=str(tmp_path)))
     gpu = Hardware(torch.device("cuda"), torch.bfloat16)
-    footprint.check_fit(zerorl.load_spec("qwen2.5-math-7b", {"model": tmp_path}), gpu)
+    footprint.check_fit(spec := zerorl.load_spec("qwen2.5-math-7b", {"model": tmp_path}), gpu)
+    with pytest.raises(ZerorlError, match="or set sharded=true and processes=4, or"):
+        footprint.check_fit(spec := zerorl.load_spec(spec, {"lora.rank": 0, "grpo.kl": 0}), gpu)
+    footprint.check_fit(spec := zerorl.load_spec(spec, {"sharded": True, "processes": 4}), gpu)
+    with pytest.raises(ZerorlError, match=r"\nSet lora.rank=32, or choose"):  # SFT is not sharded.
+        footprint.check_fit(zerorl.load_spec(spec, {"stages": "sft+grpo"}), gpu)
 
 
 def test_steps_leave_no_tensors_behind(tiny_spec, tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from zerorl.errors import brief
 from zerorl.generate.branching import decode_branching
 from zerorl.generate.continuous import decode_continuously
 from zerorl.generate.generator import Progress, Sampling, response_text
@@ -111,14 +112,22 @@ class LocalGenerator:
         if not (policy.hardware.batches_continuously and isinstance(decoder, FusedDecoder) and decoder.is_capturable):
             return False
         if policy.continuous_agrees is None:
-            ids, sampling = policy.probe_ids(), Sampling(8, 1.0)
-            turns: list[Any] = [Turn(prompt, [], "", "length", 0.0) for prompt in (ids[:3], ids, ids)]
-            never_stops = Prompt("plain", "", "", (), ())
-            decode_continuously(policy, decoder, turns, _uniform_numbers(sampling, [0, 1, 2]), sampling, never_stops, 2)
-            policy.continuous_agrees = policy.agrees(turns, torch.tensor([x for turn in turns for x in turn.logprobs]))
-            if not policy.continuous_agrees:
-                say("Warning: continuous batching does not give this model's probabilities, so a slower way samples.")
+            fault = self._probe_continuous(decoder)
+            policy.continuous_agrees = not fault
+            if fault:
+                say(f"Warning: continuous batching {fault}, so a slower way samples.")
         return policy.continuous_agrees
+
+    def _probe_continuous(self, decoder: Decoder) -> str | None:
+        ids, sampling, never_stops = self.policy.probe_ids(), Sampling(8, 1.0), Prompt("plain", "", "", (), ())
+        turns: list[Any] = [Turn(prompt, [], "", "length", 0.0) for prompt in (ids[:3], ids, ids)]
+        uniform = _uniform_numbers(sampling, [0, 1, 2])
+        try:
+            decode_continuously(self.policy, decoder, turns, uniform, sampling, never_stops, most_rows=2)
+        except Exception as error:  # Triton has its own types of error, such as for a head that is too wide.
+            return f"fails here ({brief(error)})"
+        logp = torch.tensor([own for turn in turns for own in turn.logprobs])
+        return None if self.policy.agrees(turns, logp) else "does not give this model's probabilities"
 
 
 def _with_prompt_tokens(turns: list[Turn], most: int) -> list[Turn]:

@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -63,9 +63,10 @@ class VllmGenerator(LocalGenerator):
             self._post("/sleep?level=2")  # This drops its weights as well as its cache.
             self.is_asleep = self.is_stale = True
 
-    def caching_prefixes(self, spare: int = 0) -> AbstractContextManager[None]:
+    @contextmanager
+    def caching_prefixes(self, spare: int = 0) -> Iterator[None]:
         """vLLM always does."""
-        return nullcontext()
+        yield
 
     def send_weights(self) -> None:
         if not self.is_stale:
@@ -94,7 +95,7 @@ class VllmGenerator(LocalGenerator):
         counts, found = Counter(keys), {}
         threads = ThreadPoolExecutor(REQUESTS)
         try:
-            answers = threads.map(lambda key: self._complete(*key, counts[key], sampling, stop_rules), counts)
+            answers = threads.map(lambda key: self._complete(key[0], key[1], counts[key], sampling, stop_rules), counts)
             for key, choices in zip(counts, answers, strict=True):
                 found[key] = iter([self._turn(key[0], choice, sampling, stop_rules) for choice in choices])
                 if progress:

@@ -35,8 +35,9 @@ class SharedCache:
         """Each row has one new token, which is kept after its own span. `spans` is [rows, 4]."""
 
         def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            new = (x[:, :, 0] for x in (q, k, v))
-            return attend_to_spans(*new, self.layers[layer], spans, scale, window)[:, :, None]
+            return attend_to_spans(q[:, :, 0], k[:, :, 0], v[:, :, 0], self.layers[layer], spans, scale, window)[
+                :, :, None
+            ]
 
         return layout
 
