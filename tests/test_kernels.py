@@ -1,7 +1,11 @@
 """Each Triton kernel against its definition in PyTorch: on a GPU, or else in Triton's interpreter, in float32."""
 
+from dataclasses import replace
+
 import pytest
 import torch
+from test_grpo import assert_close, gradient
+from test_policy import PROMPT, draw, policy_of
 
 from zerorl.policy import kernels
 from zerorl.policy.decoder import add_and_normalize, rotate, swiglu
@@ -120,3 +124,17 @@ def test_score_tokens_and_its_gradient(dtype, entropy):
     assert_near(found[0][0], found[1][0], torch.float32)
     assert_near(found[0][1], found[1][1].float(), dtype)
     assert not found[0][1][:, SIZE:].any()
+
+
+def test_a_model_samples_and_trains_through_the_kernels_as_it_does_without(random_model, monkeypatch):
+    monkeypatch.setattr("zerorl.policy.kernels.attention.PROGRAMS", 8)
+    found = []
+    for device, has_kernels in [(DEVICE, True), ("cpu", False)]:
+        monkeypatch.setattr(kernels, "run_on", lambda device, answer=has_kernels: answer)
+        policy = policy_of(random_model, device=device)
+        turns = draw(policy, replace(PROMPT, before=""), ["Tom has"], samples=2, max_new_tokens=3, temperature=0.8)[0]
+        assert bool(policy.continuous_agrees) == has_kernels
+        sum(scores.sum() for scores in policy.logprobs(policy.pack(turns)[0], 0.8, entropy=True)).backward()
+        found.append(([turn.ids for turn in turns], turns[1].logprobs, gradient(policy.model).cpu()))
+    assert found[0][:2] == (found[1][0], pytest.approx(found[1][1], abs=1e-4))
+    assert_close(found[0][2], found[1][2], 1e-3)

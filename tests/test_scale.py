@@ -7,6 +7,7 @@ import random
 import re
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 import tiny
@@ -65,6 +66,31 @@ def test_both_paths_give_the_same_gradient_however_a_pack_is_cut(model, monkeypa
     for trainer in trainers:
         trainer.backward(trainer.terms(made_episodes(spec)))
     assert_close(*(gradient(trainer.policy.model) for trainer in trainers))
+
+
+def test_the_sequences_that_flash_attention_is_given_yield_the_same_gradient(model, monkeypatch):
+    """Its kernel needs a GPU, so what it is documented to compute stands in for it."""
+    real, calls = torch.ops.aten._flash_attention_forward, []
+
+    def flash(q, k, v, q_starts, k_starts, *rest, scale, window_size_left=10**6, window_size_right=0):
+        calls.append(real(*(x.to("meta") for x in (q, k, v, q_starts, k_starts)), *rest, scale=scale))
+        parts = []
+        for queries, keys in zip(pairwise(q_starts.tolist()), pairwise(k_starts.tolist()), strict=True):
+            inputs = [x[slice(*span)].transpose(0, 1) for x, span in [(q, queries), (k, keys), (v, keys)]]
+            behind = torch.arange(queries[0] - queries[1], 0)[:, None] - torch.arange(keys[0] - keys[1], 0)
+            mask = (behind >= -window_size_right) & (behind <= window_size_left)
+            parts.append(attention.attend(*inputs, mask, scale=scale, enable_gqa=True).transpose(0, 1))
+        return (torch.cat(parts),)
+
+    spec, found = zerorl.load_spec(spec_of(model, {}), {"batch_tokens": 1000}), []
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash)
+    for has_flash in (False, True):
+        monkeypatch.setattr(attention, "_has_flash_attention", lambda v, answer=has_flash: answer)
+        trainer = Grpo(load_policy(spec), spec)
+        trainer.backward(trainer.terms(made_episodes(spec)))
+        assert (trainer.policy.can_pack, bool(calls)) == (True, has_flash)
+        found.append(gradient(trainer.policy.model))
+    assert_close(*found)
 
 
 @pytest.mark.parametrize("kept", [0, 1, 5])
