@@ -10,8 +10,9 @@ from transformers import AutoModelForCausalLM
 
 import zerorl
 from zerorl.algorithms.advantages import assign_advantages
-from zerorl.algorithms.grpo import Grpo, learning_rate
+from zerorl.algorithms.grpo import Grpo
 from zerorl.algorithms.losses import LossInputs, find_loss
+from zerorl.algorithms.schedule import learning_rate
 from zerorl.policy.hardware import Hardware
 from zerorl.policy.model import load_policy
 from zerorl.records import Episode, Problem, Turn, Verdict, groups

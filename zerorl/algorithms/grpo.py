@@ -19,6 +19,7 @@ from torch import Tensor
 
 from zerorl.algorithms.advantages import assign_advantages, learned_advantage
 from zerorl.algorithms.losses import LossInputs, find_loss, kl_estimate, token_weights
+from zerorl.algorithms.schedule import learning_rate
 from zerorl.errors import DivergedError, ZerorlError
 from zerorl.generate.generator import Sampling
 from zerorl.generate.local import LocalGenerator
@@ -31,7 +32,6 @@ from zerorl.records import Episode, Turn, groups
 from zerorl.rewards.scoring import Part, assign_rewards
 from zerorl.seeds import step_seed
 from zerorl.spec.run import RunSpec
-from zerorl.spec.training import GrpoSpec
 from zerorl.system.progress import say
 
 SMALLEST_PASS = 16  # Below this many tokens, every turn already has a pass of its own.
@@ -47,18 +47,6 @@ class Term:
     """The weight of each of this turn's tokens in the loss."""
     old_logp: Tensor | None = None
     ref_logp: Tensor | None = None
-
-
-def learning_rate(spec: GrpoSpec, step: int) -> float:
-    """The rate at `step`, counted from 1. A falling schedule stays at 0 after its last step."""
-    if step <= spec.warmup_steps:
-        return spec.learning_rate * step / spec.warmup_steps
-    if spec.schedule == "constant":
-        return spec.learning_rate
-    left, length = max(0, spec.steps - step + 1), max(1, spec.steps - spec.warmup_steps)
-    if spec.schedule == "linear":
-        return spec.learning_rate * left / length
-    return spec.learning_rate * (1 - math.cos(math.pi * left / length)) / 2
 
 
 class Grpo:
@@ -81,6 +69,7 @@ class Grpo:
         self.budget = policy.hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens)
         """The tokens in one forward and backward pass. It halves whenever memory runs out."""
         self.ran_out = False
+        """Whether it has."""
         self.changed = False
         """Set before any trained state changes. The caller clears it, and so knows when a checkpoint would be whole."""
 

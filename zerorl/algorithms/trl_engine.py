@@ -15,7 +15,8 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.generation import vllm_generation
 
 from zerorl.algorithms.advantages import assign_advantages
-from zerorl.algorithms.grpo import Grpo, learning_rate
+from zerorl.algorithms.grpo import Grpo
+from zerorl.algorithms.schedule import learning_rate
 from zerorl.algorithms.trl_trainer import configure
 from zerorl.errors import DivergedError, ZerorlError
 from zerorl.generate.generator import response_text, stop_reason

@@ -79,10 +79,10 @@ def serving(policy: "Policy", spec: "RunSpec") -> Iterator[str]:
 
 
 def _options(policy: "Policy", spec: "RunSpec") -> tuple[list[str], dict[str, str]]:
-    """Its arguments and its environment. Awake, it takes most of the GPU that the trainer leaves between updates."""
+    """Its arguments and its environment. Awake, it takes the part of the GPU that the trainer can do without."""
     import torch
 
-    from zerorl.policy.footprint import capacity
+    from zerorl.policy.footprint import capacity, footprint
 
     hardware = policy.hardware
     options = [policy.model.name_or_path, "--dtype", hardware.precision, "--max-model-len", "auto"]
@@ -90,11 +90,7 @@ def _options(policy: "Policy", spec: "RunSpec") -> tuple[list[str], dict[str, st
     if hardware.device.type != "cuda":
         return [*options, "--enforce-eager", "--kv-cache-memory-bytes", str(2**30)], ENVIRONMENT
     torch.cuda.empty_cache()
-    moments = 0 if spec.sharded else 2 * sum(weight.nbytes for weight in policy.trainable().values())
-    shards = (
-        3 * 4 * sum(weight.numel() for weight in policy.model.parameters()) // spec.processes if spec.sharded else 0
-    )
-    share = 0.8 * (hardware.free_memory() - moments - shards) / capacity(hardware)
+    share = max(0.1, 0.9 - sum(footprint(spec, hardware).values()) / capacity(hardware))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count()))))
     gpu = {"CUDA_VISIBLE_DEVICES": visible.split(",")[hardware.device.index or 0]}
     return [*options, "--enable-sleep-mode", "--gpu-memory-utilization", f"{share:.2f}"], ENVIRONMENT | gpu
