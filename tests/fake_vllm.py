@@ -16,6 +16,8 @@ for option in ("command", "model", "--uds", "--port", "--logprobs-mode"):
     parser.add_argument(option)
 given, _ = parser.parse_known_args()
 model, tokenizer = AutoModelForCausalLM.from_pretrained(given.model), AutoTokenizer.from_pretrained(given.model)
+names = dict(model.named_parameters()).keys()
+model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # vLLM's CPU backend keeps a tied head apart.
 lock, asleep = threading.Lock(), set()
 
 
@@ -45,7 +47,7 @@ def answer(path, asked):
     elif path == "/collective_rpc":
         assert "weights" not in asleep
         weights = load_file(Path(asked["kwargs"]["weights_path"], "model.safetensors"))
-        assert weights.keys() == dict(model.named_parameters()).keys()
+        assert weights.keys() == names
         model.load_state_dict(weights, strict=False)
     elif path == "/v1/completions":
         assert not asleep

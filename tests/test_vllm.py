@@ -1,4 +1,4 @@
-"""generator=vllm, against a stand-in for the server or, if ZERORL_TEST_VLLM names its command, against vLLM itself."""
+"""generator=vllm, against a stand-in for the server or against the CPU build of vLLM that ZERORL_TEST_VLLM names."""
 
 import os
 import signal
@@ -44,8 +44,7 @@ def command(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """vLLM has no kernels for the narrow heads of the other tests' models."""
-    settings = WIDE | {"tie_word_embeddings": True, "max_position_embeddings": 512}
-    return tiny.save_model(tmp_path_factory.mktemp("model"), "qwen2", **settings)
+    return tiny.save_model(tmp_path_factory.mktemp("model"), "qwen2", **WIDE, max_position_embeddings=512)
 
 
 @contextmanager
@@ -164,6 +163,18 @@ def test_a_server_that_reports_other_probabilities_than_it_draws_with_is_refused
     with pytest.raises(ZerorlError, match=f"No vLLM server answers at {raw}"):
         zerorl.run(spec({"vllm.url": raw}), tmp_path / "other")
     assert not (tmp_path / "other").exists()
+
+
+def test_a_tied_head_that_the_server_does_not_reload_is_refused_unless_it_is_frozen(command, spec, tmp_path):
+    tied = tiny.save_model(tmp_path, "qwen2", **WIDE, max_position_embeddings=512, tie_word_embeddings=True)
+    with server(command, tied, *PROCESSED) as url:
+        settings = spec({"model": tied, "vllm.url": url})
+        with pytest.raises(ZerorlError, match="set freeze_embeddings=true"), open_vllm(load_policy(settings), settings):
+            pass
+        settings = zerorl.load_spec(settings, {"freeze_embeddings": True})
+        with open_vllm(policy := load_policy(settings), settings) as generator:
+            disturb(policy)
+            assert largest_gap(generator) < 2e-3
 
 
 def test_mistakes_are_named(spec, tmp_path, monkeypatch):

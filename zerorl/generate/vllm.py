@@ -43,15 +43,16 @@ def open_vllm(policy: Policy, spec: RunSpec) -> Iterator["VllmGenerator"]:
         socket = None if spec.vllm.url else stack.enter_context(serving(policy, spec))
         client = connect(spec.vllm.url, socket, timeout=TIMEOUT)
         sleeps = bool(socket) and policy.hardware.device.type == "cuda"
-        yield VllmGenerator(policy, stack.enter_context(client), Path(folder).absolute(), sleeps)
+        generator = VllmGenerator(policy, stack.enter_context(client), Path(folder).absolute(), sleeps)
+        generator.check(trains_head=not spec.freeze_embeddings and not spec.lora.rank)
+        yield generator
 
 
 class VllmGenerator(LocalGenerator):
     def __init__(self, policy: Policy, client: httpx.Client, folder: Path, sleeps: bool) -> None:
         self.client, self.folder, self.sleeps = client, folder, sleeps
-        self.is_asleep = self.is_checked = False
+        self.is_asleep = False
         super().__init__(policy)
-        self.release()
 
     def sync(self, policy: Policy) -> None:
         """The weights are sent when they are next needed, so that a sleeping server sleeps through an evaluation."""
@@ -81,8 +82,6 @@ class VllmGenerator(LocalGenerator):
             self._post("/wake_up?tags=kv_cache")
         self._post("/reset_prefix_cache")
         self.is_asleep = self.is_stale = False
-        if not self.is_checked:
-            self._check()
 
     def generate(
         self, prompts: Sequence[Sequence[int]], sampling: Sampling, stop_rules: Prompt, progress: Progress = None
@@ -103,6 +102,32 @@ class VllmGenerator(LocalGenerator):
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
         return [next(found[key]) for key in keys]
+
+    def check(self, trains_head: bool) -> None:
+        """Make sure that the server takes new weights, and reports the probabilities that it draws with.
+
+        For that, the head or else the last norm is halved for a moment, which is undone exactly.
+        """
+        policy, temperature = self.policy, 0.7
+        last_norm = [weight for weight in policy.model.parameters() if weight.ndim == 1][-1]
+        halved = (policy.model.get_output_embeddings().weight if trains_head else last_norm).data
+        halved /= 2
+        try:
+            turns = self.generate([policy.probe_ids()] * 8, Sampling(8, temperature), Prompt("plain", "", "", (), ()))
+            self.release()
+            ours = torch.cat(policy.turn_logprobs(turns, temperature)).cpu()
+        finally:
+            halved *= 2
+            self.sync(policy)
+        gap = (ours - torch.tensor([logp for turn in turns for logp in turn.logprobs or ()])).abs().mean().item()
+        if not gap < TOLERANCE[torch.bfloat16]:
+            is_tied = trains_head and policy.model.config.tie_word_embeddings
+            raise ZerorlError(
+                f"vLLM's log-probabilities differ from the model's by {gap:.2f} on average. "
+                f"It must serve {policy.model.name_or_path}, with --logprobs-mode processed_logprobs."
+                + "\nOn a CPU it does not reload a head that is tied to the embeddings: set freeze_embeddings=true."
+                * is_tied
+            )
 
     def _complete(self, ids: tuple[int, ...], seed: int, count: int, sampling: Sampling, rules: Prompt) -> list[Any]:
         """Every setting is given, since the server would otherwise take it from the model's generation_config.json."""
@@ -135,18 +160,6 @@ class VllmGenerator(LocalGenerator):
         turn.logprobs = [round(logp, 6) for logp in choice["logprobs"]["token_logprobs"][: len(turn.ids)]]
         turn.text, turn.entropy = response_text(self.tokenizer, rules, turn), -fmean(turn.logprobs)
         return turn
-
-    def _check(self) -> None:
-        """Away from temperature 1, this also shows whether the server reports the probabilities that it draws with."""
-        self.is_checked, policy, temperature = True, self.policy, 0.7
-        turns = self.generate([policy.probe_ids()] * 8, Sampling(8, temperature), Prompt("plain", "", "", (), ()))
-        theirs = torch.tensor([logp for turn in turns for logp in turn.logprobs or ()])
-        gap = (torch.cat(policy.turn_logprobs(turns, temperature)).cpu() - theirs).abs().mean().item()
-        if not gap < TOLERANCE[torch.bfloat16]:
-            raise ZerorlError(
-                f"vLLM's log-probabilities differ from the model's by {gap:.2f} on average. "
-                f"It must serve {policy.model.name_or_path}, with --logprobs-mode processed_logprobs."
-            )
 
     def _post(self, path: str, **body: Any) -> httpx.Response:
         try:
