@@ -295,7 +295,9 @@ def test_a_run_resumes_after_its_plug_in_failed_and_was_mended(tiny_spec, finish
     with pytest.raises(ZerorlError, match="The loss mended:loss"):
         zerorl.run(spec, "run")
     (tmp_path / "mended.py").write_text(code.format("pass"))
-    assert untimed(zerorl.run(spec, "run").path) == [pytest.approx(row, abs=1e-3) for row in untimed(finished.path)]
+    # This loss skips no turn, so it also measures the mismatch in steps where the built-in one computes nothing.
+    expected = [{"train/sampler_mismatch": 0} | row if row["step"] else row for row in untimed(finished.path)]
+    assert untimed(zerorl.run(spec, "run").path) == [pytest.approx(row, abs=1e-3) for row in expected]
     assert "Resuming after step 3" in capsys.readouterr().err
     assert "mended:loss failed, and was changed after step 3" in (tmp_path / "run/report.html").read_text()
     assert len(list(tmp_path.glob("run/plugins/*.py"))) == 2

@@ -8,10 +8,10 @@ the loss says that it would add nothing.
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, TypeVar
 
 import torch
@@ -132,13 +132,13 @@ class Grpo:
             for term, logp in zip(later, self._logprobs(later), strict=True):
                 term.old_logp = logp
 
-        totals: Counter[str] = Counter()
+        rows = []
         with collecting_metrics() as logged:
             for minibatch, its_terms in list(zip(minibatches, terms, strict=True)) * grpo.epochs:
                 tokens = sum(len(term.turn.ids) for term in self._weighted(minibatch))
-                totals.update(self._optimizer_step(self.backward(its_terms, tokens)))
+                rows.append(self._optimizer_step(self.backward(its_terms, tokens)))
         add_sums(processes.all_gather(logged.sums))
-        means = {f"train/{name}": total / (len(terms) * grpo.epochs) for name, total in totals.items()}
+        means = {f"train/{name}": fmean(row[name] for row in rows if name in row) for some in rows for name in some}
         return means | metrics | logged.means()
 
     def terms(self, episodes: Sequence[Episode]) -> list[Term]:
