@@ -25,6 +25,7 @@ test-oldest: .venv-oldest/installed
 # With WHEELS=FOLDER, this uses the torch that $(PYTHON) has, takes the rest from the folder, and needs no network.
 gpu: $(if $(WHEELS),,install)
 	$(if $(WHEELS),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target runs/packages $(WHEELS)/*.whl)
+	$(GPU_PYTHON) benchmarks/gpu.py machine
 	ZERORL_TEST_GPU=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 8 $(GPU_TESTS)
 	$(GPU_PYTHON) benchmarks/gpu.py
 

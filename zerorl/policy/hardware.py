@@ -52,7 +52,7 @@ class Hardware:
 
     def batch_tokens(self, asked: int | None = None, max_new_tokens: int = 0) -> int:
         """A CPU's products are a third faster with 500 rows than with 250, so a pass holds several responses."""
-        if self.device.type == "cuda":  # With fewer than about 8,000 tokens, a large GPU waits for its launches.
+        if self.device.type == "cuda":  # A large GPU needs large passes, or it waits for its launches.
             return asked or 4096 * min(4, max(1, torch.cuda.mem_get_info(self.device)[1] // (18 * 2**30)))
         if self.device.type != "cpu":
             return asked or 4096

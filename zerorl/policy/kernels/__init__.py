@@ -43,6 +43,6 @@ def run_on(device: torch.device) -> bool:
         with torch.cuda.device(device):
             import_module(f"{__name__}.layers").swiglu(torch.ones(1, 32, device=device))
     except Exception as error:  # A missing compiler, header or library each raises a type of its own.
-        say(f"Warning: Triton cannot run here ({brief(error)}), so sampling and training are several times slower.")
+        say(f"Warning: Triton cannot run here ({brief(error)}), so sampling and training use slower code.")
         return False
     return True
