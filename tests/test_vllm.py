@@ -128,6 +128,15 @@ def test_a_server_that_sleeps_through_an_update_gets_its_weights_back(spec):
     wait_for(lambda: not servers())
 
 
+def test_a_server_that_dies_is_reported_with_its_log(spec):
+    with (
+        pytest.raises(ZerorlError, match=r"(?s)vLLM does not answer.*Its log says"),
+        open_vllm(load_policy(spec()), spec()) as generator,
+    ):
+        os.killpg(os.getpgid(servers()[0].pid), signal.SIGKILL)
+        sample(generator)
+
+
 def test_a_run_with_a_plug_in_stays_on_policy_and_an_overlapped_one_is_a_step_behind(spec, url, tmp_path):
     gaps = {}
     for overlap in (False, True):
@@ -187,7 +196,9 @@ def test_mistakes_are_named(spec, tmp_path, monkeypatch):
     ]:
         with pytest.raises(ZerorlError, match=message):
             zerorl.run(spec(changes), tmp_path / "run")
-    (tmp_path / "vllm").write_text("#!/bin/sh\necho 'ValueError: no room'; echo 'Traceback ends'; exit 1\n")
+    (tmp_path / "vllm").write_text(
+        "#!/bin/sh\necho 'WARNING OSError: maybe'; echo 'ValueError: no room'; echo 'Traceback ends'; exit 1\n"
+    )
     (tmp_path / "vllm").chmod(0o755)
     monkeypatch.setattr(vllm_server, "find_vllm", lambda: str(tmp_path / "vllm"))
     with pytest.raises(ZerorlError, match="vLLM did not start: ValueError: no room"):

@@ -21,7 +21,7 @@ from torch import Tensor
 from zerorl.errors import ZerorlError, brief
 from zerorl.generate.generator import Progress, Sampling, extend_until_stop, response_text
 from zerorl.generate.local import LocalGenerator
-from zerorl.generate.vllm_server import connect, serving
+from zerorl.generate.vllm_server import ServerError, connect, serving
 from zerorl.policy import adapters
 from zerorl.policy.model import TOLERANCE, Policy, full_disk_as_oserror
 from zerorl.policy.prompt import Prompt
@@ -165,11 +165,11 @@ class VllmGenerator(LocalGenerator):
         try:
             reply = self.client.post(path, json=body)
         except httpx.TransportError as error:
-            raise ZerorlError(f"vLLM does not answer: {brief(error)}. The same command resumes the run.") from error
+            raise ServerError(f"vLLM does not answer: {brief(error)}. The same command resumes the run.") from error
         if reply.status_code == 404:
             raise ZerorlError(f"The server has no {path}. It must be vLLM, started with VLLM_SERVER_DEV_MODE=1.")
         if not reply.is_success:
-            raise ZerorlError(f"vLLM failed at {path} with status {reply.status_code}: {reply.text[:300]}")
+            raise ServerError(f"vLLM failed at {path} with status {reply.status_code}: {reply.text[:300]}")
         return reply
 
 

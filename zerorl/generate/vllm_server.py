@@ -1,6 +1,7 @@
 """Start `vllm serve` beside the trainer, on a private socket, and end it with the run."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -28,6 +29,10 @@ ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
+
+
+class ServerError(ZerorlError):
+    """The server failed, or is gone."""
 
 
 def check_settings(spec: "RunSpec") -> None:
@@ -67,15 +72,23 @@ def serving(policy: "Policy", spec: "RunSpec") -> Iterator[str]:
         try:
             while not _answers(socket=socket):
                 if server.poll() is not None:
-                    lines = log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
-                    cause = next((line for line in lines if "Error: " in line), lines[-1])
-                    raise ZerorlError(f"vLLM did not start: {cause[-400:]}")
+                    raise ZerorlError(f"vLLM did not start: {_cause(log)}")
                 time.sleep(0.5)
-            yield socket
+            try:
+                yield socket
+            except ServerError as error:
+                raise ZerorlError(f"{error}\nIts log says: {_cause(log)}") from error
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
             server.wait()
+
+
+def _cause(log: Path) -> str:
+    """The first exception in the log, since the later ones follow from it."""
+    lines = log.read_text(errors="replace").strip().splitlines() or ["nothing"]
+    errors = (re.search(r"\w+(Error|Exception)(: .*|$)", line) for line in lines if "WARNING" not in line)
+    return next((error[0] for error in errors if error), lines[-1])[:400]
 
 
 def _options(policy: "Policy", spec: "RunSpec") -> tuple[list[str], dict[str, str]]:
@@ -88,6 +101,7 @@ def _options(policy: "Policy", spec: "RunSpec") -> tuple[list[str], dict[str, st
     options = [policy.model.name_or_path, "--dtype", hardware.precision, "--max-model-len", "auto"]
     options += ["--logprobs-mode", "processed_logprobs", "--disable-uvicorn-access-log"]
     if hardware.device.type != "cuda":
+        options += ["--no-enable-chunked-prefill"]  # On a CPU, a seeded request fails if its prompt is read in parts.
         return [*options, "--enforce-eager", "--kv-cache-memory-bytes", str(2**30)], ENVIRONMENT
     torch.cuda.empty_cache()
     share = max(0.1, 0.9 - sum(footprint(spec, hardware).values()) / capacity(hardware))
