@@ -5,11 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zerorl.errors import ZerorlError
+from zerorl.generate.rows import GroupRows
 from zerorl.policy import hardware
 from zerorl.policy.hardware import Hardware, choose_hardware
 from zerorl.policy.model import load_policy
 from zerorl.policy.packing import pack_turns
 from zerorl.policy.prompt import Prompt
+from zerorl.policy.slots import SharedPromptSlots, Slots
+from zerorl.policy.vocabulary import draw_from_rows
 from zerorl.problems.generated import generate
 from zerorl.records import Problem, Turn, groups
 from zerorl.spec.run import RunSpec
@@ -116,7 +119,25 @@ def test_top_k_and_top_p_give_the_distribution_that_transformers_gives(random_mo
     assert [t.logprobs[0] for t in turns] == pytest.approx([expected[t.ids[0]].log().item() for t in turns], abs=1e-4)
 
 
-def test_rows_that_split_and_leave_keep_their_own_cache(random_model):
+@pytest.mark.parametrize("size", [3, 256, 700])
+def test_a_uniform_number_picks_the_token_that_a_running_sum_would_and_never_an_impossible_one(size):
+    seeded = torch.Generator().manual_seed(0)
+    logits = 3 * torch.randn(2, size, generator=seeded)
+    logits[0, ::2], logits[1, size // 3 :] = -torch.inf, -torch.inf
+    uniform, rows = (
+        torch.cat([torch.tensor([0, 0, 1, 1]) * (1 - 2**-24), torch.rand(996, generator=seeded)]),
+        [0, 1] * 500,
+    )
+    tokens, logp, _ = draw_from_rows(logits, rows, uniform, 1.0)
+    probs = logits.double().softmax(-1)[rows]
+    chance, end = probs[range(1000), tokens], probs.cumsum(-1)[range(1000), tokens]
+    assert ((end - chance - 1e-6 < uniform) & (uniform < end + 1e-6) & (chance > 0)).all()
+    torch.testing.assert_close(logp, chance.log().float())
+
+
+@pytest.mark.parametrize("cache", [Slots, SharedPromptSlots])
+def test_rows_that_split_and_leave_keep_their_own_cache(random_model, cache, monkeypatch):
+    monkeypatch.setattr(GroupRows, "cache_type", cache)
     policy = policy_of(random_model)
     prompt = Prompt("plain", "Q: ", "", (), tuple(range(60)))
     turns = [turn for group in draw(policy, prompt, samples=6, temperature=1.0) for turn in group]

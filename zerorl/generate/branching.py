@@ -15,7 +15,7 @@ from torch import Tensor
 from zerorl.errors import DivergedError
 from zerorl.generate.generator import Sampling, decode, stop_reason
 from zerorl.generate.prefix_cache import PrefixCache
-from zerorl.generate.rows import PlainRows, TunedRows
+from zerorl.generate.rows import start_rows
 from zerorl.policy.decoder import Decoder
 from zerorl.policy.model import Policy
 from zerorl.policy.prompt import Prompt
@@ -35,7 +35,7 @@ def decode_branching(
     limit, tokenizer, uniform = sampling.max_new_tokens, policy.tokenizer, uniform.to(policy.hardware.device)
     distinct: dict[tuple[int, ...], int] = {}
     row_of = {i: distinct.setdefault(tuple(turn.prompt_ids), len(distinct)) for i, turn in enumerate(turns)}
-    prefill: Any = cache.rows if cache else TunedRows if policy.can_pack else PlainRows
+    prefill: Any = cache.rows if cache else start_rows
     rows = prefill(policy, decoder, list(distinct), len(turns), limit)
     for place in range(limit):
         drawn = _draw(rows.logits, list(row_of.values()), uniform[list(row_of), place], sampling)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from zerorl.generate.rows import TunedRows
-from zerorl.policy.attention import Slots
 from zerorl.policy.decoder import Decoder
 from zerorl.policy.model import Policy
+from zerorl.policy.slots import Slots
 from zerorl.records import common_prefix
 
 Past = dict[nn.Module, list[Tensor]]

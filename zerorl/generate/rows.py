@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
-from zerorl.policy.attention import Slots
-from zerorl.policy.decoder import Decoder
+from zerorl.policy.decoder import Decoder, FusedDecoder
 from zerorl.policy.model import Policy
+from zerorl.policy.slots import SharedPromptSlots, Slots
 from zerorl.records import Turn
 
 Prompts = Sequence[Sequence[int]]
@@ -18,11 +18,13 @@ Prompts = Sequence[Sequence[int]]
 class TunedRows:
     """Prompts are read as prefix trees, without padding. Only a row that splits off or moves is ever copied."""
 
+    cache_type = Slots
+
     def __init__(self, policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> None:
         self.policy, self.decoder, device = policy, decoder, policy.hardware.device
         packs = policy.pack([Turn(list(ids), [0], "", "length", 0.0) for ids in prompts])
         rows = [row for pack in packs for row in pack.turns]
-        self.cache = Slots(most_rows, [len(prompts[row]) for row in rows], room, device)
+        self.cache = self.cache_type(most_rows, [len(prompts[row]) for row in rows], room, device)
         last: list[Tensor] = []
         for pack in packs:
             layout = self.cache.filling(sum(map(len, last)), pack, policy.tree(pack))
@@ -54,6 +56,12 @@ class TunedRows:
         self.logits = logits[:, : self.policy.vocab_size].float()
 
 
+class GroupRows(TunedRows):
+    """The samples of a prompt also share its cache."""
+
+    cache_type = SharedPromptSlots
+
+
 class PlainRows:
     """The model's own forward pass and cache. The prompts must be of one length."""
 
@@ -76,3 +84,11 @@ class PlainRows:
         # The cache's name depends on the architecture and on the version of transformers.
         self.past = {name: value for name, value in output.items() if isinstance(value, Cache)}
         self.logits = output.logits[:, -1, : self.policy.vocab_size].float()
+
+
+def start_rows(policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> TunedRows | PlainRows:
+    """Read `prompts` by the fastest way that is right for this model."""
+    can_share = isinstance(decoder, FusedDecoder) and not any(layer.window for layer in decoder.layers)
+    shares = can_share and policy.hardware.device.type == "cpu" and most_rows >= 2 * len(prompts)
+    kind = GroupRows if shares else TunedRows if policy.can_pack else PlainRows
+    return kind(policy, decoder, prompts, most_rows, room)

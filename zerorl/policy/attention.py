@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.functional import scaled_dot_product_attention as attend
 from transformers import AttentionInterface, AttentionMaskInterface
 
@@ -82,21 +83,28 @@ class Tree:
         if _has_flash_attention(v) and self.branches:
             return self.branches.attend(q.to(v.dtype), k.to(v.dtype), v, scale, window)
         if window not in self.masks:
-            self.masks[window] = [self._mask(block, keys, window) for block, keys in self.blocks]
-        parts, share = [], q.shape[1] // k.shape[1]
-        for (block, places), mask in zip(self.blocks, self.masks[window], strict=True):
-            keys, values = (x.index_select(2, places).repeat_interleave(share, 1) for x in (k, v))
-            if mask is None:  # the fused causal kernel wants a query for each key
-                whole = attend(q.index_select(2, places), keys, values, is_causal=True, scale=scale)
-                parts.append(whole[:, :, len(block.above) :])
+            self.masks[window] = [self._mask(block, window) for block in self.blocks]
+        masks, share = self.masks[window], q.shape[1] // k.shape[1]
+        # One gather serves all the blocks, since the backward pass of each gather fills a tensor of the whole pack.
+        counts = [len(block.above) + block.end - block.start for block in self.blocks]
+        keys, values = (x.index_select(2, self.places).repeat_interleave(share, 1).split(counts, 2) for x in (k, v))
+        queries, parts = q.split([block.end - block.start for block in self.blocks], 2), []
+        for block, own, *seen, mask in zip(self.blocks, queries, keys, values, masks, strict=True):
+            if mask is None:  # The fused causal kernel wants a query for each key.
+                padded = functional.pad(own, (0, 0, len(block.above), 0))
+                parts.append(attend(padded, *seen, is_causal=True, scale=scale)[:, :, len(block.above) :])
             else:
-                parts.append(attend(q[:, :, block.start : block.end], keys, values, mask, scale=scale))
+                parts.append(attend(own, *seen, attn_mask=mask, scale=scale))
         return torch.cat(parts, dim=2)
 
     @cached_property
-    def blocks(self) -> list[tuple[_Block, Tensor]]:
-        """Each with the places of its keys."""
-        return [(block, torch.tensor(block.keys, device=self.device)) for block in _cut(self.pack, self.block_tokens)]
+    def blocks(self) -> list[_Block]:
+        return _cut(self.pack, self.block_tokens)
+
+    @cached_property
+    def places(self) -> Tensor:
+        """The places of the keys of one block after another."""
+        return torch.tensor([key for block in self.blocks for key in block.keys], device=self.device)
 
     @cached_property
     def branches(self) -> "_Branches | None":
@@ -106,7 +114,8 @@ class Tree:
             return None
         return _Branches(blocks, self.device)
 
-    def _mask(self, block: _Block, keys: Tensor, window: int | None) -> Tensor | None:
+    def _mask(self, block: _Block, window: int | None) -> Tensor | None:
+        keys = torch.tensor(block.keys, device=self.device)
         if not block.branches and 2 * len(block.above) <= len(keys) <= (window or len(keys)):
             return None
         ends, positions = keys.new_tensor([(self.pack.ends[key], self.pack.positions[key]) for key in block.keys]).T
@@ -150,52 +159,3 @@ class _Branches:
         options = {"scale": scale} | ({"window_size_left": window - 1, "window_size_right": 0} if window else {})
         inputs = (q[0].transpose(0, 1), keys, values, *self.starts, *self.longest)
         return torch.ops.aten._flash_attention_forward(*inputs, 0.0, True, False, **options)[0].transpose(0, 1)[None]
-
-
-class Slots:
-    """The keys and values of rows that are decoded together, written in place: [slots, heads, columns, width].
-
-    Every row's latest token is in the same column. The live rows fill the first slots.
-    """
-
-    def __init__(self, slots: int, lengths: list[int], room: int, device: torch.device) -> None:
-        self.slots, self.filled, self.columns = slots, max(lengths), max(lengths) + room
-        self.first = torch.tensor([self.filled - n for n in lengths] + [0] * (slots - len(lengths)), device=device)
-        """The column of each row's first token."""
-        self.layers: dict[nn.Module, list[Tensor]] = {}
-
-    def of(self, layer: nn.Module, k: Tensor, v: Tensor) -> list[Tensor]:
-        if layer not in self.layers:
-            self.layers[layer] = [v.new_empty(self.slots, x.shape[1], self.columns, x.shape[3]) for x in (k, v)]
-        return self.layers[layer]
-
-    def filling(self, slot: int, pack: Pack, tree: Tree) -> Layout:
-        """Attend as `tree` does, and keep each of its sequences in a slot from `slot` on."""
-        places = torch.tensor([[0] * (self.filled - len(path)) + path for path in pack.paths], device=self.first.device)
-
-        def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            for kept, new in zip(self.of(layer, k, v), (k, v), strict=True):
-                kept[slot : slot + len(places), :, : self.filled] = new[0][:, places].transpose(0, 1)
-            return tree(layer, q, k, v, scale, window)
-
-        return layout
-
-    def copy(self, sources: Tensor, targets: Tensor) -> None:
-        self.first[targets] = self.first[sources]
-        for kept in (kept for pair in self.layers.values() for kept in pair):
-            kept[targets, :, : self.filled] = kept[sources, :, : self.filled]
-
-    def advance(self, rows: int) -> Tensor:
-        """Make room for one more token in each row, and return its position."""
-        self.filled += 1
-        self.visible = torch.arange(self.filled, device=self.first.device) >= self.first[:rows, None, None, None]
-        return self.filled - 1 - self.first[:rows, None]
-
-    def __call__(self, layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-        rows, span = len(q), slice(max(0, self.filled - (window or self.filled)), self.filled)
-        for kept, new in zip(self.layers[layer], (k, v), strict=True):
-            kept[:rows, :, self.filled - 1] = new[:, :, 0]
-        keys, values = (kept[:rows, :, span] for kept in self.layers[layer])
-        # Query heads that share a key head go in as that head's queries, so the cache is read once and not copied.
-        grouped = q.reshape(rows, k.shape[1], -1, q.shape[3])
-        return attend(grouped, keys, values, self.visible[..., span], scale=scale).reshape(rows, q.shape[1], 1, -1)

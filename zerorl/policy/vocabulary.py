@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from zerorl.policy.kernels import has_kernel
+
+BLOCK = 256
 
 
 @has_kernel("vocabulary")
@@ -18,16 +21,25 @@ def draw_from_rows(
     logits: Tensor, rows: list[int] | slice, uniform: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The same for each of `rows`. A row that is named several times is normalised once."""
-    logp = (logits.float() if temperature in (0, 1) else logits.float() / temperature).log_softmax(-1)
-    probs = logp.exp()
-    if temperature:
-        cumulative = probs.cumsum(-1)[rows]
-        tokens = torch.searchsorted(cumulative, uniform[:, None] * cumulative[:, -1:], right=True)
-        tokens = tokens[:, 0].clamp(max=logits.shape[1] - 1)
+    logits = logits.float() if temperature in (0, 1) else logits.float() / temperature
+    logp, probs = logits.log_softmax(-1), logits.softmax(-1)
+    row = torch.arange(len(logits), device=logits.device)[rows]
+    if temperature:  # A running sum over the whole vocabulary is slow, so a block is picked first and then its token.
+        blocks = functional.pad(probs, (0, -probs.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
+        block, uniform = _pick(blocks.sum(2)[row], uniform)
+        tokens = (block * BLOCK + _pick(blocks[row, block], uniform)[0]).clamp(max=logits.shape[1] - 1)
     else:
-        tokens = logits.argmax(-1)[rows]
-    token_logp = logp[torch.arange(len(logits), device=logits.device)[rows], tokens]
-    return tokens, token_logp, -logp.clamp_(min=-1e4).mul_(probs).sum(-1)[rows]
+        tokens = logits.argmax(-1)[row]
+    return tokens, logp[row, tokens], -logp.clamp_(min=-1e4).mul_(probs).sum(-1)[row]
+
+
+def _pick(weights: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row: the entry that its number in [0, 1) falls in, and how far through that entry it falls."""
+    ends = weights.cumsum(1)
+    point = uniform[:, None] * ends[:, -1:]
+    entry = torch.searchsorted(ends, point, right=True).clamp(max=weights.shape[1] - 1)
+    through = 1 - (ends.gather(1, entry) - point) / weights.gather(1, entry)
+    return entry[:, 0], through[:, 0].clamp(0, 1 - 2**-24)
 
 
 def truncate(logits: Tensor, temperature: float, top_k: int, top_p: float) -> Tensor:
