@@ -13,13 +13,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from types import MappingProxyType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -48,7 +47,7 @@ class Workload(NamedTuple):
     """The share of groups to which a synthetic reward gives mixed rewards. None pays for right answers."""
     micro_batch: int
     """TRL's."""
-    trl_settings: Mapping[str, Any] = MappingProxyType({})
+    trl_settings: dict[str, Any] | None = None
 
 
 LONG = {
@@ -212,7 +211,8 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     sized = zerorl.load_spec(spec, {"batch_tokens": workload.micro_batch * spec.max_new_tokens})
     with tempfile.TemporaryDirectory() as scratch:
         config = trl_config(sized, policy, task.prompt, 0, grpo.steps, scratch)
-        for name, value in {"learning_rate": grpo.learning_rate, CHECKPOINTING: False, **workload.trl_settings}.items():
+        changes = {"learning_rate": grpo.learning_rate, CHECKPOINTING: False} | (workload.trl_settings or {})
+        for name, value in changes.items():
             setattr(config, name, value)
         trainer = Trainer(
             policy.model, reward, config, Dataset.from_list(rows), None, policy.tokenizer, callbacks=[Steps()]
