@@ -89,12 +89,13 @@ class Tree:
         counts = [len(block.above) + block.end - block.start for block in self.blocks]
         keys, values = (x.index_select(2, self.places).repeat_interleave(share, 1).split(counts, 2) for x in (k, v))
         queries, parts = q.split([block.end - block.start for block in self.blocks], 2), []
-        for block, own, *seen, mask in zip(self.blocks, queries, keys, values, masks, strict=True):
+        for block, own, its_keys, its_values, mask in zip(self.blocks, queries, keys, values, masks, strict=True):
             if mask is None:  # The fused causal kernel wants a query for each key.
                 padded = functional.pad(own, (0, 0, len(block.above), 0))
-                parts.append(attend(padded, *seen, is_causal=True, scale=scale)[:, :, len(block.above) :])
+                whole = attend(padded, its_keys, its_values, is_causal=True, scale=scale)
+                parts.append(whole[:, :, len(block.above) :])
             else:
-                parts.append(attend(own, *seen, attn_mask=mask, scale=scale))
+                parts.append(attend(own, its_keys, its_values, mask, scale=scale))
         return torch.cat(parts, dim=2)
 
     @cached_property
