@@ -164,3 +164,11 @@ def test_your_loss(guesser, tmp_path):
     assert "def sequence_loss(inputs)" in (run.path / "plugins/sequence_loss.py").read_text()
     cells = nbformat.read(ROOT / "notebooks/10_your_loss.ipynb", 4).cells
     assert max(len(cell.source.splitlines()) for cell in cells) <= 30
+
+
+@pytest.mark.slow
+@needs_methods
+def test_the_testbed(tmp_path):
+    small = {"pretrain": {"width": 32, "layers": 1, "steps": 5}, "max_new_tokens": 8, "grpo.steps": 1}
+    text = shown("11_testbed.ipynb", tmp_path, backtrack=0.9, overrides=small | {"data.size": 40, "data.heldout": 8})
+    assert not lacking(text, "What is x?", "Wait, let me check:", "reflects", "banned")

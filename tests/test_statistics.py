@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import ttest_1samp
 
 from zerorl import grade
-from zerorl.analysis.crossed import judge, mean_change, mean_score, spread
+from zerorl.analysis.crossed import Components, components, detectable, judge, mean_change, mean_score, spread
 from zerorl.analysis.samples import majority_vote, pass_at, some_ks
 
 SIGMA_PROBLEM = 1.0
@@ -49,6 +49,25 @@ def test_with_no_effect_a_winner_is_rare_however_many_arms(arms, noisy):
         winners.append(any(judgement.sign for judgement in judge([arm - base for arm in others])))
     print(f"false winners {fmean(winners):.3f}")
     assert fmean(winners) <= 0.065
+
+
+@pytest.mark.parametrize("seed_sd", [0.0, 0.05, 0.1, 0.3])
+def test_two_identical_arms_are_called_different_in_about_one_study_of_twenty(seed_sd):
+    rng = np.random.default_rng(0)
+    studies = (simulate(rng, [0, 0], seed_sd, 5, 500) for _ in range(2000))
+    called = [bool(judge([arm - base])[0].sign) for base, arm in studies]
+    print(f"called different {fmean(called[:200]):.3f} of the first 200, {fmean(called):.3f} of all")
+    assert 0.025 <= fmean(called) <= 0.07
+
+
+def test_a_pilot_foretells_the_difference_that_a_larger_study_detects():
+    rng = np.random.default_rng(0)
+    pilots = [components(arm - base) for base, arm in (simulate(rng, [0, 0], 0.05) for _ in range(200))]
+    size = detectable(Components(*np.mean(pilots, axis=0)), seeds=8, problems=1000, comparisons=1)
+    effects = (simulate(rng, [0, ndtri(0.5 + size)], 0.05, 8, 1000) for _ in range(400))
+    power = fmean(judge([arm - base])[0].sign == 1 for base, arm in effects)
+    print(f"power {power:.3f} at {size:.3f}")
+    assert 0.75 < power < 0.97
 
 
 @pytest.mark.parametrize(("seed_sd", "seeds"), [(0, 3), (0.1, 3), (0.1, 10)])

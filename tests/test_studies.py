@@ -276,7 +276,12 @@ def test_dask_workers_on_one_machine_take_different_gpus(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", [*sorted({*presets("studies")} - {"agents", "search"}), pytest.param("search", marks=needs_methods)]
+    "name",
+    [
+        pytest.param(name, marks=[needs_methods] * (name == "search" or name.endswith("-testbed")))
+        for name in presets("studies")
+        if name != "agents"
+    ],
 )
 @pytest.mark.slow
 def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
@@ -295,6 +300,8 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
         "eval.samples": 2,
     }
     small |= {"max_new_tokens": 48}
+    if name.endswith("-testbed"):  # The tiny model's answers are single digits, as those of gaps are.
+        small |= {"data.source": "gaps", "max_new_tokens": 64, "sft.samples": 32}
     if name == "search":
         small |= {"verifier.problems": 10, "search.budgets": 8, "data.heldout": 10}
     if name == "difficulty-gpu":

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from zerorl.experiment.score_model import evaluate
     from zerorl.experiment.selection import load_problems
     from zerorl.grading.grader import grade
+    from zerorl.methods.testbed.cache import pretrain
     from zerorl.plugins.metrics import log_metric
     from zerorl.spec.loading import load_spec
     from zerorl.study.results import ablate, load_study
@@ -32,6 +33,7 @@ __all__ = [
     "load_spec",
     "load_study",
     "log_metric",
+    "pretrain",
     "reflections",
     "run",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "load_spec": "spec.loading",
     "load_study": "study.results",
     "log_metric": "plugins.metrics",
+    "pretrain": "methods.testbed.cache",
     "reflections": "analysis.markers",
     "run": "experiment.experiment",
 }

@@ -4,6 +4,7 @@ import atexit
 import io
 import json
 import os
+import shlex
 import shutil
 import sys
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+import zerorl
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import method_builtins
 from zerorl.spec.loading import flatten, load_spec, presets
@@ -85,6 +87,8 @@ def run(
     for stage in ("sft", *method_builtins("stage")):
         if stage not in spec.stages and any(key.startswith(f"{stage}.") for key in overrides):
             raise ZerorlError(f"The {stage} settings do nothing while stages is {spec.stages}. Add {stage} to stages.")
+    if idle := spec.why_idle(overrides):
+        raise ZerorlError(idle)
     folder = RunFolder(out or default_folder(name, spec))
     folder.check(spec)
     if folder.complete(spec):
@@ -117,6 +121,15 @@ def evaluate(
     print(f"{result!r}\nReport: {result.path / 'report.html'}")
 
 
+@app.command(epilog=_settings_help("pretrain."))
+def pretrain(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the model goes.")], settings: Settings = None
+) -> None:
+    """Make a small base model from a corpus whose make-up you set. The same command resumes a broken one."""
+    model = zerorl.pretrain(settings, out)
+    print(f"Model: {model}\nTrain it with: zerorl run testbed --set model={shlex.quote(str(model))}")
+
+
 def _preset_for_this_machine() -> str:
     import torch
 
@@ -135,7 +148,9 @@ def ablate(
         typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study, of every arm, or arms.NAME.KEY."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The study folder. Default: under runs/.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs, and start none.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and list the runs, forecast their power and time, and start none.")
+    ] = False,
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Runs at once, each with its own GPU or cores.")
     ] = None,
@@ -144,6 +159,7 @@ def ablate(
     """Run every arm of a study with every seed, and write one report. The same command resumes a broken study."""
     from zerorl.study import ablate as study
     from zerorl.study.executors import locally, on_cluster, worker_shares
+    from zerorl.study.forecast import forecast
     from zerorl.study.plan import load_plan
 
     if workers and scheduler:
@@ -153,7 +169,7 @@ def ablate(
     out = out or plan.default_folder
     jobs = study.jobs_of(plan, out)
     if dry_run:
-        print(study.listing(plan, jobs, out))
+        print(study.listing(plan, jobs, out), *forecast(plan, out, len(shares)), sep="\n")
         return
     executor = partial(on_cluster, address=scheduler) if scheduler else partial(locally, shares=shares)
     outcome = study.ablate(plan, jobs, out, executor)
@@ -187,12 +203,13 @@ def audit(
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: DIR/report.html, or comparison.html for several.")
+        Path | None, typer.Option(metavar="FILE", help="Default: DIR/report.html, comparison.html or index.html.")
     ] = None,
 ) -> None:
-    """Rebuild the report of a run or a study, or compare several runs with the first of them."""
+    """Rebuild the report of a run or a study, compare runs with the first of them, or list studies in an index."""
     from zerorl.analysis.episode_index import update_index
     from zerorl.report.comparison_page import write_comparison
+    from zerorl.report.index_page import is_study_or_page, write_index
     from zerorl.report.run_page import write_report
     from zerorl.report.study_page import write_study_report
     from zerorl.store.run_folder import RunFolder
@@ -203,6 +220,8 @@ def report(
     if len(runs) == 1 and (folders[0] / "study.json").is_file():
         write_study_report(folders[0], out)
         out = out or folders[0] / "report.html"
+    elif all(map(is_study_or_page, folders)):
+        write_index(folders, out := out or Path("index.html"))
     elif len(runs) == 1:
         write_report(runs[0], out := out or runs[0].report)
         if out == runs[0].report and not runs[0].busy():

@@ -29,9 +29,10 @@ class Arm:
     def first(self) -> Summary:
         return next(iter(self.runs.values()))
 
-    def scores(self, name: str, mode: str = "greedy", score: Score = accuracy) -> pd.DataFrame:
-        """`score` of each problem's final episodes, as [seeds, problems]. Empty if the arm has none in that mode."""
-        rows = {seed: by_problem(run.final(name, mode), score) for seed, run in self.runs.items() if name in run.sizes}
+    def scores(self, name: str, mode: str = "greedy", score: Score = accuracy, at_start: bool = False) -> pd.DataFrame:
+        """`score` of each problem's final or first episodes, as [seeds, problems]. Empty if there are none."""
+        when = Summary.before if at_start else Summary.final
+        rows = {seed: by_problem(when(run, name, mode), score) for seed, run in self.runs.items() if name in run.sizes}
         return pd.DataFrame.from_dict({seed: row for seed, row in rows.items() if row}, orient="index").dropna(axis=1)
 
     def series(self, key: str) -> pd.DataFrame:

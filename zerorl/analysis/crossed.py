@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -15,6 +16,7 @@ from scipy.special import stdtrit
 from zerorl.analysis.intervals import Estimate, Z, wilson
 
 ALPHA = 0.05
+ENOUGH_SEEDS = 5
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,12 @@ class Judgement:
     """The wider interval that decides the verdict, since it allows for the number of comparisons."""
 
     @property
+    def bound(self) -> float:
+        """The size of the largest difference, either way, that the verdict's interval allows."""
+        _, low, high = self.corrected or self.change
+        return max(-low, high)
+
+    @property
     def is_borderline(self) -> bool:
         """Whether the 95% interval alone would have made a winner."""
         return self.corrected is not None and not self.sign and self.change.excludes_zero
@@ -104,7 +112,7 @@ def judge(comparisons: Sequence[np.ndarray], alpha: float = ALPHA, of_shares: bo
 
     The chance is divided among them (Bonferroni). A few seeds can agree by luck, so a difference must also stand when
     its seeds are taken to vary as much as they do over all the comparisons. A lone comparison has nothing to be
-    checked against, and counts as two. Unless they are `of_shares`, the differences may be of any size.
+    checked against, so with few seeds it counts as two. Differences that are not `of_shares` may be of any size.
     """
     spreads = [_of_change(differences, of_shares) for differences in comparisons]
     seeded = [found for found in spreads if found.seed_df]
@@ -119,9 +127,35 @@ def judge(comparisons: Sequence[np.ndarray], alpha: float = ALPHA, of_shares: bo
             # Comparisons share a baseline, so each after the first brings about half its degrees of freedom.
             seed_df=(own.seed_df + sum(found.seed_df for found in seeded)) // 2,
         )
-        bar = max(found.half_width(alpha / max(2, len(spreads))) for found in (own, pooled))
+        bar = max(found.half_width(_divided(alpha, len(spreads), own.seed_df + 1)) for found in (own, pooled))
         sign = int(np.sign(own.mean)) if abs(own.mean) > bar else 0
         # The bar is itself an estimate, so it takes the 90% quantile to clear it 80% of the time.
         change, corrected = mean_change(differences, of_shares), _around(own.mean, bar, of_shares)
         judgements.append(Judgement(change, sign, bar + own.half_width(0.2), corrected))
     return judgements
+
+
+def _divided(alpha: float, comparisons: int, seeds: int) -> float:
+    return alpha / max(1 if seeds >= ENOUGH_SEEDS else 2, comparisons)
+
+
+class Components(NamedTuple):
+    """The variances of one paired difference that are due to its seed, to its problem and to neither."""
+
+    seeds: float
+    problems: float
+    residual: float
+
+
+def components(differences: np.ndarray) -> Components:
+    found = spread(differences)
+    seeds, problems = (max(0.0, part - found.residual) for part in (found.seeds, found.problems))
+    return Components(seeds * len(differences), problems * differences.shape[1], found.residual * differences.size)
+
+
+def detectable(parts: Components, seeds: int, problems: int, comparisons: int, alpha: float = ALPHA) -> float:
+    """The difference that a study of this size would name a winner about four times in five, as `judge` reckons it."""
+    residual = parts.residual / (seeds * problems)
+    by_problem = max(parts.problems / problems + residual, 2 / problems**2)
+    expected = Spread(0.0, parts.seeds / seeds + residual, by_problem, residual, seeds - 1, problems - 1)
+    return expected.half_width(_divided(alpha, comparisons, seeds)) + expected.half_width(0.2)

@@ -1,5 +1,6 @@
 """The measures that a study can name as the one that answers its question."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -21,6 +22,8 @@ class Measure:
     """An arm's final scores on a set, as [seeds, problems]."""
     is_share: bool = True
     is_by_set: bool = True
+    is_change: bool = False
+    """Set for a change since step 0, which has no floor at 0."""
 
     def level(self, value: float) -> str:
         return f"{value:.1%}" if self.is_share else f"{value:.4g}"
@@ -29,6 +32,11 @@ class Measure:
         """A difference, which for shares is in points."""
         text = f"{100 * difference:{sign}z.0f}" if self.is_share else f"{difference:{sign}z.3g}"
         return text.replace("-", "\u2212")
+
+    def bound(self, difference: float) -> str:
+        """The same for a limit on its size, with the unit. Points are rounded up, so that the limit stays true."""
+        whole = math.ceil(round(100 * difference, 6))
+        return f"{whole} point{'s' * (whole != 1)}" if self.is_share else self.size(difference, "")
 
     def interval(self, change: Estimate) -> str:
         return ends(change) if self.is_share else f"{self.size(change.low)} to {self.size(change.high)}"
@@ -42,14 +50,18 @@ def _greedy(value: Callable[[Episode], float | None]) -> Callable[[Arm, str], pd
     return lambda arm, name: arm.scores(name, score=lambda group: value(group[0])).astype(float)
 
 
-def _reflection(arm: Arm, name: str) -> pd.DataFrame:
+def reflection_share(arm: Arm, name: str, at_start: bool = False) -> pd.DataFrame:
     spec = arm.first.spec
     markers = choose_markers(spec.reflection.markers)
 
     def share(group: Sequence[Episode]) -> float:
         return fmean(any(hit.tier == "strict" for hit in own_hits(markers, e.response, e.problem)) for e in group)
 
-    return arm.scores(name, "sampled" if spec.eval.samples else "greedy", share)
+    return arm.scores(name, "sampled" if spec.eval.samples else "greedy", share, at_start)
+
+
+def _gain(arm: Arm, name: str) -> pd.DataFrame:
+    return arm.scores(name) - arm.scores(name, at_start=True)
 
 
 MEASURES = {
@@ -61,7 +73,13 @@ MEASURES = {
         lambda arm, name: arm.scores(name, "sampled", lambda group: float(any(e.verdict.correct for e in group))),
     ),
     "format": Measure("the share of greedy responses in the prompt's format", _greedy(lambda e: e.formatted)),
-    "reflection": Measure("the share of responses with a strict reflection marker", _reflection),
+    "reflection": Measure("the share of responses with a strict reflection marker", reflection_share),
+    "gain": Measure("the gain in greedy accuracy since step 0", _gain, is_change=True),
+    "forgetting": Measure(
+        "the share of problems that were solved at step 0 and no longer are",
+        lambda arm, name: (_gain(arm, name) < 0).astype(float),
+        is_change=True,
+    ),
     "length": Measure("the length of greedy responses, in tokens", _greedy(lambda e: e.tokens), is_share=False),
     "reward": Measure("the reward of greedy responses", _greedy(lambda e: e.reward), is_share=False),
 }

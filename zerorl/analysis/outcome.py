@@ -1,48 +1,30 @@
 """What a study found: its comparisons and its verdict, recomputed from the stored episodes of its runs."""
 
-import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from zerorl.analysis.arms import Arm, by_problem, paired
-from zerorl.analysis.crossed import ALPHA, Judgement, judge, mean_change, mean_score
+from zerorl.analysis.arms import Arm, paired
+from zerorl.analysis.crossed import ALPHA, judge, mean_change, mean_score
 from zerorl.analysis.measures import MEASURES, Measure, find_measure
-from zerorl.analysis.metrics import accuracy
-from zerorl.analysis.summary import Summary, change_of, listed, points, quoted
+from zerorl.analysis.summary import Summary, points, quoted
+from zerorl.analysis.verdicts import Comparison, verdict
 from zerorl.plugins.methods import Method
 from zerorl.store.run_folder import RunFolder, read_versioned, study_run
 
+USUAL_MARGIN = 5  # points
 
-@dataclass(frozen=True)
-class Comparison:
-    arm: Arm
-    against: Arm
-    set: str
-    differences: np.ndarray
-    """The differences in scores, as [seeds, problems]."""
-    judgement: Judgement
 
-    @property
-    def label(self) -> str:
-        return f"{self.arm.name} vs {self.against.name}"
+def compared_pairs(info: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """From a study's description: each arm with the baseline, and then the further pairs that it names."""
+    pairs = [(arm["name"], info["baseline"]) for arm in info["arms"] if arm["name"] != info["baseline"]]
+    return list(dict.fromkeys([*pairs, *map(tuple, info["compare"])]))
 
-    @property
-    def verdict(self) -> str:
-        if self.judgement.detectable is None:
-            return "one seed: no verdict"
-        return {1: "better", -1: "worse", 0: "no detectable difference"}[self.judgement.sign]
 
-    def split(self) -> dict[str, float]:
-        """The share of problems with each kind of change, over the seeds."""
-        ours, theirs = (arm.scores(self.set, score=lambda group: group[0]) for arm in (self.arm, self.against))
-        after, before = (side.to_numpy().ravel() for side in ours.align(theirs, join="inner"))
-        return {kind: count / len(after) for kind, count in Counter(map(change_of, before, after)).items()}
+def set_alpha(place: int, sets: int) -> float:
+    """The first set has half of the 5% chance of a false winner, and the other sets share the rest."""
+    return ALPHA if sets == 1 else ALPHA / 2 / (sets - 1 if place else 1)
 
 
 class Outcome:
@@ -87,17 +69,17 @@ class Outcome:
         return self.measure is MEASURES["accuracy"]
 
     def _compare(self, measure: Measure) -> list[Comparison]:
-        """The first set has half of the 5% chance of a false winner, and the other sets share the rest."""
-        names = [(name, self.info["baseline"]) for name in self.arms if name != self.info["baseline"]]
-        names = list(dict.fromkeys([*names, *map(tuple, self.info["compare"])]))
-        pairs = [(self.arms[a], self.arms[b]) for a, b in names if a in self.arms and b in self.arms]
+        pairs = [(self.arms[a], self.arms[b]) for a, b in compared_pairs(self.info) if {a, b} <= self.arms.keys()]
+        margin = self.info.get("margin") if measure is self.measure or self.measure.is_share else None
+        margin = (margin or USUAL_MARGIN) / 100 if measure.is_share else margin
         found, sets = [], self.sets if measure.is_by_set else self.sets[:1]
-        for i, name in enumerate(sets):
-            alpha = ALPHA if len(sets) == 1 else ALPHA / 2 / (len(sets) - 1 if i else 1)
+        for place, name in enumerate(sets):
             scores = {arm.name: measure.scores(arm, name) for arm in self.arms.values()}
             usable = [(a, b, d) for a, b in pairs if (d := paired(scores[a.name], scores[b.name])).size]
-            judgements = judge([differences for _, _, differences in usable], alpha, measure.is_share)
-            found += [Comparison(a, b, name, d, j) for (a, b, d), j in zip(usable, judgements, strict=True)]
+            judgements = judge([d for _, _, d in usable], set_alpha(place, len(sets)), measure.is_share)
+            for (a, b, differences), judgement in zip(usable, judgements, strict=True):
+                ours, theirs = (float(scores[arm.name].to_numpy(float).mean()) for arm in (a, b))
+                found.append(Comparison(a, b, name, differences, judgement, (ours, theirs), margin))
         return found
 
     def on(self, name: str) -> list[Comparison]:
@@ -107,7 +89,7 @@ class Outcome:
         """For each set, what may be said about the study's measure, or else about accuracy."""
         found, measure = (self.comparisons, MEASURES["accuracy"]) if on_accuracy else (self.answers, self.measure)
         by_set = {name: [comparison for comparison in found if comparison.set == name] for name in self.sets}
-        return {name: _verdict(comparisons, measure) for name, comparisons in by_set.items() if comparisons}
+        return {name: verdict(comparisons, measure) for name, comparisons in by_set.items() if comparisons}
 
     def subject(self, name: str) -> str:
         """What the verdict for a set is about."""
@@ -116,8 +98,8 @@ class Outcome:
         return f"On {name}, in {self.measure.label}" if self.measure.is_by_set else f"In {self.measure.label}"
 
     def headline(self) -> str:
-        for name, verdict in self.verdicts().items():
-            return " ".join([f"{self.subject(name)}: {verdict}", *self.remarks()])
+        for name, said in self.verdicts().items():
+            return " ".join([f"{self.subject(name)}: {said}", *self.remarks()])
         if self.baseline is None:
             return f"No verdict: the baseline, {quoted(self.info['baseline'])}, has no finished run."
         if not (scores := self.measure.scores(self.baseline, self.sets[0])).size:
@@ -138,7 +120,7 @@ class Outcome:
         said = f"On {lead}: {quoted(arm.name)} scores {score.value:.1%} over {seeds} ({interval})."
         if not arm.first.spec.last_step:
             return said
-        before = pd.DataFrame({seed: by_problem(run.before(lead), accuracy) for seed, run in arm.runs.items()}).T
+        before = arm.scores(lead, at_start=True)
         return f"{said} Training changed that by {points(mean_change(paired(after, before)))}."
 
     @property
@@ -169,35 +151,3 @@ class Outcome:
             if differing:
                 found[arm.name] = sorted(set(differing))
         return found
-
-
-def _verdict(comparisons: Sequence[Comparison], measure: Measure) -> str:
-    def pair(comparison: Comparison) -> str:
-        return f"{quoted(comparison.arm.name)} vs {quoted(comparison.against.name)}"
-
-    said = []
-    words = ("ahead of", "behind") if measure is MEASURES["accuracy"] else ("higher than", "lower than")
-    for against in dict.fromkeys(c.against.name for c in comparisons):
-        for sign, word in zip((1, -1), words, strict=True):
-            if won := [c for c in comparisons if c.against.name == against and c.judgement.sign == sign]:
-                arms = [f"{quoted(c.arm.name)} ({measure.size(c.judgement.change.value)}{measure.unit})" for c in won]
-                said.append(f"{listed(arms)} {'is' if len(won) == 1 else 'are'} {word} {quoted(against)}")
-    text = "; ".join(said) + ". " if said else ""
-    if unclear := [c for c in comparisons if not c.judgement.sign and c.judgement.detectable is not None]:
-        limits = sorted(min(1.0 if measure.is_share else math.inf, c.judgement.detectable or 0.0) for c in unclear)
-        size = " to ".join(dict.fromkeys(measure.size(limit, "") for limit in (limits[0], limits[-1])))
-        which = f"for {listed(list(map(pair, unclear)))}"
-        if len(unclear) == len(comparisons) > 2:
-            which = f"in any of the {len(unclear)} comparisons"
-        reach = f"the study could have seen one of {size}{measure.unit}"
-        reach = "with these few seeds, hardly any would have shown" if measure.is_share and size == "100" else reach
-        text += f"{'No' if said else 'no'} detectable difference {which}; {reach}. "
-    for comparison in [c for c in comparisons if c.judgement.is_borderline][:3]:
-        change, corrected = comparison.judgement.change, comparison.judgement.corrected
-        text += (
-            f"For {pair(comparison)}, the 95% interval ({measure.interval(change)}) leaves out zero, but the one "
-            f"that is corrected for multiple comparisons ({measure.interval(corrected or change)}) does not. "
-        )
-    if single := [pair(c) for c in comparisons if c.judgement.detectable is None]:
-        text += f"{'No' if text else 'no'} verdict on {listed(single)}: that takes two seeds or more."
-    return text.strip()

@@ -84,6 +84,14 @@ def png(figure: Figure) -> bytes:
     return data.getvalue()
 
 
+def pdf(figure: Figure) -> bytes:
+    """With TrueType fonts, since many publishers refuse Matplotlib's usual Type 3."""
+    data = io.BytesIO()
+    with matplotlib.rc_context(_STYLE | {"pdf.fonttype": 42}):
+        figure.savefig(data, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+    return data.getvalue()
+
+
 def svg(figure: Figure) -> str:
     text = io.StringIO()
     with matplotlib.rc_context(_STYLE):

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from zerorl.analysis.outcome import Comparison
 from zerorl.analysis.plots import COLOURS, chart, short_labels
+from zerorl.analysis.verdicts import Comparison
 
 MAX_POINTS = 200
 
@@ -40,11 +42,15 @@ def forest(comparisons: Sequence[Comparison], places: Mapping[str, int], reach: 
 
 
 def bands(
-    series: Mapping[str, pd.DataFrame], places: Mapping[str, int], fraction: bool = False, xlabel: str = "step"
+    series: Mapping[str, pd.DataFrame],
+    places: Mapping[str, int],
+    fraction: bool = False,
+    xlabel: str = "step",
+    dotted: Mapping[str, pd.DataFrame] | None = None,
 ) -> Figure:
-    """For each arm's [x, seeds], the mean as a line and the range of the seeds as a band."""
+    """For each arm's [x, seeds], the mean as a line and the range of the seeds as a band. `dotted` gets no band."""
     series, short = {name: frame for name, frame in series.items() if not frame.empty}, short_labels(places)
-    with chart(xlabel, name_one_line=bool(series)) as (figure, axes):
+    with chart(xlabel, name_one_line=any(series)) as (figure, axes):
         end = max((frame.index.max() for frame in series.values()), default=0)
         for name, frame in series.items():
             few = len(frame) < 8
@@ -55,14 +61,42 @@ def bands(
             look["zorder"] = 4 - places[name] / 100  # so that SFT shows over the arm that goes on from it
             axes.plot(frame.mean(axis=1), marker="o" * few, markersize=3.5, label=short[name], clip_on=False, **look)
             axes.fill_between(frame.index, frame.min(axis=1), frame.max(axis=1), color=look["color"], alpha=0.15, lw=0)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if xlabel == "k":
-            ks = sorted({k for frame in series.values() for k in frame.index})
-            axes.set_xscale("log")
-            axes.set_xticks(ks, list(map(str, ks)))
-            axes.xaxis.set_minor_locator(NullLocator())
+        for name, frame in (dotted or {}).items():
+            axes.plot(frame.mean(axis=1), color=style(places[name])["color"], linestyle=":", marker=".")
+        if xlabel == "step":
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        else:
+            _tick_each(axes, sorted({x for frame in series.values() for x in frame.index}))
         lowest = min(0.0, axes.dataLim.ymin) if axes.lines else 0
         axes.set_ylim(lowest, 1 if fraction else None if axes.dataLim.ymax > 0 or lowest else 1)
         if fraction:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
+
+
+def paths(series: Mapping[str, pd.DataFrame], places: Mapping[str, int], xlabel: str) -> Figure:
+    """For each arm, its points (x, y) joined in order. y is a share."""
+    short = short_labels(places)
+    with chart(xlabel, name_one_line=True) as (figure, axes):
+        for name, points in series.items():
+            look = style(places[name])
+            axes.plot(points.x, points.y, marker="o", markersize=3.5, label=short[name], **look)
+            axes.plot(*points.iloc[0], "o", color=look["color"], mfc="white", markersize=7)
+        axes.set(xlim=(0, None), ylim=(0, 1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def _tick_each(axes: Axes, values: Sequence[float]) -> None:
+    """A tick at each value, on the scale that spreads them more evenly. A logarithmic one keeps a place for 0."""
+    positive = [value for value in values if value > 0]
+    if len(positive) > 1 and values[0] >= 0 and _unevenness(np.log(positive)) < _unevenness(values) - 1e-9:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.4)
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.autoscale(axis="x")
+    shown = values[:: 1 + len(values) // 10]
+    axes.set_xticks(shown, [f"{value:g}" for value in shown])
+
+
+def _unevenness(values: Any) -> float:
+    return np.diff(values).max() / np.diff(values).min()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from zerorl import __version__
@@ -52,6 +53,8 @@ class Evaluation:
                     row |= describe(episodes, f"eval/{name}") | behaviour_metrics(episodes, self.spec, f"eval/{name}")
                     row |= reward_metrics(episodes, f"eval/{name}/reward", f"eval/{name}/reward")
                     row |= logged.means(f"eval/{name}/")
+                elif mode == "sampled" and self.spec.eval.kl:
+                    row[f"eval/{name}/kl"] = self._kl(episodes) if self.step else 0.0
             row |= {f"eval/{name}/{metric}": score for metric, score in scores.items()}
             say(announcement(self.spec, row | {"step": self.step}, name, len(self.task.sets[name])))
         for method in self.spec.methods:
@@ -111,6 +114,21 @@ class Evaluation:
             if mode == "banned":
                 sampling = replace(sampling, banned=choose_markers(self.spec.reflection.markers).pattern)
             return task.rollout(generator, task.sets[name], samples, sampling, progress.update)
+
+    def _kl(self, episodes: list[Episode]) -> float:
+        """KL(policy, starting model) in nats a response, as the mean log-ratio of the policy's own samples."""
+        turns = [turn for episode in episodes for turn in episode.turns if turn.ids]
+        ours, theirs = (
+            sum(logp.sum().item() for logp in model.turn_logprobs(turns, self.spec.eval.temperature))
+            for model in (self.policy(), self._starting_model)
+        )
+        return (ours - theirs) / len(episodes)
+
+    @cached_property
+    def _starting_model(self) -> "Policy":
+        from zerorl.policy.model import load_policy
+
+        return load_policy(self.spec.model_copy(update={"stages": "none"}), self.policy().hardware)
 
     def _reward(self, episodes: list[Episode], name: str, mode: str) -> None:
         """A benchmark may lack a column that a reward reads. That costs the set its rewards, and not the run."""

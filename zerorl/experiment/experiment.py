@@ -142,7 +142,10 @@ class Experiment:
         if not self.folder.metrics():
             with self._writing():
                 if not self.folder.metrics():
-                    self.folder.log({"step": 0} | self.evaluate(0, model_identity(self.spec.model)))
+                    self.folder.log({"step": 0} | self._evaluate_start())
+
+    def _evaluate_start(self) -> Metrics:
+        return self.evaluate(0, model_identity(self.spec.pretrained(needs_weights=True)))
 
     def _check_evaluations(self) -> None:
         """The report will need these files. Those of step 0 can be made again, since that model is at hand."""
@@ -150,7 +153,7 @@ class Experiment:
             Summary(self.folder).check_evaluation(0)
         except ZerorlError as error:
             say(f"Warning: {str(error).partition('. Restore')[0]}. Step 0 is evaluated again.")
-            self.evaluate(0, model_identity(self.spec.model))
+            self._evaluate_start()
         Summary(self.folder).check_evaluation(self.spec.sft_steps)
 
     def _run_stages(self) -> None:
@@ -226,4 +229,5 @@ class Experiment:
 def input_hashes(spec: RunSpec, task: Task) -> dict[str, Any]:
     """Digests of what a spec only names. The source's other columns matter only if a plug-in can read them."""
     extra = task.hash(extra=True) if spec.user_code else None
-    return {"data_hash": task.hash(), "extra_hash": extra, "model_hash": weights_digest(spec.model)}
+    weights = weights_digest(spec.pretrained(needs_weights=True))
+    return {"data_hash": task.hash(), "extra_hash": extra, "model_hash": weights}

@@ -27,7 +27,7 @@ def pass_rates(
     samples, temperature = spec.data.pass_rate_samples, spec.grpo.temperature
     setting = (
         __version__,
-        model_identity(spec.model),
+        model_identity(spec.pretrained(needs_weights=True)),
         spec.precision,
         prompt,
         samples,

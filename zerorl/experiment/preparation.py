@@ -43,7 +43,7 @@ def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
 def prepare_problems(spec: RunSpec, policy: Callable[[], "Policy"], by_grader: bool = True) -> Task:
     """The task of answering `data.source`. Unless it is judged `by_grader`, something else will judge the responses."""
     train, sets = load_problem_sets(spec, needs_gold=by_grader and bool(spec.reward.correct))
-    tokenizer, ends = load_tokenizer(spec.model), end_ids(spec.model)
+    tokenizer, ends = load_tokenizer(spec.pretrained()), end_ids(spec.pretrained())
     shots, few_shots = (
         worked_examples(train, count, spec.data, spec.prompt, spec.reward.is_strict)
         for count in (spec.prompt.shots, spec.eval.shots)
@@ -55,15 +55,15 @@ def prepare_problems(spec: RunSpec, policy: Callable[[], "Policy"], by_grader: b
 
     # A probe adds a cue and a second response to the first.
     response_tokens = 2 * spec.eval_max_new_tokens + 8 if spec.reflection.probes else spec.eval_max_new_tokens
-    room = prompt_room(spec.model, response_tokens)
+    room = prompt_room(spec.pretrained(), response_tokens)
     sets = {name: _fitting(problems, prompt, tokenizer, room) for name, problems in sets.items()}
     sets = {name: limited(problems, spec.eval.limit, spec.data.seed) for name, problems in sets.items()}
     if by_grader and spec.reward.check and spec.grpo_steps and (spec.reward.correct or spec.reward.custom):
         check_reward(spec, prompt, tokenizer, draw(train, CHECKED, spec.data.seed))
     if spec.sft_steps and spec.sft.traces in ("solutions", "checked"):
         written_examples(spec, train, prompt, 1)
-    elif spec.sft_steps and spec.sft.teacher:
-        teacher_prompt(spec)
+    elif spec.sft_steps and spec.sft.teacher and not spec.sft.teacher_arm:
+        teacher_prompt(spec, spec.sft.teacher)
     return Task(model_filters(train, spec, prompt, tokenizer, policy), sets, prompt, tokenizer, tuple(few_shot), room)
 
 
@@ -71,7 +71,9 @@ def model_filters(
     problems: Problems, spec: RunSpec, prompt: Prompt, tokenizer: Any, policy: Callable[[], "Policy"]
 ) -> Problems:
     """The filters that depend on the model: prompt length and pass rate."""
-    room = prompt_room(spec.model, 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens)
+    room = prompt_room(
+        spec.pretrained(), 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens
+    )
     problems = _fitting(problems, prompt, tokenizer, min(spec.data.max_prompt_tokens or room, room))
     if not spec.data.pass_rate:
         return problems

@@ -31,12 +31,14 @@ def evaluate(model: RunLike, overrides: Overrides = None, out: str | os.PathLike
     if out is None:
         code = [found.digest for found in record_code(spec.user_code).values()]
         label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
-        out = Path("runs", f"eval-{label}-{derive(spec.identity(), code, weights_digest(spec.model)) % 16**6:06x}")
+        weights = weights_digest(spec.pretrained(needs_weights=True))
+        out = Path("runs", f"eval-{label}-{derive(spec.identity(), code, weights) % 16**6:06x}")
     return Experiment(spec, out).finish()
 
 
 def _of_model(model: str) -> RunSpec:
-    return load_spec(RunSpec(), {"max_new_tokens": min(MAX_NEW_TOKENS, prompt_room(model, 0) // 2), "eval.shots": 0})
+    context = prompt_room(RunSpec(model=model).pretrained(), 0)
+    return load_spec(RunSpec(), {"max_new_tokens": min(MAX_NEW_TOKENS, context // 2), "eval.shots": 0})
 
 
 def _of_run(spec: RunSpec) -> RunSpec:

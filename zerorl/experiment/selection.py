@@ -43,8 +43,8 @@ def _by_model(problems: Problems, spec: RunSpec) -> Problems:
     from zerorl.policy.pretrained import end_ids, load_tokenizer
     from zerorl.policy.prompt import build_prompt
 
-    tokenizer = load_tokenizer(spec.model)
-    prompt = build_prompt(spec.prompt, tokenizer, end_ids(spec.model))
+    tokenizer = load_tokenizer(spec.pretrained())
+    prompt = build_prompt(spec.prompt, tokenizer, end_ids(spec.pretrained()))
     return model_filters(problems, spec, prompt, tokenizer, cache(lambda: load_policy(spec)))
 
 

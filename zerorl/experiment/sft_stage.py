@@ -17,9 +17,11 @@ from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.policy.model import load_teacher
 from zerorl.policy.pretrained import model_identity
 from zerorl.records import Episode, groups
+from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
 from zerorl.spec.saved_models import sft_folder
 from zerorl.store.episodes import read_episodes, write_episodes
+from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.system.files import remove, write_json
 from zerorl.system.locks import exclusive
 from zerorl.system.memory import release_frames
@@ -69,9 +71,20 @@ def _new_folder(experiment: "Experiment") -> Path:
         for key, value in spec.identity().items()
         if key.startswith(SFT_READS) or (by_method and not key.startswith(OTHER_STAGES))
     }
-    models = [model_identity(model) for model in (spec.model, spec.sft.teacher) if model]
+    models = [model_identity(model) for model in (spec.pretrained(needs_weights=True), _teacher(experiment)) if model]
     key = derive(__version__, models, settings, spec.conditions, task.prompt, task.train.kept, task.sft_settings(spec))
     return shared / f"sft-{key:016x}"
+
+
+def _teacher(experiment: "Experiment") -> str | None:
+    """In a study, the teacher may be another arm's final model, from its run with the same seed."""
+    if not (arm := experiment.spec.sft.teacher_arm):
+        return experiment.spec.sft.teacher
+    if not (shared := experiment.folder.shared):
+        raise ZerorlError(f"sft.teacher names the arm '{arm}', and only a study has arms. Name a model's folder.")
+    if not (run := RunFolder(shared.parent / study_run(slug(arm), experiment.spec.seed))).finished():
+        raise ZerorlError(f"The teacher's run, {run.path}, has not finished.")
+    return str(run.model)
 
 
 def _train(experiment: "Experiment", result: Path) -> None:
@@ -97,8 +110,9 @@ def _examples(experiment: "Experiment") -> list[Episode]:
     if sft.traces in method_builtins("traces"):
         attempts = load_builtin("traces", sft.traces)(experiment, problems, 0)
     else:
-        writer = load_teacher(spec, sft.teacher) if sft.teacher else experiment.policy
-        asked = replace(task, prompt=teacher_prompt(spec)) if sft.teacher else task
+        teacher = _teacher(experiment)
+        writer = load_teacher(spec, teacher) if teacher else experiment.policy
+        asked = replace(task, prompt=teacher_prompt(spec, teacher)) if teacher else task
         sampling = Sampling(spec.max_new_tokens, sft.temperature, spec.seed)
         attempts = asked.attempts(LocalGenerator(writer), problems, sft.samples, sampling, "attempts for SFT")
     right = [episode for episode in attempts if episode.verdict.correct and not episode.truncated]

@@ -20,7 +20,7 @@ _CHECKS = ("Wait, let me check:", "Wait, let me double-check:", "Let me verify:"
 
 def written_examples(spec: RunSpec, problems: Sequence[Problem], prompt: Prompt, count: int) -> list[Episode]:
     """Up to `count` worked solutions in the prompt's format. Those that a rollout could not finish are passed over."""
-    tokenizer, examples = load_tokenizer(spec.model), list[Episode]()
+    tokenizer, examples = load_tokenizer(spec.pretrained()), list[Episode]()
     worked = [problem for problem in problems if problem.solution]
     if not worked:
         raise ZerorlError(
@@ -45,16 +45,15 @@ def written_examples(spec: RunSpec, problems: Sequence[Problem], prompt: Prompt,
 
 def in_student_format(spec: RunSpec, attempts: Sequence[Episode], prompt: Prompt) -> list[Episode]:
     """A teacher's attempts as examples in the student's prompt. Those that it could not have written are left out."""
-    tokenizer, examples = load_tokenizer(spec.model), []
+    tokenizer, examples = load_tokenizer(spec.pretrained()), []
     for attempt in attempts:
         text = _rewritten(attempt, spec.prompt, spec.reward.is_strict)
         examples += _example(attempt.problem, text, prompt, tokenizer, spec.max_new_tokens, attempt.group)
     return examples
 
 
-def teacher_prompt(spec: RunSpec) -> Prompt:
+def teacher_prompt(spec: RunSpec, teacher: str) -> Prompt:
     """A teacher is asked through its chat template if it has one, and otherwise as the student is."""
-    teacher = spec.sft.teacher or spec.model
     tokenizer = load_tokenizer(teacher)
     asked = PromptSpec(style="chat") if tokenizer.chat_template else spec.prompt
     return build_prompt(asked, tokenizer, end_ids(teacher))

@@ -43,9 +43,11 @@ class Task:
 
     def batch(self, spec: "RunSpec", step: int, refill: int = 0) -> list[Problem]:
         """The problems of a GRPO step, counted from 1. Each of dynamic sampling's refills has its own order."""
-        size, count = spec.grpo.prompts_per_step, len(self.train)
+        few = spec.grpo.problems and replace(self.train, kept=tuple(self.order(spec)[: spec.grpo.problems]))
+        task = replace(self, train=few) if few else self
+        size, count = spec.grpo.prompts_per_step, len(task.train)
         places = range((step - 1) * size, step * size)
-        orders = {epoch: self.order(spec, epoch, refill) for epoch in {place // count for place in places}}
+        orders = {epoch: task.order(spec, epoch, refill) for epoch in {place // count for place in places}}
         return [orders[place // count][place % count] for place in places]
 
     def hash(self, extra: bool = False) -> str:

@@ -26,7 +26,7 @@ FOLDER = Path(__file__).parent.parent / "methods"
 
 
 class Method:
-    """Every hook is optional. Except for `validate` and `check`, a hook is called only if the method `is_used`."""
+    """Every hook is optional. But for `validate`, `check` and `idle_settings`, it is called only if `is_used`."""
 
     sections: ClassVar[Mapping[str, "type[Section]"]] = {}
     """The sections that it adds to a spec. One with the name of a core section adds its keys to that section."""
@@ -41,6 +41,18 @@ class Method:
 
     def check(self, spec: "RunSpec") -> None:
         """Raise a `ZerorlError` if the run could not work. This runs before any weights load."""
+
+    def idle_settings(self, spec: "RunSpec") -> Mapping[str, str]:
+        """Called if the method is not used: its sections that then do nothing, each with the reason and the fix."""
+        return {}
+
+    def model_folder(self, spec: "RunSpec", needs_weights: bool) -> str | None:
+        """If the method makes the model itself, its folder. Weights need only be there if they are asked for."""
+        return None
+
+    def extra_work(self, spec: "RunSpec") -> str:
+        """What a forecast from the core's own steps leaves out, to follow the words "That leaves out"."""
+        return ""
 
     def wording(self, spec: "RunSpec") -> Mapping[str, str]:
         """Replacements for the phrases that the core passes to `RunSpec.phrase`."""

@@ -22,10 +22,15 @@ VLLM_SHARE = 0.3
 """The share of the GPU's memory that vLLM takes for its weights and its cache, and keeps during updates."""
 
 
+def skeleton(spec: RunSpec) -> Any:
+    """The model with weights that have shapes and no values."""
+    with loading(spec.model), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(load_config(spec.pretrained()))
+
+
 def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     """Bytes that one process holds at its peak, by use, with batches as small as they can become."""
-    with loading(spec.model), torch.device("meta"):
-        model: Any = AutoModelForCausalLM.from_config(load_config(spec.model))
+    model = skeleton(spec)
     config, head = model.config.get_text_config(), model.get_output_embeddings()
     count = trained = sum(weight.numel() for weight in model.parameters())
     if spec.lora.rank:

@@ -244,18 +244,19 @@ def full_disk_as_oserror() -> Iterator[None]:
 
 def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     """The untrained model of `spec`, ready to sample and to train."""
-    width = load_config(spec.model).hidden_size
+    width = load_config(spec.pretrained()).hidden_size
     hardware = hardware or choose_hardware(spec.device, spec.precision, width)
-    tokenizer = load_tokenizer(spec.model)
+    tokenizer = load_tokenizer(spec.pretrained())
     check_fit(spec, hardware)
+    source = spec.pretrained(needs_weights=True)
     torch.manual_seed(spec.seed)  # before anything is initialised, adapters included
     dtype = hardware.dtype if spec.lora.rank else torch.float32
     # vLLM is given the weights alone, so for it the earlier adapters stay merged.
-    unmerges = hardware.dtype != torch.float32 and adapters.has_factors(spec.model) and spec.engine != "trl-vllm"
-    with loading(spec.model):
-        model: Any = AutoModelForCausalLM.from_pretrained(spec.model, dtype=torch.float32 if unmerges else dtype)
+    unmerges = hardware.dtype != torch.float32 and adapters.has_factors(source) and spec.engine != "trl-vllm"
+    with loading(source):
+        model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32 if unmerges else dtype)
     if unmerges:
-        adapters.unmerge(model, spec.model, dtype)
+        adapters.unmerge(model, source, dtype)
     adapter = None
     if spec.lora.rank:
         from peft import LoraConfig, get_peft_model

@@ -15,11 +15,13 @@ Steps = Sequence[tuple[str, int]]
 
 class Draft(NamedTuple):
     content: object
-    """The mathematics without its wording. It alone decides whether the problem is held out."""
+    """The mathematics without its wording. It and the seed decide whether the problem is held out."""
     question: str
     answer: str
     solution: str
     numbers: tuple[int, ...] | None = None
+    is_heldout: bool | None = None
+    """Set where the split must not depend on the seed."""
 
 
 def apply(value: int, operation: str, n: int) -> int | None:

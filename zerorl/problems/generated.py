@@ -1,14 +1,21 @@
 """Seeded families of problems that need no download."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from random import Random
 
 from zerorl.errors import ZerorlError
-from zerorl.problems import countdown, riddles, stories
+from zerorl.problems import chains, countdown, riddles, stories
+from zerorl.problems.drafts import Draft
 from zerorl.records import Problem
 from zerorl.seeds import derive
 
-FAMILIES = {"stories": stories.draft, "riddles": riddles.draft, "countdown": countdown.draft}
+FAMILIES: dict[str, Callable[[Random, int], Draft]] = {
+    "stories": stories.draft,
+    "riddles": riddles.draft,
+    "countdown": countdown.draft,
+    **{family: partial(chains.draft, family) for family in ("misses", "starts", "gaps")},
+}
 LEVELS = (1, 2, 3, 4, 5)
 
 
@@ -17,8 +24,8 @@ def generate(
 ) -> list[Problem]:
     """`count` distinct problems, spread evenly over the levels; fewer if the levels hold no more.
 
-    A quarter of all contents are held out. A sum that is asked in one part is never asked in the other, in any wording
-    or order, and in any family.
+    A quarter of all contents are held out. A story's or a riddle's sum that is asked in one part is never asked in the
+    other, in any wording or order. The same holds for a chain, whichever of its numbers is asked for.
     """
     usable = [level for level in levels or LEVELS if level in LEVELS]
     if not usable:
@@ -32,7 +39,8 @@ def generate(
         for level, rng in list(streams.items())[: count - len(problems)]:
             for _ in range(500):
                 draft = FAMILIES[family](rng, level)
-                if (derive(draft.content, seed) % 4 == 0) == heldout and draft.question not in problems:
+                is_heldout = derive(draft.content, seed) % 4 == 0 if draft.is_heldout is None else draft.is_heldout
+                if is_heldout == heldout and draft.question not in problems:
                     name = f"{family}/{part}/{level}/{turn}"
                     problems[draft.question] = Problem(
                         name, draft.question, draft.answer, draft.solution, level, family, draft.numbers

@@ -1,4 +1,4 @@
-"""Tables and figures, each shown on the page and written beside it as CSV, LaTeX or SVG."""
+"""Tables and figures, each shown on the page and written beside it as CSV, LaTeX, SVG or PDF."""
 
 import csv
 import io
@@ -11,8 +11,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from zerorl.analysis.intervals import Estimate
-from zerorl.analysis.plots import svg
-from zerorl.system.files import write_text
+from zerorl.analysis.plots import pdf, svg
+from zerorl.system.files import replacing, write_text
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "\u2212": "$-$", "\n": " ", "\u2013": "--"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -122,6 +122,8 @@ def export(folder: Path, tables: Iterable[Table], charts: Iterable[Chart]) -> No
         write_text(folder / "tables" / f"{table.name}.tex", table.latex())
     for chart in charts:
         write_text(folder / "figures" / f"{slug(chart.title)}.svg", svg(chart.figure))
+        with replacing(folder / "figures" / f"{slug(chart.title)}.pdf") as partial:
+            partial.write_bytes(pdf(chart.figure))
 
 
 def slug(name: str) -> str:

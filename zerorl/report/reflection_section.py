@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from zerorl.analysis.arms import Arm, paired
-from zerorl.analysis.crossed import judge
+from zerorl.analysis.crossed import judge, mean_change
 from zerorl.analysis.markers import BEHAVIOURS
+from zerorl.analysis.measures import reflection_share
 from zerorl.analysis.reflection import TIERS, TURNS, Response, rates, turn, turns, with_and_without
 from zerorl.analysis.summary import listed, points, quoted
 from zerorl.report.exhibits import Cell, Share, Table
@@ -35,7 +37,8 @@ def of_arms(arms: Sequence[Arm]) -> list[Question]:
         if not any(_texts(arm.untrained) == _texts(other) for other in before.values()):
             before[f"step 0 of {arm.name}" if before else "step 0"] = arm.untrained
     trained = {arm.name: arm.trained for arm in arms if arm.first.spec.last_step}
-    return [was_there(before, trained, "tokens"), helps(before | trained), is_cause(arms)]
+    questions = [was_there(before, trained, "tokens"), what_changed(arms), helps(before | trained), is_cause(arms)]
+    return [question for question in questions if question.answer]
 
 
 def was_there(before: Subjects, after: Subjects, unit: str) -> Question:
@@ -69,6 +72,35 @@ def was_there(before: Subjects, after: Subjects, unit: str) -> Question:
             kinds.append({"Markers of": name, **behaviours, "Commonest": commonest})
     note = "Markers are whole words in the model's own text. The loose tier includes the strict."
     return Question("Was it there before training?", said, note, [Table("markers", rows), Table("behaviours", kinds)])
+
+
+def what_changed(arms: Sequence[Arm]) -> Question:
+    """Each arm against its own start, and how much of its gain is left when it may not reflect."""
+    rows: list[dict[str, Cell]] = []
+    said = []
+    for arm in (arm for arm in arms if arm.first.spec.last_step):
+        lead, mode = arm.first.lead, "sampled" if arm.first.spec.eval.samples else "greedy"
+        row: dict[str, Cell] = {"Arm": arm.name}
+        shares, lengths = [], []
+        for at_start in (True, False):
+            shares.append(reflection_share(arm, lead, at_start).to_numpy(float).mean())
+            lengths.append(
+                arm.scores(lead, mode, lambda g: fmean(e.tokens for e in g), at_start).to_numpy(float).mean()
+            )
+        before = arm.scores(lead, mode, at_start=True)
+        gain = mean_change(paired(arm.scores(lead, mode), before))
+        row |= {"Reflects before": Share(shares[0]), "Reflects after": Share(shares[1])}
+        row |= {"Tokens before": lengths[0], "Tokens after": lengths[1]}
+        row |= {"Accuracy before": Share(before.to_numpy(float).mean()), "Gain": Share(gain, signed=True)}
+        text = f"In {quoted(arm.name)}, reflection goes from {shares[0]:.1%} of responses to {shares[1]:.1%}"
+        text += f", length from {lengths[0]:.0f} tokens to {lengths[1]:.0f}, and accuracy changes by {points(gain)}"
+        if not (banned := arm.scores(lead, "banned")).empty:
+            row["Gain, markers banned"] = Share(left := mean_change(paired(banned, before)), signed=True)
+            text += f"; with the markers banned, by {points(left)}"
+        rows.append(row)
+        said += [f"{text}."] * any(shares)
+    note = "On the first set: its samples if there are any, and otherwise its greedy responses. Gains are in points."
+    return Question("What did training change?", " ".join(said[:6]), note, [Table("reflection-changes", rows)])
 
 
 def helps(subjects: Subjects) -> Question:

@@ -1,20 +1,19 @@
 """The report of a study."""
 
 from collections import Counter
-from functools import partial
+from itertools import islice
 from pathlib import Path
-
-import pandas as pd
 
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
-from zerorl.analysis.samples import some_ks
 from zerorl.analysis.study_plots import bands, forest
 from zerorl.plugins.methods import method_builtins
 from zerorl.report import reflection_section
 from zerorl.report.exhibits import Chart, export
+from zerorl.report.index_page import entry_of
 from zerorl.report.markup import templates
-from zerorl.report.study_tables import pass_score, tables
+from zerorl.report.study_curves import entropy_against_accuracy, pass_at_k, sweeps
+from zerorl.report.study_tables import tables
 from zerorl.system.files import write_text
 
 # With the limits on table rows, transcripts and image bytes, these keep a page under 10 MB.
@@ -46,6 +45,7 @@ class StudyPage:
             responses,
             outcome=outcome,
             info=outcome.info,
+            entry=entry_of(outcome),
             arms=arms,
             tables=found,
             charts=charts,
@@ -88,15 +88,6 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             and any(frame.any(axis=None) for frame in series[key].values())
         ]
 
-    def pass_curves(name: str) -> dict[str, pd.DataFrame]:
-        ks = {arm.name: some_ks(arm.first.spec.eval.samples) for arm in arms}
-        return {
-            arm.name: pd.DataFrame(
-                {k: arm.scores(name, "sampled", partial(pass_score, k)).mean(axis=1) for k in ks[arm.name]}
-            ).T
-            for arm in arms
-        }
-
     custom = list(custom_metrics((row for arm in arms for row in arm.first.rows), lead).items())[:MAX_SETS]
     sampled = any(arm.first.spec.eval.samples > 1 for arm in arms)
     return {
@@ -118,7 +109,9 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             ("train/entropy", "Entropy", "Nats a token in the RL samples."),
             *((key, f"{title} ({where})", "From a plug-in.") for title, keys in custom for key, where in keys.items()),
         ),
-        "pass": [Chart(f"pass@k on {n}", "", bands(pass_curves(n), places, True, "k")) for n in sets if sampled],
+        "entropy": entropy_against_accuracy(arms, lead, places),
+        "sweeps": list(islice(sweeps(outcome, lead), MAX_SETS)) if arms else [],
+        "pass": [pass_at_k(arms, name, places) for name in sets if sampled],
         "reflection": over_steps(
             (f"eval/{lead}/strict_markers", "Strict markers per response", f"Greedy responses on {lead}."),
             ("train/strict_per_1k", "Strict markers per 1,000 tokens", "In the RL samples."),

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
-from zerorl.analysis.arms import Arm, Score
-from zerorl.analysis.crossed import mean_score
+from zerorl.analysis.arms import Arm, Score, paired
+from zerorl.analysis.crossed import mean_change, mean_score
 from zerorl.analysis.intervals import Estimate
+from zerorl.analysis.measures import MEASURES
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.samples import majority_vote, pass_at
@@ -18,7 +19,7 @@ from zerorl.report.exhibits import Cell, Share, Table
 def tables(outcome: Outcome) -> dict[str, Table]:
     makers = {"accuracy": _accuracy, "differences": _differences, "gains": _gains, "levels": _levels}
     makers |= {"decoding": _decoding, "seeds": _seeds, "cost": _cost, "plug-ins": _plugins}
-    makers |= {"answer": _answer, "answer-seeds": _answer_seeds}
+    makers |= {"answer": _answer, "answer-seeds": _answer_seeds, "changes": _changes}
     return {name: Table(name, make(outcome)) for name, make in makers.items()}
 
 
@@ -48,6 +49,7 @@ def _differences(outcome: Outcome) -> list[dict[str, Cell]]:
             "Corrected": Share(c.judgement.corrected, signed=True) if c.judgement.corrected else None,
             "Could have seen": Share(min(1.0, c.judgement.detectable), True) if c.judgement.detectable else None,
             "Verdict": c.verdict,
+            "Reading": c.reading(MEASURES["accuracy"]),
         }
         for c in outcome.comparisons
     ]
@@ -64,11 +66,12 @@ def _answer(outcome: Outcome) -> list[dict[str, Cell]]:
         {
             **({"Set": c.set} if measure.is_by_set else {}),
             "Comparison": c.label,
-            "Arm": cell(measure.scores(c.arm, c.set).to_numpy(float).mean()),
-            "Against": cell(measure.scores(c.against, c.set).to_numpy(float).mean()),
+            "Arm": cell(c.levels[0]),
+            "Against": cell(c.levels[1]),
             "Difference": cell(c.judgement.change, signed=True),
             "Corrected": cell(c.judgement.corrected, signed=True),
             "Verdict": {"better": "higher", "worse": "lower"}.get(c.verdict, c.verdict),
+            "Reading": c.reading(measure),
         }
         for c in ([] if outcome.is_about_accuracy else outcome.answers)
     ]
@@ -81,6 +84,22 @@ def _answer_seeds(outcome: Outcome) -> list[dict[str, Cell]]:
         means = measure.scores(arm, outcome.sets[0]).astype(float).mean(axis=1).dropna()
         row: dict[str, Cell] = {"Arm": arm.name}
         rows.append(row | {f"Seed {seed}": Share(mean, is_plain=not measure.is_share) for seed, mean in means.items()})
+    return rows
+
+
+def _changes(outcome: Outcome) -> list[dict[str, Cell]]:
+    """Each arm that trains against its own step 0."""
+    rows = []
+    for name in outcome.sets:
+        for arm in (arm for arm in outcome.arms.values() if arm.first.spec.last_step and name in arm.first.sizes):
+            before, after = arm.scores(name, at_start=True), arm.scores(name)
+            changes = paired(after, before)
+            row: dict[str, Cell] = {"Set": name, "Arm": arm.name}
+            row |= {"Before": Share(before.to_numpy(float).mean()), "After": Share(after.to_numpy(float).mean())}
+            row |= {"Change": Share(mean_change(changes), signed=True), "Forgotten": Share((changes < 0).mean())}
+            if not (kl := arm.series(f"eval/{name}/kl")).empty:
+                row["KL"] = float(kl.iloc[-1].mean())
+            rows.append(row)
     return rows
 
 

@@ -24,6 +24,8 @@ class EvalSpec(Section):
     """Those samples come from this many of the likeliest tokens; 0 is no limit."""
     max_new_tokens: int | None = Field(None, ge=1)
     """Length limit of a response in evaluation. Default: that of training."""
+    kl: bool = False
+    """Measure the KL divergence from the starting model on the samples. This loads a second copy of that model."""
     shots: int = Field(4, ge=0)
     """Worked examples in the few-shot baseline; 0 leaves it out."""
 

@@ -1,6 +1,6 @@
 """Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
@@ -22,7 +22,7 @@ class CoreSpec(Section):
     """The settings that the core reads. `RunSpec` adds the sections of the installed methods."""
 
     model: Text = "HuggingFaceTB/SmolLM2-135M"
-    """A causal language model: a Hugging Face id, a model's folder, a run's folder or `RUN@STEP`."""
+    """A causal language model: a Hugging Face id, a model's folder, a run's folder, `RUN@STEP` or `zerorl:testbed`."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the order of problems, the sampling and the adapters."""
     stages: str = "grpo"
@@ -73,8 +73,11 @@ class CoreSpec(Section):
 
     @model_validator(mode="after")
     def _consistent(self: Any) -> Any:
-        if self.reflection.probes and not self.eval.samples:
-            raise ZerorlError("reflection.probes needs eval.samples of 1 or more.")
+        for key, is_set in (("reflection.probes", self.reflection.probes), ("eval.kl", self.eval.kl)):
+            if is_set and not self.eval.samples:
+                raise ZerorlError(f"{key} needs eval.samples of 1 or more.")
+        if self.eval.kl and (self.eval.top_k or self.eval.top_p < 1):
+            raise ZerorlError("eval.kl needs samples from the whole distribution. Set eval.top_p=1 and eval.top_k=0.")
         if self.sharded and self.lora.rank:
             raise ZerorlError("sharded=true is for tuning a model's own weights. Set lora.rank=0, or sharded=false.")
         if self.vllm != VllmSpec() and self.generator != "vllm":
@@ -101,6 +104,18 @@ class CoreSpec(Section):
     def conditions(self: Any) -> dict[str, Any]:
         """The methods' settings that change how an episode goes."""
         return {key: value for method in self.methods for key, value in method.conditions(self).items()}
+
+    def pretrained(self: Any, needs_weights: bool = False) -> str:
+        """The folder or hub id from which `model` loads. A method may first have to make it, or its weights."""
+        return next(filter(None, (method.model_folder(self, needs_weights) for method in self.methods)), self.model)
+
+    def why_idle(self: Any, keys: Iterable[str]) -> str | None:
+        """A message if any of `keys` is a setting of a method that this run does not use."""
+        sections = {key.partition(".")[0] for key in keys}
+        for method in (method for method in installed_methods() if not method.is_used(self)):
+            for section in sections & (reasons := method.idle_settings(self)).keys():
+                return f"The {section} settings do nothing while {reasons[section]}."
+        return None
 
     def phrase(self: Any, name: str, usual: str) -> str:
         """A phrase for messages and reports: the `usual` one, unless a method in use has its own under `name`."""

@@ -92,10 +92,11 @@ class PromptSpec(Section):
         return template
 
 
-def _with_weights(rewards: Any) -> Any:
-    if isinstance(rewards, str):
-        rewards = [name.strip() for name in rewards.split(",")]
-    return dict.fromkeys(map(str, rewards), 1.0) if isinstance(rewards, list | tuple) else rewards or {}
+def with_weights(names: Any) -> Any:
+    """Names that are only listed each get a weight of 1."""
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",")]
+    return dict.fromkeys(map(str, names), 1.0) if isinstance(names, list | tuple) else names or {}
 
 
 def reward_parts() -> list[str]:
@@ -116,7 +117,7 @@ class RewardSpec(Section):
     """Weight of a coin toss; a control."""
     majority: float = 0.0
     """Weight of 1 for agreeing with the group's commonest answer; a control that reads no gold."""
-    custom: Annotated[dict[str, float], BeforeValidator(_with_weights)] = Field({})
+    custom: Annotated[dict[str, float], BeforeValidator(with_weights)] = Field({})
     """Your own reward, a list of them, or several with weights: `{mine:short: 0.2}`. See the page on plug-ins."""
     extraction: Literal["lenient", "strict"] = "lenient"
     """With strict, a right answer is rewarded only in a box, after `####` or in answer tags."""

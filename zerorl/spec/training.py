@@ -26,6 +26,8 @@ class GrpoSpec(Section):
     """Steps over which the rate rises to its full value."""
     prompts_per_step: int = Field(12, ge=1)
     """Problems in each rollout."""
+    problems: int | None = Field(None, ge=1)
+    """Learn from only this many of the training problems, over and over. Each seed draws its own."""
     samples_per_prompt: int = Field(8, ge=1)
     """Responses to each problem: the size of a group."""
     temperature: float = Field(1.0, gt=0)
@@ -86,7 +88,7 @@ class SftSpec(Section):
     traces: str = "solutions"
     """What SFT imitates: worked solutions, those solutions checked, or right samples of self, teacher or a method."""
     teacher: Text | None = None
-    """The model that writes the traces: a Hugging Face id or a folder."""
+    """The model that writes the traces: a Hugging Face id, a folder or, in a study, `arm:NAME` for its result."""
     steps: int = Field(40, ge=1)
     """Updates."""
     examples_per_step: int = Field(12, ge=1)
@@ -108,6 +110,10 @@ class SftSpec(Section):
         if (self.traces == "teacher") != bool(self.teacher):
             raise ValueError("set sft.teacher and sft.traces=teacher together")
         return self
+
+    @property
+    def teacher_arm(self) -> str | None:
+        return self.teacher.removeprefix("arm:") if self.teacher and self.teacher.startswith("arm:") else None
 
 
 class LoraSpec(Section):

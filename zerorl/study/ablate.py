@@ -11,6 +11,7 @@ from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError
 from zerorl.experiment.experiment import input_hashes
 from zerorl.experiment.preparation import prepare_task
+from zerorl.generate.task import Task
 from zerorl.plugins.loading import export_plugins
 from zerorl.report.study_page import write_study_report
 from zerorl.spec.loading import load_spec
@@ -49,7 +50,7 @@ def _jobs_of_arm(arm: PlannedArm, seeds: Sequence[int], root: Path, env: dict[st
         label, log = f"{arm.name}, seed {seed}", root / "logs" / f"{arm.folder}-seed{seed}.log"
         jobs.append(Job(label, spec.model_dump(mode="json"), str(folder.path), str(log), os.getcwd(), env, plugins))
     if not all(folder.complete(arm.spec) for folder in folders):
-        _check(arm.spec, [folder for folder in folders if folder.metrics()])
+        checked_task(arm.spec, [folder for folder in folders if folder.metrics()])
     return jobs
 
 
@@ -84,8 +85,11 @@ def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Seque
         left = [job for job in jobs if state(job) != "finished"]
         say(f"{len(left)} of {len(jobs)} runs to do in {out}. Each run's own progress is in {out / 'logs'}.")
         if left:
-            steps = sum(RunSpec.model_validate(job.spec).last_step + 1 for job in left)
-            with bar("steps", steps, _steps_done(left)) as shown, closing(executor(left)) as ended:
+            specs = [RunSpec.model_validate(job.spec) for job in left]
+            for spec in specs:  # A base model that has to be pretrained is the first stage, and gets all the cores.
+                spec.pretrained(needs_weights=True)
+            steps = sum(spec.last_step + 1 for spec in specs)
+            with bar("steps", steps, _steps_done(left)) as shown, closing(_teachers_first(left, executor)) as ended:
                 for batch in ended:
                     for job, error in batch:
                         say(f"{job.label}: {f'failed. {error}' if error else 'finished.'}")
@@ -97,17 +101,26 @@ def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Seque
         return write_study_report(out)
 
 
+def _teachers_first(jobs: Sequence[Job], executor: Callable[[Sequence[Job]], Ended]) -> Ended:
+    """A run that learns from another arm's model waits until all the others have ended."""
+    students = [job for job in jobs if RunSpec.model_validate(job.spec).sft.teacher_arm]
+    for wave in filter(None, ([job for job in jobs if job not in students], students)):
+        yield from executor(wave)
+
+
 def _steps_done(jobs: Sequence[Job]) -> int:
     files = [Path(job.out, "metrics.jsonl") for job in jobs]
     return sum(file.read_bytes().count(b"\n") for file in files if file.exists())
 
 
-def _check(spec: RunSpec, begun: Sequence[RunFolder]) -> None:
+def checked_task(spec: RunSpec, begun: Sequence[RunFolder] = ()) -> Task:
     """All that a run checks before it loads weights. Pass rates take a model, so they wait for the run."""
 
     def no_model() -> NoReturn:
         raise AssertionError("checking must not load a model")
 
-    inputs = input_hashes(spec, prepare_task(load_spec(spec, {"data.pass_rate": None}), no_model))
+    task = prepare_task(load_spec(spec, {"data.pass_rate": None}), no_model)
+    inputs = input_hashes(spec, task) if begun else {}
     for folder in begun:
         folder.check_inputs({"model_hash": inputs["model_hash"]} if spec.data.pass_rate else inputs)
+    return task

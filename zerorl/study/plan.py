@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -32,6 +33,14 @@ class StudyFile(BaseModel):
 
     question: str = Field("", max_length=1000)
     """What the study asks. It heads the report."""
+    claim: str = Field("", max_length=300)
+    """The published claim that the study tests."""
+    paper: str = Field("", max_length=300)
+    """Where that claim is made."""
+    prediction: str = Field("", max_length=1000)
+    """What you expect, written before the study runs. The report shows it beside the verdict."""
+    margin: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The smallest difference that matters, in points or in the metric's own unit. Default: 5 points."""
     metric: str = "accuracy"
     """What the verdict is about: one of `MEASURES`, or a key of `metrics.jsonl` such as `train/entropy`."""
     base: str = "quickstart"
@@ -79,7 +88,7 @@ class Plan:
         """What `study.json` records."""
         return {
             "name": self.name,
-            **self.file.model_dump(mode="json", include={"question", "metric", "seeds", "compare", "in_distribution"}),
+            **self.file.model_dump(mode="json", exclude={"base", "set", "arms", "grid"}),
             "baseline": self.file.baseline or self.arms[0].name,
             "arms": [{"name": arm.name, "folder": arm.folder, "settings": arm.settings} for arm in self.arms],
         }
@@ -127,9 +136,26 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
     for name in filter(None, [file.baseline, *(name for pair in file.compare for name in pair)]):
         if name not in specs:
             raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
+    _check_arms(path, specs)
     if file.metric.startswith("pass@") and not all(spec.eval.samples for spec in specs.values()):
         raise ZerorlError(f"{path}: the metric {file.metric} needs eval.samples of 1 or more in every arm.")
     return Plan(path.stem, file, _planned(specs, base), folder)
+
+
+def _check_arms(path: Path, specs: dict[str, RunSpec]) -> None:
+    """Find their teachers and their plug-ins, and warn of arms that differ only in what has no effect."""
+    for name, spec in specs.items():
+        if teacher := spec.sft_steps and spec.sft.teacher_arm:
+            if teacher not in specs:
+                raise ZerorlError(f"Arm '{name}': there is no arm '{teacher}' to learn from. {nearest(teacher, specs)}")
+            if not specs[teacher].last_step or (specs[teacher].sft_steps and specs[teacher].sft.teacher_arm):
+                raise ZerorlError(f"Arm '{name}': its teacher, '{teacher}', must train, and not from another arm.")
+        modules = (path.parent / f"{plugin.partition(':')[0]}.py" for plugin in spec.user_code)
+        if any(map(Path.is_file, modules)) and (folder := str(path.parent.resolve())) not in sys.path:
+            sys.path.append(folder)  # Plug-ins may stand beside the study file.
+    varied = _varied(specs.values())
+    if all(idle := [spec.why_idle(varied) for spec in specs.values()]):
+        say(f"Warning: the arms differ in settings that have no effect. {idle[0]}")
 
 
 def _identity(settings: Any) -> Any:

@@ -18,8 +18,10 @@ from zerorl.spec.loading import Overrides
 from zerorl.store.run_folder import read_versioned, study_run
 from zerorl.study import ablate as running
 from zerorl.study.executors import locally, worker_shares
+from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
 from zerorl.system.interrupts import brief_interrupt
+from zerorl.system.progress import say
 
 
 class Study:
@@ -78,13 +80,16 @@ def ablate(
 ) -> Study | pd.DataFrame:
     """As `zerorl ablate`, for a shipped study, a YAML file or the same content as a dict.
 
-    With `dry_run`, check every run and return a table of them. A failed run is named in the study's verdict.
+    With `dry_run`, check every run, print a forecast of power and time, and return a table of the runs. A failed run
+    is named in the study's verdict.
     """
     plan = load_plan(study, overrides)
     shares = worker_shares(workers, {arm.spec.device for arm in plan.arms})
     folder = Path(out).expanduser() if out else plan.default_folder
     jobs = running.jobs_of(plan, folder)
     if dry_run:
+        for sentence in forecast(plan, folder, workers):
+            say(sentence)
         places = [(arm, seed) for arm in plan.arms for seed in plan.file.seeds]
         rows = [
             {"arm": arm.name, "seed": seed, "state": running.state(job)} | {k: arm.spec.flat()[k] for k in plan.varied}

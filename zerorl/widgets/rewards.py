@@ -39,7 +39,7 @@ class Playground(View):
         super().__init__(question=problem.question, answer=problem.answer, response=response, example=None)
         record_code(spec.user_code)  # This fails now if a plug-in cannot be loaded.
         self.spec, self.problem = spec, problem
-        self.tokenizer = load_tokenizer(spec.model)
+        self.tokenizer = load_tokenizer(spec.pretrained())
         self.prompt = build_prompt(spec.prompt, self.tokenizer)
 
     def choose(self, **changes: Any) -> None:

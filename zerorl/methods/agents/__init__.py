@@ -54,6 +54,9 @@ class Agents(Method):
         keys = ("env", "format", "max_turns", "history", "context_tokens", "list_actions")
         return {f"agent.{key}": getattr(spec.agent, key) for key in keys}
 
+    def extra_work(self, spec: "RunSpec") -> str:
+        return "every turn of an episode after its first"
+
     def task(self, spec: "RunSpec", policy: Any) -> Any:
         from zerorl.methods.agents.preparation import prepare_env
 

@@ -41,7 +41,7 @@ def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
     make = find_plugin(name, "environment")
     if isinstance(make, type) and not (hasattr(make, "reset") and hasattr(make, "step")):
         raise ZerorlError(f"The environment {agent.env} needs the methods reset and step.")
-    room = prompt_room(spec.model, max(spec.max_new_tokens, spec.eval_max_new_tokens))
+    room = prompt_room(spec.pretrained(), max(spec.max_new_tokens, spec.eval_max_new_tokens))
     context_tokens = min(agent.context_tokens or room, room)
     if _is_game(make):
         return _prepare_games(spec, make, context_tokens)
@@ -85,11 +85,11 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
     if spec.sft_steps and spec.sft.traces == "solutions" and not has_expert:
         raise ZerorlError(f"{agent.env} has no method expert() for SFT to learn from. Set stages=grpo.")
     train, named = _hold_out(train, dict(zip(spec.eval.sets, sets, strict=True)))
-    tokenizer = load_tokenizer(spec.model)
+    tokenizer = load_tokenizer(spec.pretrained())
     return Games(
         train,
         {name: limited(games, spec.eval.limit, spec.data.seed) for name, games in named.items()},
-        game_prompt(spec, instructions, tokenizer, end_ids(spec.model)),
+        game_prompt(spec, instructions, tokenizer, end_ids(spec.pretrained())),
         tokenizer,
         agent=agent,
         context_tokens=context_tokens,

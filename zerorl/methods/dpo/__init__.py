@@ -43,6 +43,9 @@ class Dpo(Method):
     def wording(self, spec: "RunSpec") -> dict[str, str]:
         return {"algorithm": "DPO"}
 
+    def extra_work(self, spec: "RunSpec") -> str:
+        return "DPO"
+
     def run_report(self, summary: Any) -> Any:
         from zerorl.analysis.plots import curves
         from zerorl.report.exhibits import Addition, Chart

@@ -26,11 +26,14 @@ class Search(Method):
         if teacher := spec.verifier.teacher:
             from zerorl.policy.pretrained import load_tokenizer
 
-            if load_tokenizer(teacher).get_vocab() != load_tokenizer(spec.model).get_vocab():
+            if load_tokenizer(teacher).get_vocab() != load_tokenizer(spec.pretrained()).get_vocab():
                 raise ZerorlError(
                     f"verifier.teacher goes on from the model's own tokens, and {teacher} has another tokenizer than "
                     f"{spec.model}. Choose a larger model of the same family."
                 )
+
+    def extra_work(self, spec: "RunSpec") -> str:
+        return "the searches and the verifier"
 
     def evaluate(self, evaluation: Any) -> dict[str, float]:
         from zerorl.methods.search.stage import evaluate_search

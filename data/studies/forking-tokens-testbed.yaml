@@ -1,0 +1,13 @@
+question: Which tokens carry the learning?
+claim: The fifth of the tokens with the most entropy carries the learning.
+paper: arXiv:2506.01939
+prediction: The high-entropy fifth will do as well as all tokens, and the rest will gain next to nothing.
+metric: pass@1
+base: testbed
+set:
+  eval: {shots: 0, every: 40}
+arms:
+  all-tokens: {}
+  high-entropy: {grpo.loss: "claim_plugins:high_entropy_tokens"}
+  low-entropy: {grpo.loss: "claim_plugins:low_entropy_tokens"}
+seeds: [0, 1, 2, 3, 4, 5, 6, 7]

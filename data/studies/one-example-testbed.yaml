@@ -1,0 +1,11 @@
+question: How many training problems does RL need?
+claim: One training example is enough.
+paper: arXiv:2504.20571
+prediction: One problem will teach its own answer and do harm. Accuracy will rise with the number of problems.
+metric: pass@1
+base: testbed
+set:
+  eval: {shots: 0, every: 40}
+grid:
+  grpo.problems: [640, 64, 8, 1]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7]

@@ -1,0 +1,19 @@
+# Training is on starts of level 3. Level 5 is harder, gaps are another family, and misses are the retained skill.
+question: Does RL generalise where SFT memorises, and does it forget less?
+claim: SFT memorises and RL generalises, and RL forgets less.
+paper: arXiv:2501.17161 and arXiv:2509.04259
+prediction: >
+  SFT on textbook solutions and RL will both gain in distribution. Only RL will gain on longer chains and on gaps, and
+  it will lose less on misses. SFT on the base's own right samples will stay near the base everywhere.
+base: testbed
+set:
+  data.levels: 3
+  sft: {steps: 40, examples_per_step: 128, learning_rate: 3e-4}
+  eval: {sets: [heldout, starts@5, gaps@2-4, misses], kl: true, shots: 0, every: 40}
+arms:
+  untrained: {stages: none}
+  sft: {stages: sft}
+  sft-on-own-samples: {stages: sft, sft.traces: self}
+  rl: {stages: grpo}
+compare: [[rl, sft], [rl, sft-on-own-samples]]
+seeds: [0, 1, 2, 3, 4]

@@ -1,0 +1,128 @@
+"""Before a study runs: the smallest difference that it could detect, and how long it will take."""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+from zerorl.analysis.crossed import Components, components, detectable
+from zerorl.analysis.outcome import Outcome, compared_pairs, set_alpha
+from zerorl.generate.task import Task
+from zerorl.spec.run import RunSpec
+from zerorl.store.run_folder import RunFolder, study_run
+from zerorl.study.ablate import checked_task
+from zerorl.study.plan import Plan, PlannedArm
+
+# Without finished runs, two arms are taken to disagree on a quarter of the answers, a third of that with every seed.
+USUAL = Components(seeds=0.0, problems=0.25 / 3, residual=0.25 * 2 / 3)
+USUAL_SEED_DEVIATION = 0.02
+SHARE_OF_RATE = 0.35
+"""About how much of a processor's rate of matrix products a step achieves. See `docs/benchmarks.md`."""
+STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
+
+
+def forecast(plan: Plan, out: Path, workers: int) -> list[str]:
+    """Sentences about a study whose runs have been checked. A finished study gets none."""
+    left = [arm for arm in plan.arms if not all(run.complete(arm.spec) for run in _runs(plan, arm, out))]
+    tasks = {arm.name: checked_task(arm.spec) for arm in left}
+    return list(filter(None, [_power(plan, tasks, out), _time(plan, tasks, out, workers)])) if tasks else []
+
+
+def _runs(plan: Plan, arm: PlannedArm, out: Path) -> list[RunFolder]:
+    return [RunFolder(out / study_run(arm.folder, seed)) for seed in plan.file.seeds]
+
+
+def _power(plan: Plan, tasks: Mapping[str, Task], out: Path) -> str:
+    seeds, pairs = len(plan.file.seeds), compared_pairs(plan.describe())
+    if not pairs:
+        return ""
+    if seeds == 1:
+        return "With one seed there is no verdict."
+    sets = (tasks.get(plan.describe()["baseline"]) or next(iter(tasks.values()))).sets
+    name, problems = next((name, len(problems)) for name, problems in sets.items())
+
+    def points(parts: Components) -> str:
+        return f"{100 * min(1.0, detectable(parts, seeds, problems, len(pairs), set_alpha(0, len(sets)))):.1f} points"
+
+    opening = f"With {seeds} seeds and {problems:,} problems, it could detect a difference in accuracy on {name} of"
+    pilot = Outcome(out).on(name) if (out / "study.json").exists() else []
+    if measured := [components(c.differences) for c in pilot if len(c.differences) > 1]:
+        return f"{opening} {points(Components(*map(fmean, zip(*measured, strict=True))))}, going by its finished runs."
+    varying = USUAL._replace(seeds=2 * USUAL_SEED_DEVIATION**2)
+    return f"{opening} {points(USUAL)} if an arm's seeds agree, and of {points(varying)} if they vary by 2 points."
+
+
+def _time(plan: Plan, tasks: Mapping[str, Task], out: Path, workers: int) -> str:
+    """An arm that has a finished run goes by that. Any other goes by its arithmetic, for short and long responses."""
+    low = high = 0.0
+    for arm in (arm for arm in plan.arms if arm.name in tasks):
+        runs = _runs(plan, arm, out)
+        left = sum(not run.complete(arm.spec) for run in runs)
+        if took := [_seconds_taken(run) / workers for run in runs if run.finished(arm.spec)]:
+            least = most = fmean(took)
+        else:
+            least, most = (_seconds_of_arithmetic(arm, tasks[arm.name], share, workers) for share in (0.25, 1.0))
+        low += left * (least + STARTING_SECONDS / workers)
+        high += left * (most + STARTING_SECONDS / workers)
+    said = f"The runs that are left should take about {' to '.join(dict.fromkeys(map(_duration, (low, high))))} here."
+    specs = [arm.spec for arm in plan.arms if arm.name in tasks]
+    unknown = dict.fromkeys(part for spec in specs for method in spec.methods if (part := method.extra_work(spec)))
+    return said + (f" That leaves out {' and '.join(unknown)}." if unknown else "")
+
+
+def _seconds_taken(run: RunFolder) -> float:
+    return sum(row.get(key, 0) for row in run.metrics() for key in ("time/step", "time/traces", "time/eval"))
+
+
+def _seconds_of_arithmetic(arm: PlannedArm, task: Task, share_of_limit: float, workers: int) -> float:
+    """A pass over a token takes two operations a weight, and learning from it takes three passes.
+
+    Half of the groups are taken to have mixed rewards, and so to be learned from.
+    """
+    spec, grpo, sft = arm.spec, arm.spec.grpo, arm.spec.sft
+    prompt = _mean_length(task, [problem.question for problem in task.train[:100]])
+    response, answer = share_of_limit * spec.max_new_tokens, share_of_limit * spec.eval_max_new_tokens
+    passes = spec.grpo_steps * grpo.prompts_per_step * (prompt + grpo.samples_per_prompt * response)
+    passes *= 1 + 3 * grpo.epochs * (1 if grpo.kl or grpo.entropy else 0.5)
+    attempts = sft.samples * (sft.traces in ("self", "teacher"))
+    passes += spec.sft_steps * sft.examples_per_step * (3 * (prompt + response) + attempts * response)
+    ends = 1 + len(spec.stage_steps)
+    greedy = ends + max(0, spec.grpo_steps - 1) // spec.eval.every + bool(spec.eval.shots)
+    sizes = [len(problems) for problems in task.sets.values()]
+    passes += sum(sizes) * (greedy * (prompt + answer) + ends * spec.eval.samples * answer)
+    passes += sizes[0] * 3 * spec.reflection.probes * spec.eval.samples * (prompt + answer)
+    rate, is_shared = _product_rate(spec.device, spec.precision)
+    return 2 * _weights(spec) * passes / (SHARE_OF_RATE * rate * (1 if is_shared else workers))
+
+
+def _mean_length(task: Task, questions: Sequence[str]) -> float:
+    return fmean(map(len, task.prompt.encode(task.tokenizer, questions)))
+
+
+def _weights(spec: RunSpec) -> int:
+    from zerorl.policy.footprint import skeleton
+
+    return skeleton(spec).num_parameters()
+
+
+@cache
+def _product_rate(device: str, precision: str) -> tuple[float, bool]:
+    """Operations a second in the best of five matrix products, and whether workers would share that rate."""
+    import torch
+
+    from zerorl.policy.hardware import choose_hardware
+
+    hardware, seconds = choose_hardware(device, precision), []
+    size = 8192 if hardware.device.type == "cuda" else 1024
+    matrix = torch.ones(size, size, device=hardware.device, dtype=hardware.dtype)
+    for _ in range(5):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds), hardware.device.type != "cuda"
+
+
+def _duration(seconds: float) -> str:
+    minutes = max(1, round(seconds / 60))
+    return f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes / 60:,.0f} hours"
