@@ -107,3 +107,12 @@ def test_a_dry_run_lists_and_writes_nothing(guesser, here):
         f"{arm}, seed {seed}" for arm in ("none", "rl") for seed in (3, 4)
     ]
     assert not (here / "runs").exists()
+
+
+def test_a_plug_in_beside_the_study_file_reaches_its_runs(guesser, here):
+    (here / "elsewhere").mkdir()
+    (here / "elsewhere/beside.py").write_text("def always(group):\n    return [1.0] * len(group)\n")
+    settings = TINY | {"model": guesser, "grpo.steps": 1, "grpo.advantage": "beside:always"}
+    (here / "elsewhere/study.yaml").write_text(json.dumps({"set": settings, "arms": {"mine": None}, "seeds": [0]}))
+    done = cli("ablate", "elsewhere/study.yaml")
+    assert done.returncode == 0, done.stderr

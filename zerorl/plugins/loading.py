@@ -50,12 +50,12 @@ def name_of(plugin: Any) -> str:
     return name
 
 
-def find_plugin(name: str, role: str) -> Any:
-    """The function or class called `name`: from a notebook cell, an installed module or the working directory."""
+def find_plugin(name: str, role: str, folder: Path | None = None) -> Any:
+    """The function or class called `name`: from a cell, an installed module, the working directory or `folder`."""
     if name in (known := _unnamed | _from_parent()[0]):
         return known[name]
     module, _, attribute = name.partition(":")
-    sys.path.append(os.getcwd())
+    sys.path += [os.getcwd(), os.path.abspath(folder or "")]
     try:
         if module not in sys.modules:
             invalidate_caches()
@@ -65,7 +65,7 @@ def find_plugin(name: str, role: str) -> Any:
         fix = "Run the cell that defines it, or put it in a module." if module == "__main__" else fix
         raise PluginError(f"Cannot load the {role} {name}: {type(error).__name__}: {brief(error)}.\n{fix}") from error
     finally:
-        sys.path.pop()
+        del sys.path[-2:]
     if not callable(plugin):
         raise PluginError(f"The {role} {name} is not a function or a class.")
     return plugin
@@ -139,7 +139,8 @@ def export_plugins(plugins: Mapping[str, str]) -> bytes:
                 f"The {role} {name} cannot be sent to another process: {brief(error)}.\n"
                 "Create open files, clients and locks inside it, or put it in a module and import it."
             ) from error
-    return cloudpickle.dumps((pickles, record, [*sys.path, os.getcwd()]))
+    files = [getattr(sys.modules.get(name.partition(":")[0]), "__file__", None) for name in plugins.keys() - pickles]
+    return cloudpickle.dumps((pickles, record, [*sys.path, os.getcwd(), *map(os.path.dirname, filter(None, files))]))
 
 
 @cache

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from zerorl.analysis.measures import MEASURES
 from zerorl.errors import ZerorlError, nearest
-from zerorl.plugins.loading import name_of
+from zerorl.plugins.loading import find_plugin, name_of
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
 from zerorl.spec.loading import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml, reworded
@@ -150,9 +149,9 @@ def _check_arms(path: Path, specs: dict[str, RunSpec]) -> None:
                 raise ZerorlError(f"Arm '{name}': there is no arm '{teacher}' to learn from. {nearest(teacher, specs)}")
             if not specs[teacher].last_step or (specs[teacher].sft_steps and specs[teacher].sft.teacher_arm):
                 raise ZerorlError(f"Arm '{name}': its teacher, '{teacher}', must train, and not from another arm.")
-        modules = (path.parent / f"{plugin.partition(':')[0]}.py" for plugin in spec.user_code)
-        if any(map(Path.is_file, modules)) and (folder := str(path.parent.resolve())) not in sys.path:
-            sys.path.append(folder)  # Plug-ins may stand beside the study file.
+        for plugin, role in spec.user_code.items():
+            if (path.parent / f"{plugin.partition(':')[0]}.py").is_file():
+                find_plugin(plugin, role, path.parent)
     varied = _varied(specs.values())
     if all(idle := [spec.why_idle(varied) for spec in specs.values()]):
         say(f"Warning: the arms differ in settings that have no effect. {idle[0]}")
