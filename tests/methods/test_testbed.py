@@ -153,6 +153,7 @@ def test_a_study_pretrains_each_base_once_and_a_dry_run_none(tmp_path, capsys):
         outcome.arms
     )
     assert (tmp_path / "out/figures/by-pretrain.backtrack.pdf").read_bytes().startswith(b"%PDF")
-    assert str(tmp_path) not in (tmp_path / "out/report.html").read_text()
+    page = (tmp_path / "out/report.html").read_text()
+    assert (str(tmp_path) in page, "The arms begin differently" in page) == (False, True)
     start = zerorl.load_spec("quickstart", {"model": f"{tmp_path}/out/runs/backtrack-0.1/seed0@0"}).model
     assert json.loads(Path(start, "pretrain.json").read_text())["settings"]["backtrack"] == 0.1

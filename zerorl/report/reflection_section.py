@@ -35,7 +35,9 @@ def of_arms(arms: Sequence[Arm]) -> list[Question]:
     before: dict[str, Sequence[Response]] = {}
     for arm in arms:  # arms that began alike share a row
         if not any(_texts(arm.untrained) == _texts(other) for other in before.values()):
-            before[f"step 0 of {arm.name}" if before else "step 0"] = arm.untrained
+            before[f"step 0 of {arm.name}"] = arm.untrained
+    if len(before) == 1:
+        before = {"step 0": arms[0].untrained}
     trained = {arm.name: arm.trained for arm in arms if arm.first.spec.last_step}
     questions = [was_there(before, trained, "tokens"), what_changed(arms), helps(before | trained), is_cause(arms)]
     return [question for question in questions if question.answer]
@@ -47,6 +49,9 @@ def was_there(before: Subjects, after: Subjects, unit: str) -> Question:
 
     if not before:
         said = "These responses do not say: none is from step 0."
+    elif len(before) > 1:
+        shares = listed([share(*subject) for subject in before.items()])
+        said = f"The arms begin differently. Responses with a strict marker: {shares}."
     else:
         name, found = next(iter(before.items()))
         strict, loose = (sum(bool(response.marks(tier)) for response in found) for tier in TIERS)
@@ -93,7 +98,9 @@ def what_changed(arms: Sequence[Arm]) -> Question:
         row |= {"Tokens before": lengths[0], "Tokens after": lengths[1]}
         row |= {"Accuracy before": Share(before.to_numpy(float).mean()), "Gain": Share(gain, signed=True)}
         text = f"In {quoted(arm.name)}, reflection goes from {shares[0]:.1%} of responses to {shares[1]:.1%}"
-        text += f", length from {lengths[0]:.0f} tokens to {lengths[1]:.0f}, and accuracy changes by {points(gain)}"
+        text += (
+            f", length from {lengths[0]:.0f} tokens to {lengths[1]:.0f}, and {mode} accuracy changes by {points(gain)}"
+        )
         if not (banned := arm.scores(lead, "banned")).empty:
             row["Gain, markers banned"] = Share(left := mean_change(paired(banned, before)), signed=True)
             text += f"; with the markers banned, by {points(left)}"
@@ -163,7 +170,8 @@ def is_cause(arms: Sequence[Arm]) -> Question:
             effects.append(f"in {quoted(arm.name)}, {probe} {verdict} against {control} ({points(judgement.change)})")
     limits = [min(1.0, judgement.detectable) for judgement in judgements if judgement.detectable is not None]
     if effects:
-        said = f"An effect was found: {'; '.join(effects[:6])}. Any other probe made no detectable difference."
+        rest = "The table has more." if len(effects) > 6 else "Any other probe made no detectable difference."
+        said = f"An effect was found: {'; '.join(effects[:6])}. {rest}"
     elif limits:
         said = f"No probe made a detectable difference. One of {100 * max(limits):.0f} points would have been seen."
     else:
