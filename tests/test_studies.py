@@ -302,6 +302,8 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     small |= {"max_new_tokens": 48}
     if name.endswith("-testbed"):  # The tiny model's answers are single digits, as those of gaps are.
         small |= {"data.source": "gaps", "max_new_tokens": 64, "sft.samples": 32}
+    if name == "distillation-testbed":  # A teacher with a chat template would be asked through that.
+        small["model"] = shutil.copytree(guesser, tmp_path / "base", ignore=shutil.ignore_patterns("chat_template.*"))
     if name == "search":
         small |= {"verifier.problems": 10, "search.budgets": 8, "data.heldout": 10}
     if name == "difficulty-gpu":
