@@ -7,13 +7,15 @@ prediction: >
   it will lose less on misses. SFT on the base's own right samples will stay near the base everywhere.
 base: testbed
 set:
-  data.levels: 3
-  sft: {steps: 40, examples_per_step: 128, learning_rate: 3e-4}
-  eval: {sets: [heldout, starts@5, gaps@2-4, misses], kl: true, shots: 0, every: 40}
+  data: {levels: 3, heldout: 2000}
+  # SFT reads 5,120 examples, as RL samples 5,120 responses. Its settings were chosen on the problems of data.seed 99.
+  sft: {steps: 160, examples_per_step: 32, learning_rate: 1e-3}
+  checkpoint_every: 160
+  eval: {sets: [heldout, starts@5, gaps@2-4, misses], samples: 0, shots: 0, every: 160}
 arms:
   untrained: {stages: none}
   sft: {stages: sft}
-  sft-on-own-samples: {stages: sft, sft.traces: self}
+  sft-on-own-samples: {stages: sft, sft: {traces: self, learning_rate: 1e-4}}
   rl: {stages: grpo}
 compare: [[rl, sft], [rl, sft-on-own-samples]]
 seeds: [0, 1, 2, 3, 4]
