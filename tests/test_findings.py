@@ -29,8 +29,8 @@ from zerorl.study.plan import load_plan
 # ruff: noqa: F811
 
 
-def said_of(problems, level=0.5, margin=0.05):
-    ours, theirs = np.random.default_rng(0).random((2, 5, problems)) < level
+def said_of(problems, level=0.5, margin=0.05, lead=0.0):
+    ours, theirs = np.random.default_rng(0).random((2, 5, problems)) < np.array([level + lead, level])[:, None, None]
     (judgement,) = judge([differences := ours - theirs.astype(float)])
     found = Comparison(Arm("a", {}), Arm("b", {}), "", differences, judgement, (ours.mean(), theirs.mean()), margin)
     return verdict([found], MEASURES["accuracy"]), judgement.bound
@@ -45,6 +45,8 @@ def test_a_null_result_is_told_from_too_little_data_and_from_a_floor_or_ceiling(
         assert "no difference larger" not in text.lower()
     assert "under 10%, and so near the floor" in said_of(500, 0.03)[0]
     assert "over 90%, and so near the ceiling" in said_of(500, 0.97)[0]
+    assert re.match(r"“a” \(\+\d\.\d points\) is ahead of “b”\. .* near the ceiling", said_of(500, 0.95, lead=0.04)[0])
+    assert "ceiling" not in said_of(500, 0.8, lead=0.19)[0]
 
 
 def test_the_forecast_improves_with_seeds_and_problems_and_goes_by_finished_runs(done, study, tmp_path):
@@ -77,6 +79,16 @@ def test_gain_and_forgetting_are_against_each_arms_own_start(study):
     row = table(study, "changes")[0]
     assert [16 * float(row[key]) for key in ("Before", "After", "Change", "Forgotten")] == [6, 12, 6, 2]
     assert [16 * MEASURES[name].scores(arm, "heldout").to_numpy().mean() for name in ("gain", "forgetting")] == [6, 2]
+
+
+def test_a_study_of_pass_at_k_names_its_k_and_its_power(study):
+    info = json.loads((study / "study.json").read_text()) | {"metric": "pass@k"}
+    (study / "study.json").write_text(json.dumps(info))
+    outcome = write_study_report(study)
+    assert f"(pass@{outcome.baseline.first.spec.eval.samples})" in outcome.headline()
+    assert float(table(study, "answer")[0]["Could have seen"]) == pytest.approx(
+        min(1, outcome.answers[0].judgement.detectable), abs=1e-3
+    )
 
 
 def test_kl_from_the_start_is_the_mean_log_ratio_of_the_samples(tiny_spec, guesser, tmp_path):
@@ -133,7 +145,8 @@ def test_the_index_is_made_from_the_reports_alone_and_keeps_text_as_text(study, 
         "./a%20%231/report.html",
     ]
     assert page.text.count(ATTACK) == 6
-    assert "4 arms × 2 seeds × 16 problems" in page.text
+    most = min(1, max(c.judgement.detectable for c in Outcome(study).answers))
+    assert re.search(rf"4 arms × 2 seeds × 16 problems · could detect .* {100 * most:.0f} points", page.text)
     assert Outcome(study).headline() in " ".join(page.text.split())
     with pytest.raises(ZerorlError, match="is not a study's report"):
         write_index([finished.path / "report.html"], tmp_path / "index.html")

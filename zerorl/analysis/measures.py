@@ -29,8 +29,9 @@ class Measure:
         return f"{value:.1%}" if self.is_share else f"{value:.4g}"
 
     def size(self, difference: float, sign: str = "+") -> str:
-        """A difference, which for shares is in points."""
-        text = f"{100 * difference:{sign}z.0f}" if self.is_share else f"{difference:{sign}z.3g}"
+        """A difference, which for shares is in points. Under 10 points, a whole number would be too coarse."""
+        decimals = int(abs(round(100 * difference, 1)) < 10)
+        text = f"{100 * difference:{sign}z.{decimals}f}" if self.is_share else f"{difference:{sign}z.3g}"
         return text.replace("-", "\u2212")
 
     def bound(self, difference: float) -> str:

@@ -1,6 +1,7 @@
 """What a study found: its comparisons and its verdict, recomputed from the stored episodes of its runs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,11 @@ class Outcome:
                     self.missing.append((arm["name"], seed, why))
             if runs:
                 self.arms[arm["name"]] = Arm(arm["name"], runs, arm["settings"])
+        if (
+            self.measure is MEASURES["pass@k"]
+            and len(ks := {a.first.spec.eval.samples for a in self.arms.values()}) == 1
+        ):
+            self.measure = replace(self.measure, label=self.measure.label.replace("pass@k", f"pass@{min(ks)}"))
         self.baseline = self.arms.get(info["baseline"])
         leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
         self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))

@@ -76,8 +76,9 @@ def verdict(comparisons: Sequence[Comparison], measure: Measure) -> str:
             f"for {_pair(comparison)}, the 95% interval ({measure.interval(change)}) leaves out zero, but the one "
             f"that is corrected for multiple comparisons ({measure.interval(corrected or change)}) does not"
         )
+    judged = [c for c in comparisons if c.judgement.detectable is not None]
     for limit, side, level in (("floor", "under", FLOOR), ("ceiling", "over", 1 - FLOOR)):
-        near = [c for c in comparisons if c.is_null and all((x < level) == (side == "under") for x in c.levels)]
+        near = [c for c in judged if all((x < level) == (side == "under") for x in c.levels)]
         if near and measure.is_share and not measure.is_change:
             where = f"{_which(near, comparisons)}, both arms are {side} {level:.0%}"
             said.append(f"{where}, and so near the {limit} a real difference has little room to show")
@@ -100,13 +101,20 @@ def _winners(comparisons: Sequence[Comparison], measure: Measure) -> str:
 
 def _limits(unclear: Sequence[Comparison], measure: Measure) -> str:
     """What the comparisons leave open, and what they had the power to find."""
-    limits = sorted(min(1.0 if measure.is_share else math.inf, c.judgement.detectable or 0.0) for c in unclear)
-    size = " to ".join(dict.fromkeys(measure.size(limit, "") for limit in (limits[0], limits[-1])))
-    if measure.is_share and size == "100":
+    size = detectable_size(unclear, measure)
+    if size == "100 points":
         return ", but that is too little data: with these few seeds, hardly any would have shown"
     bound = measure.bound(max(c.judgement.bound for c in unclear))
     opening = ", but that is too little data:" if unclear[0].margin else ":"
-    return f"{opening} one of up to {bound} is not ruled out, and the study could have seen one of {size}{measure.unit}"
+    return f"{opening} one of up to {bound} is not ruled out, and the study could have seen one of {size}"
+
+
+def detectable_size(comparisons: Sequence[Comparison], measure: Measure) -> str:
+    """The smallest differences that the comparisons had the power to find, as a range. Empty with one seed."""
+    most = 1.0 if measure.is_share else math.inf
+    limits = sorted(min(most, c.judgement.detectable) for c in comparisons if c.judgement.detectable is not None)
+    size = " to ".join(dict.fromkeys(measure.size(limit, "") for limit in (*limits[:1], *limits[-1:])))
+    return size and size + measure.unit
 
 
 def _which(some: Sequence[Comparison], comparisons: Sequence[Comparison]) -> str:

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ValidationError
 
 from zerorl.analysis.outcome import Outcome
+from zerorl.analysis.verdicts import detectable_size
 from zerorl.errors import ZerorlError
 from zerorl.report.markup import templates
 from zerorl.system.files import write_text
@@ -37,6 +38,8 @@ class Entry(BaseModel):
     seeds: int
     problems: int
     """The size of the first evaluation set."""
+    detectable: str = ""
+    """How large a difference the study had the power to find on that set."""
 
 
 def entry_of(outcome: Outcome) -> Entry:
@@ -51,6 +54,7 @@ def entry_of(outcome: Outcome) -> Entry:
         runs=sum(len(arm.runs) for arm in arms),
         seeds=len(info["seeds"]),
         problems=next((arm.first.sizes[outcome.sets[0]] for arm in arms if outcome.sets[0] in arm.first.sizes), 0),
+        detectable=detectable_size([c for c in outcome.answers if c.set == outcome.sets[0]], outcome.measure),
     )
 
 

@@ -1,5 +1,6 @@
 """The tables of a study's report."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
@@ -58,6 +59,7 @@ def _differences(outcome: Outcome) -> list[dict[str, Cell]]:
 def _answer(outcome: Outcome) -> list[dict[str, Cell]]:
     """The comparisons of the study's own measure, where that is not accuracy."""
     measure = outcome.measure
+    most = 1.0 if measure.is_share else math.inf
 
     def cell(value: float | Estimate | None, signed: bool = False) -> Cell:
         return None if value is None else Share(value, signed, is_plain=not measure.is_share)
@@ -70,6 +72,7 @@ def _answer(outcome: Outcome) -> list[dict[str, Cell]]:
             "Against": cell(c.levels[1]),
             "Difference": cell(c.judgement.change, signed=True),
             "Corrected": cell(c.judgement.corrected, signed=True),
+            "Could have seen": cell(c.judgement.detectable and min(most, c.judgement.detectable), signed=True),
             "Verdict": {"better": "higher", "worse": "lower"}.get(c.verdict, c.verdict),
             "Reading": c.reading(measure),
         }
