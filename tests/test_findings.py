@@ -67,6 +67,19 @@ def test_the_forecast_improves_with_seeds_and_problems_and_goes_by_finished_runs
     assert "about 8 hours" in time
 
 
+@pytest.mark.parametrize("metric", ["reward", "eval/heldout/pass@1"])
+def test_a_pilot_forecasts_the_studys_own_measure(done, study, metric):
+    info = json.loads((study / "study.json").read_text()) | {"metric": metric}
+    (study / "study.json").write_text(json.dumps(info))
+
+    def size(seeds):
+        power, _ = forecast(load_plan(done[0].parent / "study.yaml", {"seeds": seeds}), study, 1)
+        label = re.escape(Outcome(study).measure.label)
+        return float(re.search(rf"difference of (\S+) in {label}, going by", power)[1])
+
+    assert size("0,1,2") > size("0,1,2,3,4,5") > 0
+
+
 def test_gain_and_forgetting_are_against_each_arms_own_start(study):
     set_answers(study, "rl", "1" * 4 + "2" * 4 + "1" * 8)
     for seed in (0, 1):

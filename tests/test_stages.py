@@ -118,6 +118,17 @@ def test_checked_traces_end_right_and_a_third_correct_a_slip(tiny_spec, tmp_path
     assert all(20 < count < 42 for count in counts.values())
 
 
+def test_sft_on_answers_needs_no_solutions_and_shows_none(tiny_spec, tmp_path):
+    rows = [{"question": f"Halve {n}.", "answer": n / 2} for n in range(20)]
+    bare = {"data.source": write_lines(tmp_path / "bare.jsonl", rows), "data.levels": None}
+    for name, changes in {"bare": bare, "worked": {}}.items():
+        spec = tiny_spec(SFT | {"sft.traces": "answers", "max_new_tokens": 48} | changes)
+        task = Experiment(spec, tmp_path / name).task
+        examples = written_examples(spec, task.train, task.prompt, 12)
+        assert [e.response.strip() for e in examples] == [f"The answer is {p.answer}." for p in task.train[:12]]
+    assert zerorl.run(spec, tmp_path / "run").metrics["sft/examples"].max() > 0
+
+
 def test_sft_with_nothing_to_learn_from_is_refused(tiny_spec, tmp_path):
     source = write_lines(tmp_path / "bare.jsonl", [{"question": f"Say {n}.", "answer": n} for n in range(20)])
     with pytest.raises(ZerorlError, match="no worked solutions"):

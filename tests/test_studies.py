@@ -107,7 +107,7 @@ def test_the_verdict_and_the_split_follow_from_the_episodes(study):
     set_answers(study, "both", "1" + "2" * 15)
     headline = write_study_report(study).headline()
     assert headline.startswith("On heldout: “rl” (+88 points) is ahead of “none”. No detectable difference for “sft”")
-    assert re.search(r"could have seen one of \d+( to \d+)? points", headline)
+    assert re.search(r"could have seen one of [\d.]+( to [\d.]+)? points", headline)
     gain = table(study, "gains")[0]
     assert [16 * float(gain[part]) for part in ("Format fixed", "Newly solved", "Lost", "Net")] == [5, 10, -1, 14]
     assert table(study, "seeds")[1] == {"Set": "heldout", "Arm": "rl", "Seed 0": "0.9375", "Seed 1": "0.9375"}
@@ -285,7 +285,7 @@ def test_dask_workers_on_one_machine_take_different_gpus(monkeypatch):
 )
 @pytest.mark.slow
 def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
-    for i, file in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23"]):
+    for i, file in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23", "mawps"]):
         rows = [
             {"question": f"{file} {i}: {n}?", "answer": 2 + n % 8, "solution": "So.", "level": 1 + n % 5}
             for n in range(20)
@@ -302,6 +302,8 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     small |= {"max_new_tokens": 48}
     if name.endswith("-testbed"):  # The tiny model's answers are single digits, as those of gaps are.
         small |= {"data.source": "gaps", "max_new_tokens": 64, "sft.samples": 32}
+    if name.endswith("-word-problems"):
+        small |= {"sft.samples": 32}
     if name == "distillation-testbed":  # A teacher with a chat template would be asked through that.
         small["model"] = shutil.copytree(guesser, tmp_path / "base", ignore=shutil.ignore_patterns("chat_template.*"))
     if name == "search":

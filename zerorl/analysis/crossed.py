@@ -153,9 +153,11 @@ def components(differences: np.ndarray) -> Components:
     return Components(seeds * len(differences), problems * differences.shape[1], found.residual * differences.size)
 
 
-def detectable(parts: Components, seeds: int, problems: int, comparisons: int, alpha: float = ALPHA) -> float:
+def detectable(
+    parts: Components, seeds: int, problems: int, comparisons: int, alpha: float = ALPHA, of_shares: bool = True
+) -> float:
     """The difference that a study of this size would name a winner about four times in five, as `judge` reckons it."""
     residual = parts.residual / (seeds * problems)
-    by_problem = max(parts.problems / problems + residual, 2 / problems**2)
+    by_problem = max(parts.problems / problems + residual, 2 / problems**2 if of_shares else 0.0)
     expected = Spread(0.0, parts.seeds / seeds + residual, by_problem, residual, seeds - 1, problems - 1)
     return expected.half_width(_divided(alpha, comparisons, seeds)) + expected.half_width(0.2)

@@ -21,6 +21,7 @@ from zerorl.problems.funnel import Problems
 from zerorl.records import Episode, Problem, Turn
 from zerorl.rewards.scoring import assign_rewards
 from zerorl.spec.run import RunSpec
+from zerorl.spec.training import WRITTEN_TRACES
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -60,7 +61,7 @@ def prepare_problems(spec: RunSpec, policy: Callable[[], "Policy"], by_grader: b
     sets = {name: limited(problems, spec.eval.limit, spec.data.seed) for name, problems in sets.items()}
     if by_grader and spec.reward.check and spec.grpo_steps and (spec.reward.correct or spec.reward.custom):
         check_reward(spec, prompt, tokenizer, draw(train, CHECKED, spec.data.seed))
-    if spec.sft_steps and spec.sft.traces in ("solutions", "checked"):
+    if spec.sft_steps and spec.sft.traces in WRITTEN_TRACES:
         written_examples(spec, train, prompt, 1)
     elif spec.sft_steps and spec.sft.teacher and not spec.sft.teacher_arm:
         teacher_prompt(spec, spec.sft.teacher)

@@ -20,6 +20,7 @@ from zerorl.records import Episode, groups
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
 from zerorl.spec.saved_models import sft_folder
+from zerorl.spec.training import WRITTEN_TRACES
 from zerorl.store.episodes import read_episodes, write_episodes
 from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.system.files import remove, write_json
@@ -104,7 +105,7 @@ def _examples(experiment: "Experiment") -> list[Episode]:
     """Worked solutions, or else the first right and finished attempt at each problem that has one."""
     spec, task, sft = experiment.spec, experiment.task, experiment.spec.sft
     count = sft.steps * sft.examples_per_step
-    if sft.traces in ("solutions", "checked"):
+    if sft.traces in WRITTEN_TRACES:
         return task.demonstrations(spec) or written_examples(spec, task.order(spec), task.prompt, count)
     problems = task.order(spec)[:count]
     if sft.traces in method_builtins("traces"):

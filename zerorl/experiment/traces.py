@@ -21,17 +21,18 @@ _CHECKS = ("Wait, let me check:", "Wait, let me double-check:", "Let me verify:"
 def written_examples(spec: RunSpec, problems: Sequence[Problem], prompt: Prompt, count: int) -> list[Episode]:
     """Up to `count` worked solutions in the prompt's format. Those that a rollout could not finish are passed over."""
     tokenizer, examples = load_tokenizer(spec.pretrained()), list[Episode]()
-    worked = [problem for problem in problems if problem.solution]
+    is_bare = spec.sft.traces == "answers"
+    worked = [problem for problem in problems if problem.solution or is_bare]
     if not worked:
         raise ZerorlError(
             f"{spec.data.source} has no worked solutions for SFT. Name their column with data.columns, "
-            "or set sft.traces to self or teacher."
+            "or set sft.traces to answers, self or teacher."
         )
     for problem in worked:
         answer, working = (problem.solution, "") if problem.numbers else (problem.answer, problem.solution)
         if spec.sft.traces == "checked":
             working = _checked(working or "", answer or "", Random(derive("checked", spec.seed, problem.question)))
-        text = write_response(spec.prompt, answer or "", working or "", spec.reward.is_strict)
+        text = write_response(spec.prompt, answer or "", "" if is_bare else working or "", spec.reward.is_strict)
         examples += _example(problem, text, prompt, tokenizer, spec.max_new_tokens, len(examples))
         if len(examples) == count:
             break

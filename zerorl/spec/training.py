@@ -84,9 +84,13 @@ class GrpoSpec(Section):
         return self
 
 
+WRITTEN_TRACES = ("solutions", "checked", "answers")
+"""The traces that are written from the problems themselves, and so need no model."""
+
+
 class SftSpec(Section):
     traces: str = "solutions"
-    """What SFT imitates: worked solutions, those solutions checked, or right samples of self, teacher or a method."""
+    """What SFT imitates: solutions, the same checked, bare answers, or right samples of self, teacher or a method."""
     teacher: Text | None = None
     """The model that writes the traces: a Hugging Face id, a folder or, in a study, `arm:NAME` for its result."""
     steps: int = Field(40, ge=1)
@@ -103,7 +107,7 @@ class SftSpec(Section):
     @field_validator("traces")
     @classmethod
     def _known_traces(cls, name: str) -> str:
-        return one_of(name, ["solutions", "checked", "self", "teacher", *method_builtins("traces")])
+        return one_of(name, [*WRITTEN_TRACES, "self", "teacher", *method_builtins("traces")])
 
     @model_validator(mode="after")
     def _has_teacher(self) -> Self:

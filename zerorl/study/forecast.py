@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from zerorl.analysis.crossed import Components, components, detectable
+from zerorl.analysis.measures import MEASURES, Measure
 from zerorl.analysis.outcome import Outcome, compared_pairs, set_alpha
 from zerorl.generate.task import Task
 from zerorl.spec.run import RunSpec
@@ -17,8 +18,10 @@ from zerorl.study.plan import Plan, PlannedArm
 # Without finished runs, two arms are taken to disagree on a quarter of the answers, a third of that with every seed.
 USUAL = Components(seeds=0.0, problems=0.25 / 3, residual=0.25 * 2 / 3)
 USUAL_SEED_DEVIATION = 0.02
-SHARE_OF_RATE = 0.35
-"""About how much of a processor's rate of matrix products a step achieves. See `docs/benchmarks.md`."""
+EXTREMES = ((0.25, 0.9), (1.0, 0.5))
+"""Short responses and long ones: their share of the token limit, and the share of a processor's rate of matrix
+products that a run then achieves. Short ones do better, since the samples of a prompt have most tokens in common."""
+FULL_WIDTH = 550  # A model that is narrower than this achieves that much less of the rate, at best.
 STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
 
 
@@ -42,15 +45,22 @@ def _power(plan: Plan, tasks: Mapping[str, Task], out: Path) -> str:
     sets = (tasks.get(plan.describe()["baseline"]) or next(iter(tasks.values()))).sets
     name, problems = next((name, len(problems)) for name, problems in sets.items())
 
-    def points(parts: Components) -> str:
-        return f"{100 * min(1.0, detectable(parts, seeds, problems, len(pairs), set_alpha(0, len(sets)))):.1f} points"
+    def size(parts: Components, measure: Measure = MEASURES["accuracy"]) -> str:
+        scored, alpha = (problems, set_alpha(0, len(sets))) if measure.is_by_set else (1, set_alpha(0, 1))
+        found = detectable(parts, seeds, scored, len(pairs), alpha, measure.is_share)
+        return f"{100 * min(1.0, found):.1f} points" if measure.is_share else measure.size(found, "")
 
-    opening = f"With {seeds} seeds and {problems:,} problems, it could detect a difference in accuracy on {name} of"
-    pilot = Outcome(out).on(name) if (out / "study.json").exists() else []
-    if measured := [components(c.differences) for c in pilot if len(c.differences) > 1]:
-        return f"{opening} {points(Components(*map(fmean, zip(*measured, strict=True))))}, going by its finished runs."
+    opening = f"With {seeds} seeds and {problems:,} problems, it could detect a difference of"
+    pilot = Outcome(out) if (out / "study.json").exists() else None
+    finished = [c.differences for c in pilot.answers if c.set == name and len(c.differences) > 1] if pilot else []
+    if pilot and finished:
+        parts = Components(*map(fmean, zip(*map(components, finished), strict=True)))
+        return f"{opening} {size(parts, pilot.measure)} in {pilot.measure.label}, going by its finished runs."
     varying = USUAL._replace(seeds=2 * USUAL_SEED_DEVIATION**2)
-    return f"{opening} {points(USUAL)} if an arm's seeds agree, and of {points(varying)} if they vary by 2 points."
+    return (
+        f"{opening} {size(USUAL)} in accuracy on {name} if an arm's seeds agree, "
+        f"and of {size(varying)} if they vary by 2 points."
+    )
 
 
 def _time(plan: Plan, tasks: Mapping[str, Task], out: Path, workers: int) -> str:
@@ -62,7 +72,11 @@ def _time(plan: Plan, tasks: Mapping[str, Task], out: Path, workers: int) -> str
         if took := [_seconds_taken(run) / workers for run in runs if run.finished(arm.spec)]:
             least = most = fmean(took)
         else:
-            least, most = (_seconds_of_arithmetic(arm, tasks[arm.name], share, workers) for share in (0.25, 1.0))
+            task = tasks[arm.name]
+            least, most = (
+                _seconds(arm.spec, _passes(arm.spec, task, share_of_limit, len(runs)), share_of_rate, workers)
+                for share_of_limit, share_of_rate in EXTREMES
+            )
         low += left * (least + STARTING_SECONDS / workers)
         high += left * (most + STARTING_SECONDS / workers)
     said = f"The runs that are left should take about {' to '.join(dict.fromkeys(map(_duration, (low, high))))} here."
@@ -75,12 +89,12 @@ def _seconds_taken(run: RunFolder) -> float:
     return sum(row.get(key, 0) for row in run.metrics() for key in ("time/step", "time/traces", "time/eval"))
 
 
-def _seconds_of_arithmetic(arm: PlannedArm, task: Task, share_of_limit: float, workers: int) -> float:
-    """A pass over a token takes two operations a weight, and learning from it takes three passes.
+def _passes(spec: RunSpec, task: Task, share_of_limit: float, seeds: int) -> float:
+    """How often a run passes a token through the model. Learning from a token takes three passes.
 
     Half of the groups are taken to have mixed rewards, and so to be learned from.
     """
-    spec, grpo, sft = arm.spec, arm.spec.grpo, arm.spec.sft
+    grpo, sft = spec.grpo, spec.sft
     prompt = _mean_length(task, [problem.question for problem in task.train[:100]])
     response, answer = share_of_limit * spec.max_new_tokens, share_of_limit * spec.eval_max_new_tokens
     passes = spec.grpo_steps * grpo.prompts_per_step * (prompt + grpo.samples_per_prompt * response)
@@ -88,22 +102,24 @@ def _seconds_of_arithmetic(arm: PlannedArm, task: Task, share_of_limit: float, w
     attempts = sft.samples * (sft.traces in ("self", "teacher"))
     passes += spec.sft_steps * sft.examples_per_step * (3 * (prompt + response) + attempts * response)
     ends = 1 + len(spec.stage_steps)
-    greedy = ends + max(0, spec.grpo_steps - 1) // spec.eval.every + bool(spec.eval.shots)
+    shared = (1 + bool(spec.eval.shots)) / seeds  # All seeds have the same greedy responses before training.
+    greedy = shared + len(spec.stage_steps) + max(0, spec.grpo_steps - 1) // spec.eval.every
     sizes = [len(problems) for problems in task.sets.values()]
     passes += sum(sizes) * (greedy * (prompt + answer) + ends * spec.eval.samples * answer)
-    passes += sizes[0] * 3 * spec.reflection.probes * spec.eval.samples * (prompt + answer)
-    rate, is_shared = _product_rate(spec.device, spec.precision)
-    return 2 * _weights(spec) * passes / (SHARE_OF_RATE * rate * (1 if is_shared else workers))
+    return passes + sizes[0] * 3 * spec.reflection.probes * spec.eval.samples * (prompt + answer)
+
+
+def _seconds(spec: RunSpec, passes: float, share_of_rate: float, workers: int) -> float:
+    """A pass takes two operations a weight."""
+    from zerorl.policy.footprint import skeleton
+
+    model, (rate, is_shared) = skeleton(spec), _product_rate(spec.device, spec.precision)
+    rate *= min(share_of_rate, model.get_input_embeddings().embedding_dim / FULL_WIDTH)
+    return 2 * model.num_parameters() * passes / (rate * (1 if is_shared else workers))
 
 
 def _mean_length(task: Task, questions: Sequence[str]) -> float:
     return fmean(map(len, task.prompt.encode(task.tokenizer, questions)))
-
-
-def _weights(spec: RunSpec) -> int:
-    from zerorl.policy.footprint import skeleton
-
-    return skeleton(spec).num_parameters()
 
 
 @cache

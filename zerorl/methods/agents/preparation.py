@@ -70,7 +70,7 @@ def game_prompt(spec: RunSpec, instructions: str, tokenizer: Any, model_end_ids:
 
 def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) -> Games:
     agent = spec.agent
-    idle = [f"sft.traces={spec.sft.traces}"] * (spec.sft.traces in ("checked", "self", "teacher"))
+    idle = [f"sft.traces={spec.sft.traces}"] * (spec.sft.traces in ("checked", "answers", "self", "teacher"))
     _refuse_idle(
         spec, IDLE_IN_GAMES, idle + [f"prompt.style={spec.prompt.style}"] * (spec.prompt.style in ("boxed", "r1"))
     )

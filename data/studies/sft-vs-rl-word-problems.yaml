@@ -1,0 +1,19 @@
+# MAWPS has answers but no worked solutions, so SFT learns from bare answers or from the model's own right samples.
+# The generated stories are out of distribution: the same arithmetic, from another source.
+question: On real word problems, does RL generalise where SFT memorises?
+claim: SFT memorises and RL generalises.
+paper: arXiv:2501.17161
+prediction: >
+  All three will gain on MAWPS. RL will lead SFT on answers on the stories, since it learns to write an equation first.
+  SFT on the model's own samples will lie between them.
+base: word-problems
+set:
+  sft: {steps: 20, examples_per_step: 16, learning_rate: 2e-5}
+  eval: {sets: [heldout, stories@1-2], shots: 0, every: 20}
+arms:
+  untrained: {stages: none}
+  sft-on-answers: {stages: sft, sft.traces: answers}
+  sft-on-own-samples: {stages: sft, sft.traces: self}
+  rl: {stages: grpo}
+compare: [[rl, sft-on-answers], [rl, sft-on-own-samples]]
+seeds: [0, 1, 2]
