@@ -1,17 +1,20 @@
+# Both of the small model's learning rates were chosen on the problems of data.seed 99.
 question: Does a small model gain more from a larger one's RL than from its own?
 claim: Distilling an RL-trained model into a smaller one beats RL on the smaller one.
 paper: arXiv:2501.12948
 prediction: The distilled model will be ahead, since it gets practice in arithmetic as well as the habit of checking.
 base: testbed
 set:
-  eval: {samples: 0, shots: 0, every: 40}
+  data.heldout: 2000
+  checkpoint_every: 160
+  eval: {samples: 0, shots: 0, every: 160}
 arms:
   small: {pretrain.width: 96, stages: none}
   small-rl: {pretrain.width: 96}
   small-distilled:
     pretrain.width: 96
     stages: sft
-    sft: {traces: teacher, teacher: "arm:large-rl", steps: 40, examples_per_step: 128, samples: 1, learning_rate: 3e-4}
+    sft: {traces: teacher, teacher: "arm:large-rl", steps: 160, examples_per_step: 32, samples: 1, learning_rate: 1e-3}
   large-rl: {}
 compare: [[small-distilled, small-rl]]
 seeds: [0, 1, 2, 3, 4]
