@@ -10,7 +10,8 @@ set:
   eval: {samples: 0, shots: 0, every: 160}
 arms:
   small: {pretrain.width: 96, stages: none}
-  small-rl: {pretrain.width: 96}
+  # This many steps take about as long as the distillation does. After 40, the small model is still learning to check.
+  small-rl: {pretrain.width: 96, grpo.steps: 120}
   small-distilled:
     pretrain.width: 96
     stages: sft
