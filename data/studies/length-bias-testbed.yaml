@@ -10,4 +10,4 @@ set:
 arms:
   dr-grpo: {grpo: {average: fixed, advantage: centered}}
   grpo: {grpo: {average: sequence, advantage: normalized}}
-seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13]
