@@ -133,7 +133,7 @@ def test_the_verdict_is_about_the_metric_that_the_study_names(study):
     assert headline({"metric": "train/entropy"}).startswith("No verdict: the baseline has no figures for the last")
     assert headline({"baseline": "rl"}).startswith("In the last value of train/entropy: ")
     for name, measure in MEASURES.items():
-        assert name == "accuracy" or measure.label in headline({"metric": name})
+        assert name == "accuracy" or measure.label.replace("pass@k", "pass@3") in headline({"metric": name})
     headline({"metric": "reflection"})
     write_study_report(study)
     assert [float(row["Seed 1"]) for row in table(study, "answer-seeds")] == [0, 0, 1, 0]
