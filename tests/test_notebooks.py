@@ -188,6 +188,15 @@ def test_teachers(guesser, tmp_path):
 
 @pytest.mark.slow
 @needs_methods
+def test_images(guesser, tmp_path):
+    import tiny
+
+    small = {"model": tiny.save_seer(tmp_path / "seer", guesser), "device": "cpu", "grpo.steps": 1, "eval.limit": 3}
+    assert not lacking(shown("14_images.ipynb", tmp_path, overrides=small), "How many bars are there?", 'class="seen"')
+
+
+@pytest.mark.slow
+@needs_methods
 def test_tools(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 6, "grpo.steps": 1, "eval.limit": 3, "data.size": 50}
     text = shown("12_tools.ipynb", tmp_path, overrides=small)

@@ -1,5 +1,6 @@
 """Tiny models, built without a download."""
 
+import json
 import random
 
 import torch
@@ -111,4 +112,31 @@ def save_caller(folder, programs):
         optimizer.zero_grad()
     model.save_pretrained(folder)
     words.save_pretrained(folder)
+    return str(folder)
+
+
+def save_seer(folder, text_model):
+    """An Idefics3 model around `text_model`, with a random vision encoder. An image is four tokens."""
+    from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoTokenizer, Idefics3Processor
+
+    words, text = AutoTokenizer.from_pretrained(text_model), AutoModelForCausalLM.from_pretrained(text_model)
+    words.add_special_tokens({"extra_special_tokens": ["<image>", "<fake_token_around_image>", "<global-img>"]})
+    vision = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = AutoConfig.for_model(
+        "idefics3",
+        text_config=text.config.to_dict(),
+        vision_config=vision | {"image_size": 32, "patch_size": 8},
+        image_token_id=words.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    model = AutoModelForImageTextToText.from_config(config)
+    model.model.text_model.load_state_dict(text.model.state_dict())
+    model.lm_head.load_state_dict(text.lm_head.state_dict())
+    model.save_pretrained(folder)
+    sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_processor_type": "Idefics3ImageProcessor"}))
+    images = AutoImageProcessor.from_pretrained(folder, **sizes)
+    (folder / "preprocessor_config.json").unlink()
+    Idefics3Processor(images, words, image_seq_len=4, chat_template=CHATML).save_pretrained(folder)
     return str(folder)

@@ -26,6 +26,8 @@ class Observation:
     """The episode is over. Unless it is `won` or `lost`, it counts as correct if this `reward` is 1 or more."""
     info: Mapping[str, Any] = field(default_factory=dict)
     """For zerorl's own environments, which pass the loop a `verdict`, `formatted`, a `move`, a `hint` or `ids`."""
+    images: Sequence[Any] = ()
+    """PIL images, arrays or files for a vision-language model. They go before the text, or where it says `<image>`."""
 
 
 class Env(Protocol):

@@ -33,7 +33,7 @@ def audit(source: Path, out: Path, markers: str, columns: Sequence[str], problem
     if not rollouts:
         raise ZerorlError(f"{source} has no responses.")
     if problems:
-        rollouts = _with_golds(rollouts, read_source(problems, DataSpec()), problems)
+        rollouts = _with_golds(rollouts, read_source(problems, DataSpec(images=False)), problems)
         remarks.append(f"The gold answers of the questions that are in {problems} come from there.")
     for remark in remarks:
         say(remark)

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from zerorl.errors import ZerorlError
+from zerorl.plugins.methods import vision_of
 from zerorl.problems.columns import NoGoldError
 from zerorl.problems.filters import apply_filters, by_level, collect, draw, usable, without_overlap
 from zerorl.problems.funnel import Problems
@@ -15,6 +16,8 @@ from zerorl.spec.task import DataSpec, parse_levels
 
 def load_problem_sets(spec: RunSpec, needs_gold: bool) -> tuple[Problems, dict[str, Problems]]:
     data = spec.data
+    if data.images is None:
+        data = data.model_copy(update={"images": "image" in data.columns or bool(vision_of(spec.pretrained()))})
     train = apply_filters(collect(data.source, _read(data.source, data, "train", needs_gold)), data, needs_gold)
     sets: dict[str, Problems] = {}
     for entry in spec.eval.sets:

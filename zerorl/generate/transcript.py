@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from zerorl.generate.generator import encode_text
-from zerorl.policy.prompt import Prompt
+from zerorl.policy.prompt import Prompt, encode_with_images
+from zerorl.system.images import REFERENCE
 
 
 @dataclass
@@ -24,10 +25,11 @@ class Transcript:
 
     def add(self, reply: list[int], observation: str, ids: list[int] | None = None) -> None:
         """`ids`, if given, are all the tokens from the reply to the next one, in place of a message from the user."""
-        between = ids or self.tokenizer(self.prompt.between, add_special_tokens=False).input_ids
+        text = self.prompt.between.rstrip(" ") if REFERENCE.match(observation) else self.prompt.between
+        between = ids or self.tokenizer(text, add_special_tokens=False).input_ids
         if reply[-1:] == between[:1]:  # The model closed its own message.
             between = between[1:]
-        self.past.append(reply + between + ([] if ids else encode_text(self.tokenizer, observation) + self._after))
+        self.past.append(reply + between + ([] if ids else self._encode(observation) + self._after))
         self.past, self.latest = self.past[-(self.history or len(self.past)) :], observation
 
     def prompt_ids(self, hint: str = "") -> list[int]:
@@ -41,10 +43,13 @@ class Transcript:
                 del self.past[0]
         ids = [token for part in (self.opening, *self.past) for token in part]
         if len(ids) + len(hint_ids) > self.max_tokens:
-            ids, hint_ids = self.opening, (encode_text(self.tokenizer, f"\n{self.latest}".rstrip()) + hint_ids)[:room]
+            ids, hint_ids = self.opening, (self._encode(f"\n{self.latest}".rstrip()) + hint_ids)[:room]
         elif not hint:
             return ids
         return ids[: len(ids) - len(self._after)] + hint_ids + self._after
+
+    def _encode(self, observation: str) -> list[int]:
+        return encode_with_images(self.tokenizer, observation, split_special_tokens=True)
 
     @cached_property
     def _after(self) -> list[int]:

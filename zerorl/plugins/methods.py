@@ -34,8 +34,9 @@ class Method:
     sections: ClassVar[Mapping[str, "type[Section]"]] = {}
     """The sections that it adds to a spec. One with the name of a core section adds its keys to that section."""
     builtins: ClassVar[Mapping[str, Mapping[str, str]]] = {}
-    """The names that it adds, with their import paths, by kind: source, grader, stage, generator, reward, advantage,
-    loss, traces or widget. A generator is made from the spec and a folder, and a loss from the policy and the spec.
+    """The names that it adds, with their import paths, by kind: source, grader, stage, generator, environment, reward,
+    advantage, loss, traces or widget. A generator is made from the spec and a folder, and a loss from the policy and
+    the spec.
     """
     counts_markers: ClassVar[bool] = True
     """Whether reflection markers mean anything in its episodes."""
@@ -59,6 +60,14 @@ class Method:
 
     def model_identity(self, spec: "RunSpec") -> object:
         """If the model's files do not say which model it is, something that does."""
+        return None
+
+    def vision(self, model: str) -> Any:
+        """Called for every model. If it can read images, an object with two methods.
+
+        `ids(name)` gives an image's token ids, and `load(source, dtype)` a causal model that reads them. That model may
+        have a function `save_whole(model, folder)`, which then takes the place of `save_pretrained`.
+        """
         return None
 
     def as_teacher(self, spec: "RunSpec", teacher: str) -> "RunSpec | None":
@@ -131,6 +140,11 @@ def installed_methods() -> list[Method]:
 def method_builtins(kind: str) -> dict[str, str]:
     """The names that methods add to one kind of plug-in, each with its import path."""
     return {name: path for method in installed_methods() for name, path in method.builtins.get(kind, {}).items()}
+
+
+def vision_of(model: str) -> Any:
+    """How `model` reads images, or None if it reads only text."""
+    return next(filter(None, (method.vision(model) for method in installed_methods())), None)
 
 
 def load_builtin(kind: str, name: str) -> Any:

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
 from zerorl.errors import DivergedError, brief
+from zerorl.plugins.methods import vision_of
 from zerorl.policy import adapters, attention
 from zerorl.policy.decoder import Decoder, FusedDecoder, OwnDecoder, can_fuse, own_decoder
 from zerorl.policy.distributed import Processes
@@ -157,7 +158,7 @@ class Policy:
         """Write a model that `from_pretrained` loads. Adapters are merged for good, so this ends training."""
         factors, self.adapter = adapters.merge(self.model, self.adapter), None
         with full_disk_as_oserror():
-            self.model.save_pretrained(folder)
+            getattr(self.model, "save_whole", type(self.model).save_pretrained)(self.model, folder)
             self.tokenizer.save_pretrained(folder)
             if factors:
                 torch.save(factors, folder / adapters.FILE)
@@ -256,8 +257,9 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     dtype = hardware.dtype if spec.lora.rank else torch.float32
     # vLLM is given the weights alone, so for it the earlier adapters stay merged.
     unmerges = hardware.dtype != torch.float32 and adapters.has_factors(source) and spec.engine != "trl-vllm"
+    load = vision.load if (vision := vision_of(source)) else AutoModelForCausalLM.from_pretrained
     with loading(source):
-        model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32 if unmerges else dtype)
+        model: Any = load(source, dtype=torch.float32 if unmerges else dtype)
     if unmerges:
         adapters.unmerge(model, source, dtype)
     adapter = None

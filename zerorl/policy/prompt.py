@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from zerorl.errors import ZerorlError
+from zerorl.plugins.methods import vision_of
 from zerorl.records import Problem, Verdict
 from zerorl.spec.task import PromptSpec
+from zerorl.system.images import REFERENCE
 
 BOX_REQUEST = r"Reason step by step, and put your final answer within \boxed{}."
 SLOT = "\ue000"  # private-use, so it stands for the question without occurring in an example
@@ -64,13 +66,16 @@ class Prompt:
         if not questions:
             return []
         options = {"add_special_tokens": False, "verbose": False}
-        encoded = tokenizer([self.render(question) for question in questions], **options).input_ids
+        texts = list(map(self.render, questions))
+        encoded = tokenizer(texts, **options).input_ids
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         for i, question in enumerate(questions):
             # A question that spells out a control token must not be able to end its own turn.
             if any(token in question for token in special):
-                before, after = tokenizer([self.before, self.after], **options).input_ids
-                encoded[i] = before + tokenizer(question, split_special_tokens=True, **options).input_ids + after
+                before, after = (encode_with_images(tokenizer, text) for text in (self.before, self.after))
+                encoded[i] = before + encode_with_images(tokenizer, question, split_special_tokens=True) + after
+            elif REFERENCE.search(texts[i]):
+                encoded[i] = encode_with_images(tokenizer, texts[i])
         # A chat template writes its own opening token.
         opening = [] if self.style == "chat" else tokenizer("x").input_ids[:1]
         opening = opening if opening == [tokenizer.bos_token_id] else []
@@ -96,6 +101,23 @@ class Prompt:
         if self.style == "r1":
             return bool(_R1_FORMAT.fullmatch(response))
         return verdict.form != "bare" if self.style == "plain" else verdict.form == "box"
+
+
+def encode_with_images(tokenizer: Any, text: str, **options: Any) -> list[int]:
+    """The ids of a text and of the images in it. As in SmolVLM's template, no space stands before an image."""
+
+    def encode(part: str) -> list[int]:
+        return tokenizer(part, add_special_tokens=False, verbose=False, **options).input_ids
+
+    ids, (*parts, last) = [], REFERENCE.split(text)
+    for before, name in zip(parts[::2], parts[1::2], strict=True):
+        if not (vision := vision_of(tokenizer.name_or_path)):
+            raise ZerorlError(
+                f"This task has images, which zerorl cannot show to {tokenizer.name_or_path}. "
+                "Choose a local model of the Idefics3 architecture, such as HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+        ids += encode(before.rstrip(" ")) + vision.ids(name)
+    return ids + encode(last)
 
 
 def write_response(spec: PromptSpec, answer: str, working: str = "", boxed: bool = False) -> str:

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from zerorl.errors import ZerorlError
-from zerorl.problems.columns import Layout, find_columns, find_layout, flat_row, missing_column
+from zerorl.problems.columns import Layout, find_layout, flat_row, missing_column, named
 from zerorl.problems.funnel import Problems, Stage
+from zerorl.problems.image_cells import StoredImages, with_stored_images
 from zerorl.problems.rows import Reading, read_row, with_gold_from_chat
 from zerorl.problems.tables import MAX_ROWS, Row, check_count
 from zerorl.problems.wrappers import shared_instructions
@@ -21,9 +23,15 @@ MANY_ROWS = 100_000
 """In a larger source, exact copies of a row are counted as they stream past, and are never held."""
 
 
-def to_problems(source: str, rows: Iterable[Row], data: DataSpec, needs_gold: bool = True) -> Problems:
-    """One problem for each row that is not empty. Those without a question or a gold are left for the filters."""
-    head = list(islice(rows := iter(rows), MANY_ROWS + 1))
+def to_problems(
+    source: str, rows: Iterable[Row], data: DataSpec, needs_gold: bool = True, folder: Path = Path()
+) -> Problems:
+    """One problem for each row that is not empty. Those without a question or a gold are left for the filters.
+
+    The paths of image files begin in `folder`.
+    """
+    rows = ((where, with_stored_images(where, row, data, folder)) for where, row in rows)
+    head = list(islice(rows, MANY_ROWS + 1))
     reader = _Reader(data, skips_copies=data.drop_duplicates and len(head) > MANY_ROWS)
     for where, row in chain(_emptying(head), rows):
         try:
@@ -37,15 +45,13 @@ def to_problems(source: str, rows: Iterable[Row], data: DataSpec, needs_gold: bo
         raise ZerorlError(f"{source} has no rows. It needs a question and an answer in each.")
     names = list(dict.fromkeys(name for names in reader.layouts for name in names))
     for role in data.columns:
-        if not find_columns(names, data.columns)[role]:
+        if not named(names, [data.columns[role]]):
             raise missing_column(source, role, names, data.columns)
     if needs_gold and not any(layout.has_gold for layout in reader.layouts.values()):
         raise missing_column(source, "answer", names, data.columns)
 
     remarks = [*reader.describe(), *_letters_for_indices(readings), *(_unwrap(readings) if data.unwrap else ())]
-    problems = tuple(
-        replace(r.problem, question=r.context + r.problem.question) if r.context else r.problem for r in readings
-    )
+    problems = tuple(reading.finished() for reading in readings)
     noted: dict[str, list[tuple[Problem, str]]] = {}
     for problem, reading in zip(problems, readings, strict=True):
         for name, details in reading.notes:
@@ -77,8 +83,9 @@ class _Reader:
             self.compared[names] = [name for name in layout.columns if name != layout.roles.get("id")]
             if not layout.has_question:
                 raise missing_column(where, "question", names, self.data.columns)
+        images = {name: cell for name, cell in nested.items() if isinstance(cell, StoredImages)}
         if layout and self.skips_copies:
-            if (content := hash(repr([row[name] for name in self.compared[names]]))) in self.seen:
+            if (content := hash(repr([images, *(row[name] for name in self.compared[names])]))) in self.seen:
                 self.copies += 1
                 return
             if not _is_empty(row):
@@ -89,12 +96,14 @@ class _Reader:
         reading = read_row(where, row, layout, str(len(self.readings) + self.copies), self.data.unwrap)
         problem = reading.problem
         used = [name for name in layout.columns if name != layout.numbers or problem.numbers]
-        self.used |= dict.fromkeys(used)
+        self.used |= dict.fromkeys([*used, *images])
         # Rewards may read a question's parts, and a level that is not a number.
         taken = {
             name for role, name in layout.roles.items() if role != "level" or problem.level is not None or not row[name]
         }
-        taken |= {"numbers"} if problem.numbers else set()
+        taken |= {*images, "numbers"} if problem.numbers else {*images}
+        for cell in images.values():
+            reading.add_images(where, cell)
         problem.extra.update({str(name): json_value(value) for name, value in nested.items() if str(name) not in taken})
         self.ids[problem.id] += 1
         if self.ids[problem.id] > 1:

@@ -1,11 +1,12 @@
 """Make one row of a table into a `Problem`: a whole question, a plain gold answer, and a level."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
 from typing import Any
 
+from zerorl.errors import ZerorlError
 from zerorl.grading.gold import gold_in, identity, is_worked
 from zerorl.problems import countdown
 from zerorl.problems.cells import cell_text, structured
@@ -13,7 +14,9 @@ from zerorl.problems.columns import Layout, has_problems
 from zerorl.problems.conversations import as_context, is_conversation, read_message
 from zerorl.problems.wrappers import without_known_prompt
 from zerorl.records import Problem
+from zerorl.system.images import with_images
 
+MEDIA_NOTE = "an image or other media, which was left out"
 _LABELLED = re.compile(r"\(?[A-Za-z] ?[).:]")
 
 
@@ -28,6 +31,20 @@ class Reading:
     options: list[str] = field(default_factory=list)
     notes: list[tuple[str, str]] = field(default_factory=list)
     """What was unusual about the row: the name of a note in the funnel, and the details."""
+    images: Sequence[str] = ()
+
+    def add_images(self, where: str, references: Sequence[str]) -> None:
+        self.images, self.notes = references, [note for note in self.notes if note[0] != MEDIA_NOTE]
+        try:
+            self.finished()
+        except ZerorlError as error:
+            raise ZerorlError(f"{where}: {error}.") from None
+
+    def finished(self) -> Problem:
+        """The problem with its context and its images in its question."""
+        if not self.context and not self.images:
+            return self.problem
+        return replace(self.problem, question=with_images(self.context + self.problem.question, self.images))
 
 
 def with_gold_from_chat(row: dict[str, Any]) -> dict[str, Any]:
@@ -77,7 +94,7 @@ def _conversation(cell: Any, notes: list[tuple[str, str]]) -> tuple[str, Any]:
         return "", cell
     messages = list(map(read_message, cell))
     if any(message.has_media for message in messages):
-        notes.append(("an image or other media, which was left out", ""))
+        notes.append((MEDIA_NOTE, ""))
     if (last := max((i for i, message in enumerate(messages) if message.role == "user"), default=None)) is None:
         return "", ""
     if reply := "".join(message.text for message in messages[last + 1 :]):

@@ -93,7 +93,7 @@ def _named(name: str, asked: str, data: DataSpec, split: Split) -> Problems:
 
 def _file(path: Path, data: DataSpec, sheet: str | None, needs_gold: bool = True) -> Problems:
     rows = read_rows(path, partial(has_problems, chosen=data.columns, needs_gold=needs_gold), sheet)
-    return to_problems(str(path), rows, data, needs_gold)
+    return to_problems(str(path), rows, data, needs_gold, path.parent)
 
 
 def _hub(source: str, data: DataSpec, split: Split, needs_gold: bool = True) -> Problems:

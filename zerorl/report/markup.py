@@ -1,6 +1,7 @@
 """The only places where text becomes HTML. Everything else goes through Jinja's escaping."""
 
 import base64
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -13,13 +14,17 @@ from matplotlib.figure import Figure
 
 from zerorl.analysis.markers import Hit
 from zerorl.analysis.plots import png, svg
+from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import FOLDER as METHODS
 from zerorl.report.exhibits import shown
 from zerorl.report.maths import formulas, mathml
+from zerorl.system.images import REFERENCE, open_image
 
 MAX_TYPESET = 30_000
 MAX_SHOWN = 200_000
 MAX_SVG = 100_000
+MAX_SIDE = 512
+_ESCAPED_REFERENCE = REFERENCE.pattern.replace("<", "&lt;").replace(">", "&gt;")
 
 
 def prose(text: str, hits: Sequence[Hit] = ()) -> Markup:
@@ -45,6 +50,25 @@ def passage(text: str, hits: Sequence[Hit] = ()) -> Markup:
         return block.format(typeset or "(empty)")
     switch = Markup('<details class="raw"><summary>raw text</summary>{}</details>').format(block.format(text))
     return Markup('<div class="passage">{}{}</div>').format(switch, block.format(typeset))
+
+
+def illustrated(html: str) -> Markup:
+    """A question or an observation with its images in place of their references, except inside formulas."""
+
+    def picture(match: re.Match[str]) -> str:
+        return _thumbnail(match[1]) if match[1] else match[0]
+
+    return Markup(re.sub(rf"(?s)<details.*?</details>|<math.*?</math>|{_ESCAPED_REFERENCE}", picture, escape(html)))
+
+
+def _thumbnail(name: str) -> str:
+    try:
+        picture = open_image(name)
+    except ZerorlError:
+        return f"[the image {name} is missing]"
+    picture.thumbnail((MAX_SIDE, MAX_SIDE))
+    picture.save(file := io.BytesIO(), "WEBP", quality=90)
+    return f'<img class="seen" alt="The image {name}" src="{_data_address("image/webp", file.getvalue())}">'
 
 
 def answer(text: str) -> Markup:
@@ -77,6 +101,7 @@ def templates() -> Environment:
         "prose": prose,
         "answer": answer,
         "passage": passage,
+        "illustrated": illustrated,
         "shown": shown,
         "as_json": lambda value: json.dumps(value, ensure_ascii=False),
         "image": image,

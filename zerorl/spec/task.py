@@ -9,7 +9,7 @@ from zerorl.plugins.methods import method_builtins
 from zerorl.spec.section import PLUGIN_NAME, Commas, Fraction, Section, Strings, Text
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
-Role = Literal["question", "answer", "solution", "level", "subject", "id"]
+Role = Literal["question", "answer", "solution", "level", "subject", "id", "image"]
 MAX_PROBLEMS = 1_000_000
 
 
@@ -39,6 +39,8 @@ class DataSpec(Section):
     """The source's column names, where they are not the usual ones: `{question: Aufgabe, answer: Ergebnis}`."""
     unwrap: bool = True
     """Take off instructions that all of a source's questions have around them, such as "Solve step by step"."""
+    images: bool | None = None
+    """Whether to read a column of images, or of their files. Default: if the model can see them."""
     size: int = Field(4000, ge=10, le=200_000)
     """How many training problems a generated family makes."""
     seed: int = Field(0, ge=0)

@@ -1,7 +1,7 @@
 """A run folder: plain files, one writer at a time, each file replaced whole. `docs/runs.md` gives the format."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from zerorl.spec.saved_models import kept_model, kept_models
 from zerorl.store.code import check_code
 from zerorl.store.episodes import read_episodes, write_episodes
 from zerorl.system.files import read_json, read_lines, remove, write_json, write_lines, write_text
+from zerorl.system.images import copy_images, run_folders
 from zerorl.system.locks import sole_writer
 
 FORMAT_VERSION = 2
@@ -28,6 +29,9 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.checkpoint = self.path / "checkpoint.pt"
+        self.images = self.path / "images"
+        if self.images.is_dir():
+            run_folders.add(self.images.resolve())
         self.index = self.path / "index"
         self.model = self.path / "model"
         self.notebook = self.path / "train.ipynb"
@@ -170,7 +174,9 @@ class RunFolder:
         *earlier, last = self.metrics()
         write_lines(self.path / "metrics.jsonl", [*earlier, last | metrics])
 
-    def write_episodes(self, step: int, set_name: str, mode: str, episodes: Iterable[Episode]) -> None:
+    def write_episodes(self, step: int, set_name: str, mode: str, episodes: Sequence[Episode]) -> None:
+        seen = (text for e in episodes for move in e.moves for text in (move.observation, move.result))
+        copy_images([*seen, *(episode.problem.question for episode in episodes)], self.images)
         write_episodes(self.episode_file(step, set_name, mode), episodes, {"step": step, "set": set_name, "mode": mode})
 
     def rewind(self, step: int) -> None:

@@ -12,6 +12,7 @@ from zerorl.experiment.results import RunLike, path_of
 from zerorl.records import Outcome, Problem
 from zerorl.report.cards import card
 from zerorl.store.run_folder import RunFolder
+from zerorl.system.images import REFERENCE
 from zerorl.widgets.view import MAX_PAGES, View, check, menu, pages
 
 PAGE = 100
@@ -167,5 +168,5 @@ def _across_steps(rows: pd.DataFrame, chosen: dict[str, Any]) -> pd.DataFrame:
 
 
 def _line(text: str, width: int) -> str:
-    text = " ".join(text[: 4 * width].split())
+    text = " ".join(REFERENCE.sub(" ", text[: 4 * width]).split())
     return text if len(text) <= width else text[: width - 1] + "…"

@@ -8,10 +8,11 @@ from typing import Any
 
 from zerorl.envs import Observation
 from zerorl.errors import ZerorlError
+from zerorl.system.images import with_images
 
 
 def checked(seen: Any, method: str) -> Observation:
-    """The observation with plain values in it, and without the `info` that only zerorl's own environments may give."""
+    """The observation in plain values, with its images in its text, and without the `info` that is zerorl's own."""
     actions = texts(seen.actions) if isinstance(seen, Observation) else None
     if (
         not isinstance(seen, Observation)
@@ -23,7 +24,10 @@ def checked(seen: Any, method: str) -> Observation:
     if reward is not None and not (isinstance(reward, Real) and math.isfinite(reward)):
         raise ZerorlError(f"{method} must give a finite number as its reward, not {reward!r:.60}")
     flags = {name: bool(getattr(seen, name)) for name in ("won", "lost", "done")}
-    return replace(seen, actions=actions, reward=None if reward is None else float(reward), info={}, **flags)  # type: ignore[arg-type]
+    if not isinstance(seen.images, list | tuple):
+        raise ZerorlError(f"{method} must give its images as a list, not {seen.images!r:.60}")
+    text, reward = with_images(seen.text, seen.images), None if reward is None else float(reward)
+    return replace(seen, text=text, actions=actions, reward=reward, info={}, images=(), **flags)
 
 
 def texts(values: Any) -> list[str] | None:

@@ -10,9 +10,10 @@ from zerorl.experiment.preparation import prepare_problems
 from zerorl.methods.agents.conversations import read_conversations
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.methods.agents.sessions import EnvError, LocalSession, RemoteSession, Session
-from zerorl.methods.agents.spec import SHIPPED, AgentSpec
+from zerorl.methods.agents.spec import SHIPPED, AgentSpec, shipped_envs
 from zerorl.methods.agents.task import Games, MultiTurnTask
 from zerorl.plugins.loading import find_plugin
+from zerorl.plugins.methods import method_builtins
 from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
 from zerorl.problems.filters import limited
 from zerorl.problems.funnel import Problems
@@ -29,8 +30,7 @@ IDLE_WITHOUT_TAGS = (*IDLE_IN_TURNS, *ONLY_IN_GAMES)
 def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
     """A class with a method `tasks` is a game. Any other is made once for each episode at a problem."""
     agent = spec.agent
-    name = f"zerorl.envs.{agent.env}:{SHIPPED[agent.env]}" if agent.env in SHIPPED else agent.env
-    make = find_plugin(name, "environment")
+    make = find_plugin(shipped_envs().get(agent.env, agent.env), "environment")
     if isinstance(make, type) and not (hasattr(make, "reset") and hasattr(make, "step")):
         raise ZerorlError(f"The environment {agent.env} needs the methods reset and step.")
     room = prompt_room(spec.pretrained(), max(spec.max_new_tokens, spec.eval_max_new_tokens))
@@ -87,7 +87,7 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
 
 
 def _open_sessions(agent: AgentSpec, make: Callable[[], Any]) -> list[Session]:
-    trusted = agent.env == "household"
+    trusted = agent.env in ("household", *method_builtins("environment"))
     return [LocalSession(make) if trusted else RemoteSession(make, agent.timeout) for _ in range(agent.parallel)]
 
 

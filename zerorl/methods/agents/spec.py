@@ -1,18 +1,33 @@
 """The settings of multi-turn episodes."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from zerorl.spec.section import OPERATIONAL, PLUGIN_NAME, Fraction, Section, Text, matching
+from zerorl.plugins.methods import method_builtins
+from zerorl.spec.section import OPERATIONAL, PLUGIN_NAME, Fraction, Section, Text
 
 SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "ScienceWorld"}
-EnvName = Annotated[str, matching("|".join([*SHIPPED, PLUGIN_NAME]), f"{', '.join(SHIPPED)} or module:Class")]
+
+
+def shipped_envs() -> dict[str, str]:
+    """The names of the built-in environments, each with its import path."""
+    return {name: f"zerorl.envs.{name}:{kind}" for name, kind in SHIPPED.items()} | method_builtins("environment")
+
+
+def _known(name: str) -> str:
+    if name not in shipped_envs() and not re.fullmatch(PLUGIN_NAME, name):
+        raise ValueError(f"it should be {', '.join(shipped_envs())} or module:Class")
+    return name
+
+
+EnvName = Annotated[str, AfterValidator(_known)]
 
 
 class AgentSpec(Section):
     env: EnvName | None = None
-    """Take several turns in an environment: household, alfworld, scienceworld or your own class."""
+    """Take several turns in an environment: household, alfworld, scienceworld, numberline or your own class."""
     format: Literal["react", "meta"] = "meta"
     """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""
     max_turns: int = Field(10, ge=1, le=200)
@@ -40,7 +55,7 @@ class AgentSpec(Section):
     coso: bool = False
     """Give all of `grpo.entropy`'s bonus to the tokens that decide the action."""
     parallel: Annotated[int, OPERATIONAL] = Field(32, ge=1, le=512)
-    """Episodes played at once. In a game other than household, each has a process of its own."""
+    """Episodes played at once. In a game other than household and numberline, each has a process of its own."""
     timeout: Annotated[float, OPERATIONAL] = Field(120.0, gt=0, le=86_400)
     """Seconds that the environment may take to answer before its episode fails."""
 

@@ -1,0 +1,33 @@
+"""RL on a vision-language model, with a counting task and a game that are given as images."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from zerorl.errors import ZerorlError
+from zerorl.plugins.methods import Method
+
+if TYPE_CHECKING:
+    from zerorl.spec.run import RunSpec
+
+
+class VisionMethod(Method):
+    builtins: ClassVar[dict[str, Any]] = {
+        "source": {"images": "zerorl.methods.vision.counting:generate"},
+        "environment": {"numberline": "zerorl.methods.vision.numberline:NumberLine"},
+    }
+
+    def check(self, spec: "RunSpec") -> None:
+        usual = {"engine": "zerorl", "generator": "local", "sharded": False}
+        other = [key for key, value in usual.items() if getattr(spec, key) != value]
+        if other and self.vision(spec.pretrained()):
+            raise ZerorlError(
+                f"{other[0]}={str(getattr(spec, other[0])).lower()} cannot run a vision-language model. "
+                f"Set {other[0]}={str(usual[other[0]]).lower()}."
+            )
+
+    def vision(self, model: str) -> Any:
+        from zerorl.methods.vision.processor import open_vision
+
+        return open_vision(model)
+
+
+METHOD = VisionMethod()
