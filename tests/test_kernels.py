@@ -1,9 +1,14 @@
 """Each Triton kernel against its definition in PyTorch: on a GPU, or else in Triton's interpreter, in float32."""
 
+import os
+import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 import torch
+from conftest import ROOT
 from test_grpo import assert_close, gradient
 from test_policy import PROMPT, draw, policy_of
 
@@ -138,3 +143,13 @@ def test_a_model_samples_and_trains_through_the_kernels_as_it_does_without(rando
         found.append(([turn.ids for turn in turns], turns[1].logprobs, gradient(policy.model).cpu()))
     assert found[0][:2] == (found[1][0], pytest.approx(found[1][1], abs=1e-4))
     assert_close(found[0][2], found[1][2], 1e-3)
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="the tests above have compiled them")
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_every_kernel_compiles_for_an_a100_and_an_h100(capability, tmp_path):
+    env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    script = [sys.executable, ROOT / "tests/compile_kernels.py", capability]
+    compiled = subprocess.run(script, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+    source = "".join(file.read_text() for file in (ROOT / "zerorl/policy/kernels").glob("*.py"))
+    assert set(compiled) == set(re.findall(r"^ +(_\w+)\[", source, re.MULTILINE))
