@@ -10,4 +10,4 @@ set:
 arms:
   groups-of-16: {grpo: {samples_per_prompt: 16, prompts_per_step: 8}}
   groups-of-2: {grpo: {samples_per_prompt: 2, prompts_per_step: 64}}
-seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14]
