@@ -90,7 +90,7 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
         (["run", "quickstart", "--set", "device=gpu"], "it should be auto, cpu, mps, cuda or cuda:N."),
         pytest.param(
             ["run", "quickstart", "--set", "agent.env=alfword"],
-            "it should be household, alfworld, scienceworld or",
+            "it should be household, alfworld, scienceworld",
             marks=needs_methods,
         ),
         (["run", "quickstart", "--set", "reward.custom=short"], "it should be named as module:function."),

@@ -1,5 +1,6 @@
 """RL on a vision-language model, with a counting task and a game that are given as images."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from zerorl.errors import ZerorlError
@@ -25,9 +26,22 @@ class VisionMethod(Method):
             )
 
     def vision(self, model: str) -> Any:
-        from zerorl.methods.vision.processor import open_vision
+        return _open_vision(model)
 
-        return open_vision(model)
+
+@lru_cache(maxsize=16)
+def _open_vision(model: str) -> Any:
+    from transformers import AutoConfig
+
+    from zerorl.policy.pretrained import loading
+
+    with loading(model):
+        config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    if config.model_type != "idefics3":
+        return None
+    from zerorl.methods.vision.processor import Vision
+
+    return Vision(model, config.image_token_id)
 
 
 METHOD = VisionMethod()

@@ -5,23 +5,15 @@ tokens has a negative id of its own, made from the image's name and the token's 
 only where the model sees the same, and prefix trees, caches and stored episodes need to know nothing about images.
 """
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from PIL import Image
-from transformers import AutoConfig, AutoProcessor
+from transformers import AutoProcessor
 
 from zerorl.policy.pretrained import loading
 
-ARCHITECTURES = ("idefics3",)
 PLACE_BITS = 11  # With the 52 bits of a name, this fills a 64-bit integer.
-
-
-@lru_cache(maxsize=16)
-def open_vision(model: str) -> "Vision | None":
-    with loading(model):
-        config = AutoConfig.from_pretrained(model, trust_remote_code=False)
-    return Vision(model, config.image_token_id) if config.model_type in ARCHITECTURES else None
 
 
 class Vision:
