@@ -10,4 +10,4 @@ arms:
   all-tokens: {}
   high-entropy: {grpo.loss: "claim_plugins:high_entropy_tokens"}
   low-entropy: {grpo.loss: "claim_plugins:low_entropy_tokens"}
-seeds: [0, 1, 2, 3, 4, 5, 6, 7]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]
