@@ -79,6 +79,18 @@ def test_one_question_about_three_images_is_three_problems(form, tmp_path, tiny_
         assert not any({"image", "images"} & set(p.extra) for p in problems)
 
 
+def test_a_row_that_lacks_its_question_or_its_image_does_not_pass_in_silence():
+    table = [
+        *rows([plain("red"), None]),
+        *rows([plain("green")], question=""),
+        *rows([plain("blue")], "img", "<image>"),
+    ]
+    problems = zerorl.load_problems(table)
+    assert [len(seen(problem.question)) for problem in problems] == [1, 0, 1]
+    assert "no image, though other rows have one" in str(problems)
+    assert [reason for stage in problems.stages for _, reason in stage.dropped] == ["no question"]
+
+
 def test_a_model_that_reads_only_text_leaves_the_column_alone(tiny_spec, tmp_path):
     table = [{"image": plain("red"), "question": f"What is {n} + 1?", "answer": n + 1} for n in range(10)]
     train, _ = load_problem_sets(tiny_spec({"data.source": table, "data.levels": None}), True)

@@ -52,6 +52,9 @@ def to_problems(
 
     remarks = [*reader.describe(), *_letters_for_indices(readings), *(_unwrap(readings) if data.unwrap else ())]
     problems = tuple(reading.finished() for reading in readings)
+    if any(reading.images for reading in readings):
+        for reading in (reading for reading in readings if reading.problem.question and not reading.images):
+            reading.notes.append(("no image, though other rows have one", ""))
     noted: dict[str, list[tuple[Problem, str]]] = {}
     for problem, reading in zip(problems, readings, strict=True):
         for name, details in reading.notes:
@@ -102,7 +105,7 @@ class _Reader:
             name for role, name in layout.roles.items() if role != "level" or problem.level is not None or not row[name]
         }
         taken |= {*images, "numbers"} if problem.numbers else {*images}
-        for cell in images.values():
+        for cell in images.values() if problem.question else ():  # An image does not make up for a missing question.
             reading.add_images(where, cell)
         problem.extra.update({str(name): json_value(value) for name, value in nested.items() if str(name) not in taken})
         self.ids[problem.id] += 1
