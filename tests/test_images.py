@@ -88,7 +88,7 @@ def test_a_row_that_lacks_its_question_or_its_image_does_not_pass_in_silence():
     problems = zerorl.load_problems(table)
     assert [len(seen(problem.question)) for problem in problems] == [1, 0, 1]
     assert "no image, though other rows have one" in str(problems)
-    assert [reason for stage in problems.stages for _, reason in stage.dropped] == ["no question"]
+    assert [reason for stage in problems.stages for _, reason in stage.rows] == ["no question"]
 
 
 def test_a_model_that_reads_only_text_leaves_the_column_alone(tiny_spec, tmp_path):
