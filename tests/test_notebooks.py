@@ -192,7 +192,8 @@ def test_images(guesser, tmp_path):
     import tiny
 
     small = {"model": tiny.save_seer(tmp_path / "seer", guesser), "device": "cpu", "grpo.steps": 1, "eval.limit": 3}
-    assert not lacking(shown("14_images.ipynb", tmp_path, overrides=small), "How many bars are there?", 'class="seen"')
+    assert "How many bars are there?" in shown("14_images.ipynb", tmp_path, overrides=small)
+    assert (tmp_path / "out.ipynb").read_text().count("data:image/webp") == 3  # two problems and the explorer
 
 
 @pytest.mark.slow
