@@ -448,3 +448,25 @@ def test_an_answer_with_one_number_changed_is_never_accepted(values, shape, form
     gold = shape.format(*values)
     assert grade(form.format(gold), gold).correct
     assert not grade(form.format(shape.format(*changed)), gold).correct
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "response", "is_right"),
+    [
+        ("Subtract 1149 from 7934.", "6785", "7934 - 1149.", False),
+        ("Subtract 1,149 from 7,934.", "6,785", "The answer is 7934 - 1149 + 0.", False),
+        ("Subtract 7934 from 1149.", "-6785", r"\boxed{1149 - 7934}", False),
+        ("Divide 81 by 9.", "9", "81 / 9.", False),
+        ("Divide 84 by 7.", "12", r"\boxed{\frac{84}{7}}", False),
+        ("Multiply 2.5 by 3.", "7.5", r"\boxed{2.5 \times 3}", False),
+        ("Compute $2^{10}$.", "1024", r"\boxed{2^{10}}", False),
+        ("Subtract 1149 from 7934.", "6785", r"\boxed{7934 - 1149 = 6785}", True),
+        ("Divide 81 by 9.", "9", r"\boxed{81 / 9 = 9}", True),
+        ("Share 1 cake among 2 people.", "0.5", r"\boxed{\frac{1}{2}}", True),
+        ("How many subsets has a set of 10 things?", "1024", r"\boxed{2^{10}}", True),
+        ("Add 1 to the root of 2.", r"1+\sqrt{2}", r"\boxed{\sqrt{2} + 1}", True),
+    ],
+)
+def test_restating_the_question_is_no_answer_in_a_run(question, gold, response, is_right):
+    assert grade(response, gold).correct
+    assert grade_problem(response, Problem("p", question, gold)).correct == is_right

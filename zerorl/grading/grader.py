@@ -1,6 +1,7 @@
 """A response and a gold answer in, a verdict out."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
@@ -11,12 +12,14 @@ from zerorl.grading.extract import Extraction, extract
 from zerorl.grading.gold import MAX_ANSWER, bare_gold, gold_fault
 from zerorl.grading.notation import bracketed, items, normalize
 from zerorl.grading.own_text import own_text
+from zerorl.grading.quantities import rational
 from zerorl.grading.workers import TIME_LIMIT, Budget, GraderError, GraderTimeoutError
 from zerorl.plugins.methods import load_builtin
 from zerorl.records import Outcome, Problem, Verdict
 
 MAX_RESPONSE = 2_000_000
 _NUMERAL = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)
+_IN_TEXT = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?", re.ASCII)
 
 
 def grade(response: str, answer: str | float) -> Verdict:
@@ -58,7 +61,10 @@ def grade_problem(response: str, problem: Problem) -> Verdict:
         extracted = None if isinstance(found, Verdict) else ", ".join(found.parts)[:MAX_ANSWER]
         return Verdict("no_gold", extracted, "the problem has no gold answer", found.form, found.rule)
     if problem.numbers is None:
-        return grade(response, problem.answer)
+        verdict = grade(response, problem.answer)
+        if verdict.correct and _is_left_undone(verdict.extracted or "", problem):
+            return replace(verdict, outcome="wrong", reason="it restates the question's numbers, and gives no result")
+        return verdict
     found = _extract(response)
     if found.rule in (None, "concluded"):
         expressions = countdown.EXPRESSION.findall(own_text(response[:MAX_RESPONSE])[-countdown.MAX_LENGTH :])
@@ -74,6 +80,20 @@ def grade_problem(response: str, problem: Problem) -> Verdict:
     if len(faults) > 1:
         return Verdict("hedged", extracted, "several different answers were given", found.form, found.rule)
     return Verdict("wrong", extracted, faults[0] or "", found.form, found.rule)
+
+
+def _is_left_undone(answer: str, problem: Problem) -> bool:
+    """`7934 - 1149` equals the gold answer of "Subtract 1149 from 7934", and RL finds that out within ten steps."""
+
+    def numbers(text: str) -> list[Decimal]:
+        return [Decimal(found.replace(",", "")) for found in _IN_TEXT.findall(text)]
+
+    gold, result = bare_gold(problem.answer).replace(",", ""), answer.rpartition("=")[2]
+    written = numbers(result)
+    if len(written) < 2 or not _NUMERAL.fullmatch(gold) or set(written) == {value := abs(Decimal(gold))}:
+        return False
+    is_fraction = value != int(value) and rational(normalize(result)) is not None  # 1/2 is as finished as 0.5.
+    return not is_fraction and sum(number in numbers(problem.question) for number in written) >= 2
 
 
 def _extract(response: str) -> Extraction | Verdict:
