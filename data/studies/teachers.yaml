@@ -1,7 +1,8 @@
-# Every arm draws the same 240 training problems.
+# Every arm draws the same 120 training problems.
 question: Does a small model learn more from a teacher's solutions, from its probabilities, or from rewards alone?
 prediction: Both ways of learning from the teacher will be ahead of RL, by less than 10 points.
 base: teacher
+set: {sft.steps: 10, grpo.steps: 10}
 arms:
   rl: {stages: grpo}
   sft: {sft.teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct}

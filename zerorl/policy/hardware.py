@@ -9,6 +9,8 @@ import torch
 from zerorl.errors import ZerorlError
 from zerorl.policy import kernels
 
+CPU_CACHE_BYTES = 3 * 2**30
+"""The keys and values of one batch of samples on a CPU, unless its 8 rows need more."""
 WIDE = 256
 
 
@@ -72,7 +74,8 @@ class Hardware:
     def sampling_rows(self, config: Any, length: int) -> int:
         """How many sequences of `length` tokens to decode at once."""
         if self.device.type != "cuda":
-            return max(8, min(128, 2**16 // length)) * 4 // self.dtype.itemsize
+            tokens = min(2**16, CPU_CACHE_BYTES // (4 * cache_values(config)))
+            return max(8, min(128, tokens // length)) * 4 // self.dtype.itemsize
         row_bytes = self.dtype.itemsize * cache_values(config) * length + 24 * config.vocab_size
         return max(1, min(1024, self.free_memory() // 2 // row_bytes))
 
