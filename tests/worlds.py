@@ -45,3 +45,34 @@ class Faulty(Corridor):
             Path("hung").touch()
             time.sleep(600)
         return "At 1." if self.task.endswith("3") else super().step(action)
+
+
+class Gate:
+    """Say the word, then open. The kinds of task differ in their wording."""
+
+    case_sensitive = True
+
+    def tasks(self, split):
+        return [f"{('gate', 'vault')[n % 2]}/{split}{n}" for n in range(12 if split == "train" else 4)]
+
+    def reset(self, task):
+        self.kind, self.word = task.split("/")
+        self.said = False
+        return Observation(f"Pass the {self.kind} with {self.word}\n\nsome dust\nthe {self.kind} is shut\na cobweb")
+
+    def step(self, action):
+        won, self.said = self.said and action == "open", self.said or action == f"say {self.word}"
+        return Observation(f"an echo\nthe {self.kind} waits", won=won, accepted=action.startswith(("say", "open")))
+
+    def expert(self):
+        return ("go", "open") if self.said else ("speak", f"say {self.word}")
+
+
+class Echo:
+    def reset(self, seed=None):
+        self.word = f"Word{seed}"
+        return f"Say {self.word} twice.", {}
+
+    def step(self, action):
+        self.said = getattr(self, "said", 0) + 1
+        return "Again.", 0.5 * (action == self.word), self.said % 2 == 0, False, {}

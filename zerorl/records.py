@@ -95,6 +95,18 @@ class Move:
     """The episode's reward, less this turn's format penalty."""
     step_reward: float | None = None
     """A second reward that a method gives to this turn alone."""
+    carried_out: list[str] | None = None
+    """Set if the action stood for several of the environment's own."""
+
+    @property
+    def actions(self) -> list[str]:
+        """What the environment was given."""
+        return self.carried_out or ([self.action] if self.action else [])
+
+    @property
+    def is_note(self) -> bool:
+        """Whether the model was asked only for a thought, which its tag then names."""
+        return bool(self.tag) and self.action is None
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,14 @@ class Observation:
     images: Sequence[Any] = ()
     """PIL images, arrays or files for a vision-language model. They go before the text, or where it says `<image>`."""
 
+    @property
+    def is_over(self) -> bool:
+        return self.done or self.won or self.lost
+
+    @property
+    def is_won(self) -> bool:
+        return self.won or (self.done and not self.lost and (self.reward or 0) >= 1)
+
 
 class Env(Protocol):
     """One episode at one problem. The class is called with the `Problem`, once for each episode."""
@@ -44,7 +52,8 @@ class Environment(Protocol):
     """A game: a class that takes no arguments and brings its own tasks. An instance plays one episode at a time.
 
     It may also have a text `instructions`, which heads every prompt; a method `expert()`, which returns a thought and
-    the action to take now; and a method `close()`.
+    the action to take now; a method `finish()`, which scores an episode that has run out of turns; and a
+    method `close()`.
     """
 
     def tasks(self, split: str) -> Iterable[str]:

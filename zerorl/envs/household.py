@@ -58,6 +58,7 @@ def _tasks(split: str) -> tuple[str, ...]:
 
 class Household:
     instructions = "Actions: go to, take, clean, heat, cool, examine, put on."
+    in_process = True
 
     def tasks(self, split: str) -> tuple[str, ...]:
         return _tasks(split) if split in SIZES else ()

@@ -33,8 +33,8 @@ class Trajectory:
         self.observation = seen
         if self.turns:
             self.turns[-1].env_reward, self.turns[-1].move = seen.reward, seen.info.get("move")
-        if seen.done or seen.won or seen.lost:
-            won = seen.won or (not seen.lost and (seen.reward or 0) >= 1)
+        if seen.is_over:
+            won = seen.is_won
             reason = f"{'won' if won else 'lost'} in {len(self.turns)} turn{'s' * (len(self.turns) != 1)}"
             self.verdict = seen.info.get("verdict") or Verdict("correct" if won else "wrong", None, reason)
         elif self.turns:

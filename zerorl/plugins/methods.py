@@ -90,6 +90,10 @@ class Method:
         """The settings that change how an episode goes, so that scores are comparable only if they agree."""
         return {}
 
+    def env_arguments(self, spec: "RunSpec") -> Mapping[str, Any]:
+        """The arguments with which the built-in environment that the spec names is made."""
+        return {}
+
     def problems(
         self, spec: "RunSpec", train: "Problems", sets: dict[str, "Problems"], needs_gold: bool
     ) -> tuple["Problems", dict[str, "Problems"]]:

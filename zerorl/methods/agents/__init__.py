@@ -1,11 +1,11 @@
-"""Multi-turn RL in the environment that `agent.env` names, with GiGPO, RLVMR and CoSo."""
+"""Multi-turn RL in the environment that `agent.env` names, with GiGPO, RLVMR, CoSo, Synapse and Cradle."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from zerorl.errors import ZerorlError
-from zerorl.methods.agents.spec import AgentSpec
+from zerorl.methods.agents.spec import AgentSpec, CradleSpec, SynapseSpec
 from zerorl.plugins.methods import Method
 from zerorl.records import Episode
 from zerorl.spec.training import GROUP_ADVANTAGES
@@ -21,10 +21,12 @@ WORDING = {
     "avoid truncation": "Raise max_new_tokens, or teach the format with stages=sft+grpo.",
     "no verdict": "The environment fails",
 }
+SCAFFOLD_SECTIONS = {"synapse": SynapseSpec, "cradle": CradleSpec}
+SCAFFOLD_KEYS = ("scaffold", "scaffolded", "embedder", "practice_temperature")
 
 
 class Agents(Method):
-    sections: ClassVar[dict[str, Any]] = {"agent": AgentSpec}
+    sections: ClassVar[dict[str, Any]] = {"agent": AgentSpec, **SCAFFOLD_SECTIONS}
     counts_markers = False
     builtins: ClassVar[dict[str, Any]] = {
         "traces": {"conversations": "zerorl.methods.agents.conversations:conversation_attempts"}
@@ -47,6 +49,7 @@ class Agents(Method):
     def check(self, spec: "RunSpec") -> None:
         if spec.agent.env and spec.grpo_steps and spec.engine != "zerorl":
             raise ZerorlError(f"engine={spec.engine} cannot honour agent.env. Set engine=zerorl.")
+        _check_scaffold(spec)
 
     def wording(self, spec: "RunSpec") -> dict[str, str]:
         algorithm = {"grpo": "GRPO", "gigpo": "GiGPO", "rlvmr": "RLVMR"}[spec.agent.method]
@@ -57,8 +60,13 @@ class Agents(Method):
         return {spec.agent.env: "environment"}
 
     def conditions(self, spec: "RunSpec") -> dict[str, Any]:
-        keys = ("env", "format", "max_turns", "history", "context_tokens", "list_actions")
-        return {f"agent.{key}": getattr(spec.agent, key) for key in keys}
+        keys, scaffold = (
+            ["env", "format", "max_turns", "history", "context_tokens", "list_actions"],
+            spec.agent.scaffold,
+        )
+        keys += SCAFFOLD_KEYS if scaffold else ()
+        own = {f"{scaffold}.{key}": value for key, value in getattr(spec, scaffold)} if scaffold else {}
+        return {f"agent.{key}": getattr(spec.agent, key) for key in keys} | own
 
     def extra_work(self, spec: "RunSpec") -> str:
         return "every turn of an episode after its first"
@@ -87,6 +95,29 @@ class Agents(Method):
         from zerorl.methods.agents.report import of_study
 
         return of_study(outcome)
+
+    def study_verdict(self, outcome: Any) -> str:
+        said = (arm.first.spec.phrase("about the environment", "") for arm in outcome.arms.values())
+        return " ".join(dict.fromkeys(filter(None, said)))
+
+
+def _check_scaffold(spec: "RunSpec") -> None:
+    agent, has_teacher = spec.agent, spec.sft_steps and spec.sft.teacher
+    idle = [
+        name for name, kind in SCAFFOLD_SECTIONS.items() if name != agent.scaffold and getattr(spec, name) != kind()
+    ]
+    if idle:
+        raise ZerorlError(f"The {idle[0]} settings do nothing without agent.scaffold={idle[0]}.")
+    if agent.scaffolded == "teacher" and not (has_teacher and agent.scaffold):
+        raise ZerorlError("agent.scaffolded=teacher needs agent.scaffold, and an SFT stage with sft.teacher.")
+    if not agent.scaffold or agent.scaffolded == "teacher":
+        return
+    if any("search" in method.sections for method in spec.methods):
+        raise ZerorlError("A search plays the environment's own actions, so it cannot go with agent.scaffold.")
+    if spec.sft_steps and not has_teacher and (agent.conversations or agent.scaffold == "cradle"):
+        raise ZerorlError(
+            f"Those examples were not played in {agent.scaffold}. Learn from sft.teacher, or leave out SFT."
+        )
 
 
 METHOD = Agents()

@@ -7,7 +7,7 @@ from typing import Any
 from zerorl.envs import Observation
 from zerorl.methods.agents.observations import checked
 from zerorl.methods.agents.replies import normalised, parse
-from zerorl.methods.agents.sessions import EnvError, Session
+from zerorl.methods.agents.sessions import EnvError, Session, Traits
 from zerorl.methods.agents.spec import AgentSpec
 from zerorl.plugins.loading import blaming
 from zerorl.records import Move, Problem, Verdict
@@ -42,8 +42,8 @@ class ProblemEnv:
 class GameEnv:
     """One episode of a game. The reply is a thought and an action in tags, and the game is given only the action."""
 
-    def __init__(self, session: Session, task: str, spec: AgentSpec, case_sensitive: bool) -> None:
-        self.session, self.task, self.spec, self.case_sensitive = session, task, spec, case_sensitive
+    def __init__(self, session: Session, task: str, spec: AgentSpec, traits: Traits) -> None:
+        self.session, self.task, self.spec, self.traits = session, task, spec, traits
         self.moves: list[Move] = []
 
     def reset(self) -> Observation:
@@ -53,15 +53,18 @@ class GameEnv:
             return self.failed(error)
 
     def step(self, text: str) -> Observation:
-        reply, actions = parse(text, self.spec.format, self.case_sensitive), self.seen.actions
+        reply, actions = parse(text, self.spec.format, self.traits.case_sensitive), self.seen.actions
         repeated = any((move.state, move.action) == (self.state, reply.action) for move in self.moves if move.action)
         self.moves.append(move := Move(self.seen.text, self.state, *reply, repeated=repeated))
         try:
             unanswered = Observation(NO_ACTION, actions, accepted=False)
             seen = self.session.call("step", move.action) if move.action else unanswered
+            if len(self.moves) == self.spec.max_turns and self.traits.has_finish and not seen.is_over:
+                seen = replace(self.session.call("finish"), accepted=seen.accepted)
         except EnvError as error:
             return self.failed(error)
-        listed = actions is None or move.action in (actions if self.case_sensitive else map(normalised, actions))
+        spelt = str if self.traits.case_sensitive else normalised
+        listed = actions is None or move.action in list(map(spelt, actions))
         move.result, move.admissible = seen.text, listed if seen.accepted is None else bool(seen.accepted)
         return self._observe(seen, changed=move.admissible)
 

@@ -9,8 +9,8 @@ FAULTS = ("malformed", "inadmissible", "repeated")
 
 
 def conduct(episodes: Sequence[Episode]) -> dict[str, float]:
-    """Turns in an episode, and shares of all the turns."""
-    moves = [move for episode in episodes for move in episode.moves]
+    """Turns in an episode, and shares of all the turns. A scaffold's questions between actions are left out."""
+    moves = [move for episode in episodes for move in episode.moves if not move.is_note]
     tags = Counter(move.tag for move in moves)
     counts = {
         "malformed": tags.pop(None, 0),

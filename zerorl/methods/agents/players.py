@@ -16,7 +16,7 @@ EXPLORING = ("go", "open", "look", "teleport")
 
 def expert_player(tokenizer: Any, style: str) -> Actor:
     def turn(trajectory: Any) -> Turn | None:
-        game = trajectory.env
+        game = getattr(trajectory.env, "inner", trajectory.env)
         try:
             thought, action = game.session.call("expert")
         except EnvError as error:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from zerorl.errors import ZerorlError
@@ -10,10 +11,9 @@ from zerorl.experiment.preparation import prepare_problems
 from zerorl.methods.agents.conversations import read_conversations
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.methods.agents.sessions import EnvError, LocalSession, RemoteSession, Session
-from zerorl.methods.agents.spec import SHIPPED, AgentSpec, shipped_envs
+from zerorl.methods.agents.spec import AgentSpec, shipped_envs
 from zerorl.methods.agents.task import Games, MultiTurnTask
 from zerorl.plugins.loading import find_plugin
-from zerorl.plugins.methods import method_builtins
 from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
 from zerorl.problems.filters import limited
 from zerorl.problems.funnel import Problems
@@ -25,9 +25,16 @@ IDLE_IN_TURNS = ("reflection.", "reward.majority", "reward.overlong", "reward.ex
 IDLE_IN_GAMES = (*IDLE_IN_TURNS, "data.", "prompt.shots", "prompt.stop")
 ONLY_IN_GAMES = ("agent.format", "agent.list_actions", "agent.coso", "agent.demonstrations", "agent.conversations")
 IDLE_WITHOUT_TAGS = (*IDLE_IN_TURNS, *ONLY_IN_GAMES)
+SPLITS = ("L0", "L1", "L2", "test", "test_small", "validation")
+"""The names that the built-in games give their evaluation sets."""
 
 
 def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
+    task = _prepare_plain(spec, policy)
+    return task.scaffolded(spec, policy) if spec.agent.scaffold and spec.agent.scaffolded == "model" else task
+
+
+def _prepare_plain(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
     """A class with a method `tasks` is a game. Any other is made once for each episode at a problem."""
     agent = spec.agent
     make = find_plugin(shipped_envs().get(agent.env, agent.env), "environment")
@@ -35,6 +42,9 @@ def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
         raise ZerorlError(f"The environment {agent.env} needs the methods reset and step.")
     room = prompt_room(spec.pretrained(), max(spec.max_new_tokens, spec.eval_max_new_tokens))
     context_tokens = min(agent.context_tokens or room, room)
+    if agent.env in shipped_envs():
+        arguments = {key: value for method in spec.methods for key, value in method.env_arguments(spec).items()}
+        return _prepare_games(spec, partial(make, **arguments), context_tokens)
     if _is_game(make):
         return _prepare_games(spec, make, context_tokens)
     _refuse_idle(spec, IDLE_WITHOUT_TAGS, ["agent.method=rlvmr"] * (agent.method == "rlvmr"))
@@ -61,12 +71,13 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
     try:
         sessions = _open_sessions(agent, make)
         with closing(sessions[0]) as session:
-            instructions, has_expert, case_sensitive = session.call("describe")
-            train, *sets = [_tasks(session, split, agent) for split in ("train", *spec.eval.sets)]
-            lists_actions = session.call("reset", train[0].id).actions is not None
+            traits = session.call("describe")
+            train = _tasks(session, "train", agent, is_needed=bool(spec.last_step))
+            sets = [_tasks(session, split, agent) for split in spec.eval.sets]
+            lists_actions = session.call("reset", (train or sets[0])[0].id).actions is not None
     except EnvError as error:
         raise ZerorlError(f"The environment {agent.env} does not work: {error}.") from None
-    if spec.sft_steps and spec.sft.traces == "solutions" and not has_expert:
+    if spec.sft_steps and spec.sft.traces == "solutions" and not traits.has_expert:
         raise ZerorlError(f"{agent.env} has no method expert() for SFT to learn from. Set stages=grpo.")
     if spec.sft_steps and agent.conversations:
         read_conversations(agent.conversations)
@@ -75,25 +86,27 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
     return Games(
         train,
         {name: limited(games, spec.eval.limit, spec.data.seed) for name, games in named.items()},
-        game_prompt(spec.prompt, agent.format, instructions, tokenizer, end_ids(spec.pretrained())),
+        game_prompt(spec.prompt, agent.format, traits.instructions, tokenizer, end_ids(spec.pretrained())),
         tokenizer,
         agent=agent,
         context_tokens=context_tokens,
         sessions=sessions,
-        instructions=instructions,
+        traits=traits,
         lists_actions=lists_actions,
-        case_sensitive=case_sensitive,
     )
 
 
 def _open_sessions(agent: AgentSpec, make: Callable[[], Any]) -> list[Session]:
-    trusted = agent.env in ("household", *method_builtins("environment"))
+    trusted = agent.env in shipped_envs() and getattr(getattr(make, "func", make), "in_process", False)
     return [LocalSession(make) if trusted else RemoteSession(make, agent.timeout) for _ in range(agent.parallel)]
 
 
-def _tasks(session: Session, split: str, agent: AgentSpec) -> Problems:
-    if not split.replace("_", "").isalnum() or not (names := session.call("tasks", split)):
-        advice = " Choose eval.sets from L0, L1 and L2." if agent.env in SHIPPED else ""
+def _tasks(session: Session, split: str, agent: AgentSpec, is_needed: bool = True) -> Problems:
+    names = session.call("tasks", split) if split.replace("_", "").isalnum() else []
+    if is_needed and not names:
+        others = [name for name in SPLITS if agent.env in shipped_envs() and session.call("tasks", name)]
+        advice = f" Choose eval.sets from {', '.join(others)}." if others else ""
+        advice = " It can only be scored: set stages=none." if split == "train" else advice
         raise ZerorlError(f"{agent.env} has no tasks in '{split}'.{advice}")
     kinds = {name: name.partition("/")[0] if "/" in name else None for name in names}
     return Problems(f"{agent.env}, {split}", tuple(Problem(n, n, "", subject=kind) for n, kind in kinds.items()))
@@ -101,6 +114,8 @@ def _tasks(session: Session, split: str, agent: AgentSpec) -> Problems:
 
 def _hold_out(train: Problems, sets: dict[str, Problems]) -> tuple[Problems, dict[str, Problems]]:
     """Keep evaluation tasks out of training. RLVMR's split L2 also keeps whole kinds of task out of every other."""
+    if not train:
+        return train, sets
     tested = {problem.id for games in sets.values() for problem in games}
     unseen = {problem.subject for problem in sets.get("L2", ())} - {None}
 
@@ -119,5 +134,5 @@ def _refuse_idle(spec: RunSpec, prefixes: tuple[str, ...], more: list[str]) -> N
     usual = RunSpec().flat()
     changed = [key for key, value in spec.flat().items() if value != usual[key] and key != "data.seed"]
     if idle := [key for key in changed if key.startswith(prefixes)] + more:
-        advice = "Start from the preset household." if "data." in prefixes else "Leave them as they were."
+        advice = "Start from a game's preset, such as household." if "data." in prefixes else "Leave them as they were."
         raise ZerorlError(f"A run in {spec.agent.env} has no use for {', '.join(idle)}. {advice}")

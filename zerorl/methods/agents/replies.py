@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from zerorl.records import Turn
+
 TAGS = {"react": ("think",), "meta": ("planning", "explore", "reflection", "monitor")}
 END = "</action>"
 _TEXT = rf"(?:(?!</?(?:action|{'|'.join(TAGS['react'] + TAGS['meta'])})>).)*"
@@ -31,6 +33,17 @@ def parse(text: str, style: str, case_sensitive: bool = False) -> Reply:
 
 def write(tag: str, thought: str, action: str) -> str:
     return f"<{tag}>{thought}</{tag}><action>{action}{END}"
+
+
+def without_scaffold(turns: Sequence[Turn]) -> list[str]:
+    """The replies that would have done the same with no scaffold: no notes, and a skill's actions one by one."""
+    replies = []
+    for turn in turns:
+        if (move := turn.move) and move.carried_out:
+            replies += [write(move.tag, move.thought, action) if move.tag else action for action in move.carried_out]
+        elif not (move and move.is_note):
+            replies.append(turn.text)
+    return replies
 
 
 def normalised(action: str) -> str:

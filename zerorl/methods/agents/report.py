@@ -6,7 +6,7 @@ from zerorl.analysis.arms import Arm
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.plots import curves
 from zerorl.analysis.study_plots import bands
-from zerorl.analysis.summary import Summary, score
+from zerorl.analysis.summary import Summary, gain, score
 from zerorl.methods.agents.conduct import FAULTS, conduct
 from zerorl.records import Episode, groups
 from zerorl.report.exhibits import Addition, Cell, Chart, Share, Table
@@ -15,25 +15,27 @@ MAX_SHOWN = 6
 
 
 def of_run(summary: Summary) -> Addition:
-    spec, rows = summary.spec, []
+    spec, rows, kinds = summary.spec, [], []
     for name in summary.sizes:
         players = {"Random admissible": summary.before(name, "random"), "Untrained": summary.before(name)}
         players["Untrained, few-shot"] = summary.before(name, "few_shot")
         if 0 < spec.sft_steps < spec.last_step:
             players["Cold start"] = summary.episodes(spec.sft_steps, name, "greedy")
-        for label, episodes in (players | {"Trained": summary.after(name)}).items():
-            if episodes:
-                rows.append({"Set": name, "Player": label, "Success": Share(score(episodes)), **_conduct(episodes)})
+        players = {label: found for label, found in (players | {"Trained": summary.after(name)}).items() if found}
+        for label, episodes in players.items():
+            rows.append({"Set": name, "Player": label, "Success": Share(score(episodes)), **_conduct(episodes)})
+        kinds += _by_kind(name, players, *[label for label in ("Cold start", "Trained") if label in players])
     arm = Arm("Trained" if spec.last_step else "Untrained", {spec.seed: summary})
     tagged = _is_tagged(summary)
     faults = curves(summary.rows, {f"train/{fault}": fault for fault in FAULTS}, True)
     charts = [Chart("Faults", "Shares of the training turns.", faults), *_tags({"Tags": arm})]
     context = {"table": Table("conduct", rows), "shown": _transcripts([arm]), "tagged": tagged}
+    context |= {"kinds": Table("kinds", kinds)}
     return Addition("agent_run.html", {"agent": context}, training_charts=charts if tagged and spec.grpo_steps else [])
 
 
 def of_study(outcome: Outcome) -> Addition | None:
-    arms, rows = list(outcome.arms.values()), []
+    arms, rows, kinds = list(outcome.arms.values()), [], []
     if not all(arm.first.spec.agent.env for arm in arms):
         return None
     for name in outcome.sets:
@@ -43,6 +45,7 @@ def of_study(outcome: Outcome) -> Addition | None:
         for label, episodes in players.items():
             if episodes:
                 rows.append({"Set": name, "Arm": label, "Success": Share(score(episodes).value), **_conduct(episodes)})
+        kinds += _by_kind(name, {label: episodes for label, episodes in players.items() if episodes})
     table, charts, tagged = Table("conduct", rows), [], any(_is_tagged(arm.first) for arm in arms)
     places = {arm["name"]: place for place, arm in enumerate(outcome.info["arms"])}
     for fault in ("inadmissible", "repeated") if tagged and any(arm.first.spec.grpo_steps for arm in arms) else ():
@@ -50,7 +53,24 @@ def of_study(outcome: Outcome) -> Addition | None:
         charts.append(Chart(f"{fault.title()} actions", "The share of the turns in the RL samples.", figure))
     charts += _tags({f"Tags of {arm.name}": arm for arm in arms[:MAX_SHOWN] if _is_tagged(arm.first)})
     context = {"table": table, "charts": charts, "shown": _transcripts(arms[:MAX_SHOWN]), "tagged": tagged}
-    return Addition("agent_study.html", {"agent": context}, tables=[table], charts=charts)
+    by_kind = Table("kinds", kinds)
+    tables = [table, by_kind] if kinds else [table]
+    return Addition("agent_study.html", {"agent": context | {"kinds": by_kind}}, tables=tables, charts=charts)
+
+
+def _by_kind(name: str, players: Mapping[str, Sequence[Episode]], *compared: str) -> list[dict[str, Cell]]:
+    """Each player's success at each kind of task. Two players that are `compared` also get their paired difference."""
+    rows = []
+    kinds = sorted({episode.problem.subject or "" for episodes in players.values() for episode in episodes})
+    for kind in kinds if len(kinds) > 1 else ():
+        own = {label: [e for e in found if (e.problem.subject or "") == kind] for label, found in players.items()}
+        size = len({episode.problem.id for episodes in own.values() for episode in episodes})
+        row: dict[str, Cell] = {"Set": name, "Kind": kind, "Tasks": size}
+        row |= {label: Share(score(episodes).value) for label, episodes in own.items() if episodes}
+        if len(compared) == 2:
+            row["Gain by RL"] = Share(gain(*(own[label] for label in compared)), signed=True)
+        rows.append(row)
+    return rows
 
 
 def _is_tagged(run: Summary) -> bool:
@@ -62,6 +82,8 @@ def _conduct(episodes: Sequence[Episode]) -> dict[str, Cell]:
     figures = conduct(episodes)
     faults = () if any(move.tag == "" for episode in episodes for move in episode.moves) else FAULTS
     row: dict[str, Cell] = {"Turns": figures["turns"], **{fault.title(): Share(figures[fault]) for fault in faults}}
+    if rewards := [turn.env_reward for episode in episodes for turn in episode.turns if turn.env_reward is not None]:
+        row = {"Mean reward": Share(sum(rewards) / len(episodes), is_plain=True)} | row
     failed = sum(episode.verdict.outcome == "error" for episode in episodes)
     return row | ({"Failed environments": failed} if failed else {})
 

@@ -4,8 +4,9 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -14,18 +15,29 @@ from zerorl.methods.agents.observations import checked, texts
 from zerorl.plugins.metrics import add_sums, collecting_metrics
 from zerorl.system.workers import Worker, WorkerDiedError
 
-CLOSE_SECONDS = 5
-
 
 class EnvError(ZerorlError):
     """A game raised an error, died, hung or broke the protocol."""
 
 
+class Traits(NamedTuple):
+    """What a game offers beyond `tasks`, `reset` and `step`."""
+
+    instructions: str
+    case_sensitive: bool
+    has_expert: bool
+    has_finish: bool
+
+
 class LocalSession:
-    """A game in this process, for one that can be trusted to answer."""
+    """A game in this process, for one that sets `in_process` because it can be trusted to answer."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
-        self.game = make()
+        self.make = make
+
+    @cached_property
+    def game(self) -> Any:
+        return self.make()
 
     def call(self, method: str, *arguments: Any) -> Any:
         return _call(self.game, method, *arguments)
@@ -35,16 +47,23 @@ class LocalSession:
 
 
 class RemoteSession:
-    """A game in a worker process. After a failure, the next call starts a new one."""
+    """A game in a worker process. After a failure, the next call starts a new one.
+
+    The worker has a temporary folder of its own, so that a browser or a database that is killed leaves no files.
+    """
 
     def __init__(self, make: Callable[[], Any], timeout: float) -> None:
         self.timeout, self.worker, self.busy = timeout, Worker(), False
+        self.scratch: TemporaryDirectory[str] | None = None
         try:
             self.make = cloudpickle.dumps(make)
         except Exception as error:  # Pickling runs the user's code.
             raise EnvError(f"it cannot be sent to another process: {brief(error)}") from error
 
     def call(self, method: str, *arguments: Any) -> Any:
+        if not self.worker.pool:
+            self.scratch = TemporaryDirectory(prefix="zerorl-", ignore_cleanup_errors=True)
+            self.worker.env["TMPDIR"] = self.scratch.name
         self.busy = True
         try:
             failure, value, sums = self.worker.call(self.timeout, _serve, self.make, method, arguments)
@@ -55,7 +74,7 @@ class RemoteSession:
         finally:
             self.busy = False
         if failure:
-            self.worker.kill()
+            self._kill()
             raise EnvError(failure)
         add_sums(sums)
         return value
@@ -63,8 +82,13 @@ class RemoteSession:
     def close(self) -> None:
         if self.worker.pool and not self.busy:
             with suppress(TimeoutError, WorkerDiedError):
-                self.worker.call(CLOSE_SECONDS, _serve, self.make, "close", ())
+                self.worker.call(self.timeout, _serve, self.make, "close", ())
+        self._kill()
+
+    def _kill(self) -> None:
         self.worker.kill()
+        if self.scratch:
+            self.scratch.cleanup()
 
 
 Session = LocalSession | RemoteSession
@@ -94,13 +118,13 @@ def _serve(make: bytes, method: str, arguments: tuple[Any, ...]) -> tuple[str | 
 def _call(game: Any, method: str, *arguments: Any) -> Any:
     """Call the game, and check what comes back."""
     if method == "describe":
-        is_case_sensitive = bool(getattr(game, "case_sensitive", False))
-        return str(getattr(game, "instructions", "")), hasattr(game, "expert"), is_case_sensitive
+        instructions, is_case_sensitive = getattr(game, "instructions", ""), getattr(game, "case_sensitive", False)
+        return Traits(str(instructions), bool(is_case_sensitive), hasattr(game, "expert"), hasattr(game, "finish"))
     if method == "close":
         getattr(game, "close", lambda: None)()
         return None
     value = getattr(game, method)(*arguments)
-    if method in ("reset", "step"):
+    if method in ("reset", "step", "finish"):
         return checked(value, method)
     if (strings := texts(value)) is None or (method == "expert" and len(strings) != 2):
         wanted = "two strings" if method == "expert" else "a list of strings"

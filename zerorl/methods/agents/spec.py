@@ -27,7 +27,7 @@ EnvName = Annotated[str, AfterValidator(_known)]
 
 class AgentSpec(Section):
     env: EnvName | None = None
-    """Take several turns in an environment: household, alfworld, scienceworld, numberline or your own class."""
+    """Take several turns in an environment: a built-in one, such as household or miniwob, or your own class."""
     format: Literal["react", "meta"] = "meta"
     """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""
     max_turns: int = Field(10, ge=1, le=200)
@@ -54,8 +54,16 @@ class AgentSpec(Section):
     """GiGPO's discount for each turn until the end."""
     coso: bool = False
     """Give all of `grpo.entropy`'s bonus to the tokens that decide the action."""
+    scaffold: Literal["synapse", "cradle"] | None = None
+    """A method of prompting that stands between the model and the environment."""
+    scaffolded: Literal["model", "teacher"] = "model"
+    """With teacher, only `sft.teacher` plays in the scaffold, and the model learns its actions without one."""
+    embedder: Text = "sentence-transformers/all-MiniLM-L6-v2"
+    """The model by whose embeddings a scaffold retrieves."""
+    practice_temperature: float = Field(0.7, ge=0)
+    """The temperature at which the untrained model plays the training tasks that fill a scaffold's memory."""
     parallel: Annotated[int, OPERATIONAL] = Field(32, ge=1, le=512)
-    """Episodes played at once. In a game other than household and numberline, each has a process of its own."""
+    """Episodes played at once. In most games, each has a process of its own."""
     timeout: Annotated[float, OPERATIONAL] = Field(120.0, gt=0, le=86_400)
     """Seconds that the environment may take to answer before its episode fails."""
 
@@ -64,3 +72,23 @@ class AgentSpec(Section):
         if self.method == "rlvmr" and self.format != "meta":
             raise ValueError("agent.method=rlvmr rewards tags, so it needs agent.format=meta")
         return self
+
+
+class SynapseSpec(Section):
+    abstraction: bool = True
+    """Cut each observation down to the lines that are most like the goal."""
+    lines: int = Field(8, ge=1)
+    """The lines that are kept."""
+    exemplars: int = Field(2, ge=0)
+    """Whole won episodes that stand before the task."""
+    retrieval: bool = True
+    """Choose the exemplars whose goals are most like the task's. Without it, every task has the same ones."""
+    memory: int = Field(64, ge=1, le=10_000)
+    """Training tasks that are played to find exemplars: by the expert if there is one, and otherwise by the model."""
+
+
+class CradleSpec(Section):
+    practice: int = Field(32, ge=0, le=10_000)
+    """Training tasks that the model plays before it is scored. Their wins become its skills."""
+    skills: int = Field(2, ge=1)
+    """Skills that are offered at each choice, retrieved by the goal and the inferred next step."""

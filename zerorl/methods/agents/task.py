@@ -1,10 +1,11 @@
 """Tasks whose episodes take several turns: problems in a user's environment, and games."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from zerorl.envs import Env
 from zerorl.errors import ZerorlError
@@ -14,8 +15,10 @@ from zerorl.generate.task import Task
 from zerorl.methods.agents.adaptors import GameEnv, ProblemEnv
 from zerorl.methods.agents.players import expert_player, random_player
 from zerorl.methods.agents.prompt import game_prompt, game_template
-from zerorl.methods.agents.replies import coso_weights
-from zerorl.methods.agents.sessions import RemoteSession, Session
+from zerorl.methods.agents.replies import coso_weights, without_scaffold
+from zerorl.methods.agents.scaffolds import Scaffold, make_scaffold
+from zerorl.methods.agents.scaffolds.practice import practise
+from zerorl.methods.agents.sessions import RemoteSession, Session, Traits
 from zerorl.methods.agents.spec import AgentSpec
 from zerorl.plugins.loading import find_plugin
 from zerorl.policy.pretrained import end_ids, prompt_room
@@ -33,10 +36,27 @@ class MultiTurnTask(Task):
 
     agent: AgentSpec
     context_tokens: int
+    scaffold: Scaffold | None = None
 
     @property
     def max_turns(self) -> int:
-        return self.agent.max_turns
+        return self.agent.max_turns * (self.scaffold.turns_per_action if self.scaffold else 1)
+
+    @property
+    def has_expert(self) -> bool:
+        return False
+
+    def expert_episodes(self, problems: Sequence[Problem]) -> list[Episode]:
+        with bar("the expert's games", len(problems)) as progress:
+            expert = expert_player(self.tokenizer, self.agent.format)
+            return [trajectory.episode() for trajectory in self.play(expert, problems, 1, progress.update)]
+
+    def scaffolded(self, spec: RunSpec, policy: Callable[[], Any]) -> Self:
+        """This task inside `agent.scaffold`, once the model of `spec` has practised in it."""
+        task = replace(self, scaffold=make_scaffold(spec, isinstance(self, Games)))
+        with closing(task):
+            practise(task, spec, policy)
+        return task
 
     @property
     def concurrent(self) -> bool:
@@ -72,7 +92,12 @@ class MultiTurnTask(Task):
         asked = PromptSpec(style="chat", template="{question}") if tokenizer.chat_template else teacher.prompt
         model = teacher.pretrained()
         prompt, room = self.prompt_for(asked, tokenizer, end_ids(model)), prompt_room(model, teacher.max_new_tokens)
-        return replace(self, prompt=prompt, tokenizer=tokenizer, context_tokens=room)
+        task = replace(self, prompt=prompt, tokenizer=tokenizer, context_tokens=room)
+        if self.agent.scaffolded == "teacher":
+            from zerorl.policy.model import load_policy
+
+            return task.scaffolded(teacher, lambda: load_policy(teacher))
+        return task
 
     def prompt_for(self, spec: PromptSpec, tokenizer: Any, model_end_ids: Sequence[int]) -> Prompt:
         return build_prompt(spec, tokenizer, model_end_ids)
@@ -87,13 +112,14 @@ class MultiTurnTask(Task):
 
     def _replay(self, spec: RunSpec, attempts: Sequence[Episode]) -> list[Trajectory]:
         def turn(trajectory: Trajectory) -> Turn | None:
-            if len(trajectory.turns) >= len(taught := attempts[trajectory.number].turns):
+            if len(trajectory.turns) >= len(taught := replies[trajectory.number]):
                 return None
-            reply = self.written_turn(trajectory.prompt_ids(), taught[len(trajectory.turns)].text)
+            reply = self.written_turn(trajectory.prompt_ids(), taught[len(trajectory.turns)])
             return (
                 reply if len(reply.ids) <= spec.max_new_tokens and self.prompt.cut(reply.text) == reply.text else None
             )
 
+        replies = [[t.text for t in a.turns] if self.scaffold else without_scaffold(a.turns) for a in attempts]
         return self.play(lambda live: list(map(turn, live)), [attempt.problem for attempt in attempts])
 
     def written_turn(self, prompt_ids: list[int], text: str) -> Turn:
@@ -121,10 +147,10 @@ class MultiTurnTask(Task):
         try:
             for start in range(0, count, agent.parallel):
                 batch = [
-                    Trajectory(n, problems[n // samples], n // samples, self.make_env(problems[n // samples], n))
+                    Trajectory(n, problems[n // samples], n // samples, self._wrapped_env(problems[n // samples], n))
                     for n in range(start, min(count, start + agent.parallel))
                 ]
-                limits = (agent.max_turns, self.context_tokens, agent.history)
+                limits = (self.max_turns, self.context_tokens, agent.history)
                 played += play(actor, batch, self.prompt, self.tokenizer, *limits, map_envs)
                 if progress:
                     progress(len(batch))
@@ -135,31 +161,38 @@ class MultiTurnTask(Task):
             raise ZerorlError(f"No episode of {agent.env} could begin. In {problems[0].id}, {reason}.")
         return played
 
+    def _wrapped_env(self, problem: Problem, number: int) -> Env:
+        env = self.make_env(problem, number)
+        return self.scaffold.wrap(env, problem) if self.scaffold else env
+
 
 @dataclass(frozen=True, kw_only=True)
 class Games(MultiTurnTask):
     """The problems are a game's own tasks."""
 
     sessions: list[Session]
-    instructions: str
+    traits: Traits
     lists_actions: bool
-    case_sensitive: bool
+
+    @property
+    def has_expert(self) -> bool:
+        return self.traits.has_expert
 
     @property
     def concurrent(self) -> bool:
         return isinstance(self.sessions[0], RemoteSession)
 
     def make_env(self, problem: Problem, number: int) -> Env:
-        return GameEnv(self.sessions[number % len(self.sessions)], problem.id, self.agent, self.case_sensitive)
+        return GameEnv(self.sessions[number % len(self.sessions)], problem.id, self.agent, self.traits)
 
     def prompt_for(self, spec: PromptSpec, tokenizer: Any, model_end_ids: Sequence[int]) -> Prompt:
         """A teacher needs the game's instructions, even if the student's own template leaves them out."""
         usual = spec.model_copy(update={"template": None})
-        return game_prompt(usual, self.agent.format, self.instructions, tokenizer, model_end_ids)
+        return game_prompt(usual, self.agent.format, self.traits.instructions, tokenizer, model_end_ids)
 
     def messages(self, episode: Episode) -> list[dict[str, str]]:
         first, *others = super().messages(episode)
-        template = game_template(self.instructions, self.agent.format)
+        template = game_template(self.traits.instructions, self.agent.format)
         return [first | {"content": template.replace("{question}", first["content"])}, *others]
 
     @property
@@ -171,14 +204,13 @@ class Games(MultiTurnTask):
     ) -> list[Episode]:
         """A player that picks among the admissible actions at random."""
         player = random_player(self.agent.format, sampling.seed)
-        return [trajectory.episode() for trajectory in self.play(player, problems, 1, progress)]
+        played = replace(self, scaffold=None).play(player, problems, 1, progress)
+        return [trajectory.episode() for trajectory in played]
 
     def demonstrations(self, spec: RunSpec) -> list[Episode]:
         """The games that the expert wins, in replies that a rollout could have finished."""
         problems = self.order(spec)[: min(self.agent.demonstrations, spec.sft.steps * spec.sft.examples_per_step)]
-        with bar("the expert's games", len(problems)) as progress:
-            expert = expert_player(self.tokenizer, self.agent.format)
-            played = [trajectory.episode() for trajectory in self.play(expert, problems, 1, progress.update)]
+        played = self.expert_episodes(problems)
         if not (won := [episode for episode in played if episode.verdict.correct and episode.formatted]):
             raise ZerorlError(
                 f"The expert won none of {len(played)} games in well-formed turns (the first: "
@@ -193,5 +225,5 @@ class Games(MultiTurnTask):
         return file.stat().st_mtime_ns if file.is_file() else self.agent.demonstrations
 
     def close(self) -> None:
-        for session in self.sessions:
-            session.close()
+        with ThreadPoolExecutor(len(self.sessions)) as threads:
+            list(threads.map(lambda session: session.close(), self.sessions))

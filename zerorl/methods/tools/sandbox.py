@@ -5,27 +5,17 @@ A limit that is passed is reported in fixed words, and random numbers are seeded
 
 import ast
 import datetime
-import errno
-import platform
-import shutil
-import signal
-import struct
-import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
-from pathlib import Path
 
 from zerorl.errors import ZerorlError, brief
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.records import ToolResult
+from zerorl.system.bubblewrap import REQUIREMENTS, WALL_FACTOR, run_python
 
 Sandbox = Callable[[str], ToolResult]
-WALL_FACTOR = 4
-"""Code that waits, or shares a busy processor, is stopped after this many times `tool.seconds` on the wall."""
 
 
 @contextmanager
@@ -46,7 +36,7 @@ def open_sandbox(spec: ToolSpec) -> Iterator[Sandbox]:
 
 _FIXES = {
     "monty": "Install it with pip install pydantic-monty, or set tool.sandbox=bubblewrap.",
-    "bubblewrap": "It needs Linux, the package bubblewrap and user namespaces. Or set tool.sandbox=monty.",
+    "bubblewrap": f"{REQUIREMENTS} Or set tool.sandbox=monty.",
 }
 
 
@@ -105,82 +95,6 @@ def _monty(spec: ToolSpec) -> Iterator[Sandbox]:
         yield run
 
 
-_RUNNER = """
-import random, resource, sys
-seconds, memory, output = map(int, sys.argv[1:])
-resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
-for name, most in (("AS", memory), ("FSIZE", output), ("NOFILE", 64), ("CORE", 0)):
-    resource.setrlimit(getattr(resource, "RLIMIT_" + name), (most, most))
-random.seed(0)
-try:
-    exec(compile(sys.stdin.read(), "<code>", "exec"), {"__name__": "__main__"})
-except Exception as error:
-    sys.exit(f"\\0{type(error).__name__}: {error}")
-"""
-_PACKAGES = ("sympy", "mpmath", "numpy")
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-# For each processor, its AUDIT_ARCH and the numbers of the system calls that would get round a process's own limits or
-# reach the user's keys: clone, clone3, memfd_create, memfd_secret, shmget, msgget, semget, add_key, request_key, keyctl
-# and, where they exist, fork and vfork. RLIMIT_NPROC would not do, since it does not bind root.
-_REFUSED_CALLS = {
-    "x86_64": (0xC000003E, (56, 435, 319, 447, 29, 68, 64, 248, 249, 250, 57, 58)),
-    "aarch64": (0xC00000B7, (220, 435, 279, 447, 194, 186, 190, 217, 218, 219)),
-}
-
-
 def _bubblewrap(spec: ToolSpec) -> Sandbox:
-    """CPython in namespaces of its own. It sees the system's libraries and `_PACKAGES`, and can write nowhere."""
-    if not (bwrap := shutil.which("bwrap")):
-        raise OSError("the program bwrap is not on the PATH")
-    python, prefix = Path(sys.executable).resolve(), Path(sys.base_prefix).resolve()
-    shown = {path: path for path in (python, prefix / "lib", prefix / "lib64", "/usr/lib", "/usr/lib64")}
-    shown |= {path: path for path in ("/lib", "/lib64", "/etc/alternatives")}
-    for package in filter(None, map(find_spec, _PACKAGES)):
-        folder = Path(str(package.origin)).parent
-        shown |= {f"{folder}{suffix}": f"/packages/{folder.name}{suffix}" for suffix in ("", ".libs")}
-    variables = {"PYTHONPATH": "/packages", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", **_ONE_THREAD}
-    variables |= {"PYTHONHOME": str(prefix), "LD_LIBRARY_PATH": str(prefix / "lib")}
-    options = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox"]
-    options += [str(part) for source, place in shown.items() for part in ("--ro-bind-try", source, place)]
-    options += ["--remount-ro", "/", "--chdir", "/"]
-    limits = (spec.seconds, spec.memory_mb * 2**20, 4 * spec.output_chars + 1024)
-    program, seccomp = [str(python), "-SBu", "-c", _RUNNER, *map(str, limits)], _seccomp_filter()
-
-    def run(code: str) -> ToolResult:
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as rules:
-            rules.write(seccomp)
-            rules.seek(0)
-            try:
-                status = subprocess.run(
-                    [bwrap, *options, "--seccomp", str(rules.fileno()), *program],
-                    input=code.encode(errors="replace"),
-                    stdout=output,
-                    stderr=output,
-                    env=variables,
-                    pass_fds=[rules.fileno()],
-                    timeout=WALL_FACTOR * spec.seconds,
-                    start_new_session=True,  # Ctrl-C at the terminal must not look like a fault of the code.
-                ).returncode
-            except subprocess.TimeoutExpired:
-                status = 128 + signal.SIGKILL
-            output.seek(0)
-            text = output.read().decode(errors="replace")
-        printed, _, error = text.partition("\0") if status else (text, "", "")  # The runner marks its message so.
-        if status == 128 + signal.SIGKILL:
-            error = "TimeoutError"
-        return _result(spec, printed, error.strip() or (f"Error: the exit status is {status}." if status else ""))
-
-    return run
-
-
-def _seccomp_filter() -> bytes:
-    """A classic BPF program, as `bwrap --seccomp` reads it, that fails `_REFUSED_CALLS` with EPERM."""
-    if platform.machine() not in _REFUSED_CALLS:
-        raise OSError(f"zerorl has no system call filter for {platform.machine()}")
-    architecture, numbers = _REFUSED_CALLS[platform.machine()]
-    load, if_equal, if_at_least, give = 0x20, 0x15, 0x35, 0x06
-    refuse, allow = (give, 0, 0, 0x50000 | errno.EPERM), (give, 0, 0, 0x7FFF0000)
-    steps = [(load, 0, 0, 4), (if_equal, 1, 0, architecture), refuse]
-    steps += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), refuse]  # The x32 interface numbers its calls anew.
-    steps += [step for number in numbers for step in ((if_equal, 0, 1, number), refuse)]
-    return b"".join(struct.pack("HBBI", *step) for step in [*steps, allow])
+    limits = (spec.seconds, spec.memory_mb, spec.output_chars)
+    return lambda code: _result(spec, *run_python(code, *limits, packages=("sympy", "mpmath", "numpy"), files={}))

@@ -17,6 +17,7 @@ MOVES = {"up": 1, "down": -1}
 
 class NumberLine:
     instructions = "Move the current number up or down until it is the target."
+    in_process = True
 
     def tasks(self, split: str) -> list[str]:
         """A quarter of the pairs of a start and a target are in `test`."""

@@ -1,0 +1,40 @@
+"""AgentBench's DB and OS tasks (Liu et al., 2024), read from the user's checkout of THUDM/AgentBench."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from zerorl.errors import ZerorlError, brief
+from zerorl.system.text import read_text
+
+OUTPUT_CHARS = 800
+"""AgentBench shows the agent this much of an output."""
+
+
+def data_folder(checkout: str, name: str) -> Path:
+    if not (folder := Path(checkout).expanduser() / "data" / name).is_dir():
+        raise ZerorlError(f"{folder} is not there. Set agentbench.folder to a checkout of THUDM/AgentBench.")
+    return folder
+
+
+def parse_json(text: str, where: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ZerorlError(f"{where} is not valid JSON: {brief(error)}.") from error
+
+
+def read_json_lines(file: Path) -> list[Any]:
+    lines = enumerate(read_text(file).split("\n"), 1)
+    return [parse_json(line, f"{file}, line {number}") for number, line in lines if line.strip()]
+
+
+def final_answer(action: str) -> str | None:
+    """What follows the word `answer`, or None if the action is a command."""
+    found = re.fullmatch(r"answer(?:[:\s]\s*(.*))?", action, re.DOTALL | re.IGNORECASE)
+    return (found[1] or "") if found else None
+
+
+def shortened(output: str) -> str:
+    return output if len(output) <= OUTPUT_CHARS else f"{output[:OUTPUT_CHARS]}\n[The rest is cut.]"
