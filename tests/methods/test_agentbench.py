@@ -110,6 +110,7 @@ class TestDatabase:
         database.reset("insert/test/1")
         assert database.step(f"SELECT * FROM {NAME} WHERE Name = 'emeu'").text == "[('Émeu', '30%')]"
         assert database.step(f"SELECT * FROM {NAME} WHERE Name = 'Otter '").text == "[]"
+        assert database.step(f"UPDATE {NAME} SET Name = 'Owl' WHERE `Age %s` = 12").accepted
         assert database.step(f"DELETE FROM {NAME}").accepted
         assert database.step("answer done").lost
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from random import Random
 
 import pytest
 import tiny
@@ -19,10 +20,12 @@ import zerorl
 from zerorl import steps
 from zerorl.algorithms.trl_trainer import IGNORE_INDEX, sequences
 from zerorl.envs import Observation
+from zerorl.envs.household import make_game
 from zerorl.errors import ZerorlError
 from zerorl.generate.generator import Sampling
 from zerorl.generate.local import LocalGenerator
 from zerorl.generate.transcript import Transcript
+from zerorl.methods.agents import corpus
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.report.run_page import write_report
@@ -271,3 +274,27 @@ def test_a_case_sensitive_game_gets_actions_as_written_and_custom_rewards(agent_
     steps.assign_rewards(episodes, spec)
     assert {(episode.moves[0].action, episode.reward) for episode in episodes} == {(action, 10 * 0.5 + 1)}
     assert logged.means() == {"custom/characters": len(action)}
+
+
+def test_the_household_corpus_is_tokenised_as_an_episode_is_and_holds_no_evaluation_game():
+    spec = zerorl.load_spec("household-testbed", {"pretrain.problems_per_step": 200})
+    pages = list(spec.pretrain.text.pages(spec.pretrain, 1))
+    assert all(any(f"Task: {verb}" in page[0][0] for page in pages) for verb in ("cool", "put the", "heat"))
+    assert 0.2 < sum("Nothing" in seen for page in pages for seen, _ in page) / sum(map(len, pages)) < 0.5
+    with closing(steps.prepare_task(spec, None)) as task:
+        tested, rng = {make_game(problem.id) for problem in task.sets["L2"]}, Random(0)
+        assert not tested & {make_game(corpus._training_task(rng)) for _ in range(2000)}
+        (episode,) = task.expert_episodes(task.train[:1])
+    pieces = ["\n" * bool(n) + f"{turn.move.observation}\n{turn.text}" for n, turn in enumerate(episode.turns)]
+    assert episode.turns[-1].prompt_ids + episode.turns[-1].ids == task.tokenizer("".join(pieces)).input_ids
+    assert max(len(turn.ids) for turn in episode.turns) <= 10
+
+
+@pytest.mark.slow
+def test_the_testbeds_study_of_rlvmr_runs_with_a_tiny_model(tmp_path):
+    small = {"pretrain.steps": 2, "pretrain.width": 32, "device": "cpu", "seeds": "0,1", "eval.limit": 3}
+    small |= {"grpo.steps": 1, "grpo.prompts_per_step": 2, "agent.max_turns": 2}
+    outcome = run_study("rlvmr-testbed", tmp_path / "out", [f"{key}={value}" for key, value in small.items()])
+    assert outcome.missing == []
+    assert [(row["Set"], row["Arm"]) for row in table(tmp_path / "out", "faults")][-1] == ("L2", "rlvmr")
+    assert "Sampled play." in (tmp_path / "out/report.html").read_text()

@@ -11,6 +11,8 @@ import psutil
 import pytest
 from conftest import wait_for
 from playing import are_gone, by_expert, needs, play, started_by
+from test_notebooks import lacking, shown
+from test_studies import run_study, table
 
 import zerorl
 from zerorl.envs.miniwob import expert
@@ -158,3 +160,31 @@ def test_the_preset_runs_with_a_tiny_model(guesser, tmp_path):
     run = zerorl.run(zerorl.load_spec("miniwob", small | {"model": guesser}), tmp_path / "run")
     assert "Gain by RL" in (run.path / "report.html").read_text()
     assert run.episodes.query("mode == 'sft'").correct.tolist() == [True, True]
+
+
+@pytest.mark.slow
+def test_the_notebook(guesser, tmp_path):
+    small = {"model": guesser, "device": "cpu", "max_new_tokens": 64, "agent.max_turns": 3, "agent.parallel": 2}
+    small |= {
+        "sft.steps": 1,
+        "grpo.steps": 1,
+        "grpo.prompts_per_step": 2,
+        "grpo.samples_per_prompt": 2,
+        "eval.limit": 2,
+    }
+    text = shown("15_browser.ipynb", tmp_path, overrides=small)
+    assert not lacking(text, "2 password = hello", "> click 9 Nothing happens.", "> click 5 Lost.", "responses match")
+
+
+@pytest.mark.slow
+def test_the_study_of_scaffolds_runs_with_a_tiny_model(guesser, tmp_path):
+    small = {"model": guesser, "agent.embedder": guesser, "device": "cpu", "max_new_tokens": 4, "eval.limit": 2}
+    small |= {
+        "agent.max_turns": 3,
+        "agent.parallel": 1,
+        "miniwob.tasks": "enter-text",
+        "arms.cradle.cradle.practice": 1,
+    }
+    small |= {f"arms.{arm}.synapse.memory": 3 for arm in ("exemplars", "retrieval", "synapse")}
+    run_study("agent-memory", tmp_path / "out", [f"{key}={value}" for key, value in small.items()])
+    assert {row["Arm"] for row in table(tmp_path / "out", "faults")} >= {"synapse", "cradle"}

@@ -66,7 +66,7 @@ def test_the_embedder_puts_a_text_nearest_to_itself(guesser):
 
 
 def opening(settings, changes, split="test"):
-    with closing(prepare_task(zerorl.load_spec("household", settings | changes), None)) as task:
+    with closing(prepare_task(zerorl.load_spec("household", settings | changes), pytest.fail)) as task:
         problems = (task.train if split == "train" else task.sets[split])[:2]
         return [episode.moves for episode in task.expert_episodes(problems)]
 

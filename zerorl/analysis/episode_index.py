@@ -164,6 +164,7 @@ def _index_row(stored: dict[str, Any], markers: Markers) -> dict[str, Any]:
     for name in ("problem", *TEXT):  # Arrow refuses half of a Unicode character, which an environment may write.
         row[name] = str(row[name]).encode(errors="backslashreplace").decode()
     if "turns" in row:
-        row["turns"] = [{"text": turn.text, "advantage": turn.advantage, "move": turn.move} for turn in row["turns"]]
+        shown = ("text", "advantage", "move", "env_reward")
+        row["turns"] = [{name: getattr(turn, name) for name in shown} for turn in row["turns"]]
     own = {name: row.pop(name) for name in (*NARROW, *TEXT)}
     return own | {"details": json.dumps(row, default=asdict)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from zerorl.analysis.markers import choose_markers
 from zerorl.errors import ZerorlError
@@ -29,19 +29,26 @@ if TYPE_CHECKING:
 CHECKED = 32  # The number of problems whose known-right answers go through the reward.
 
 
-def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
-    """`policy` gives the untrained model, and is called only to measure pass rates that are not cached."""
+def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"] | None) -> Task:
+    """`policy` gives the untrained model, and is called only for what is not cached, such as pass rates.
+
+    Without it, the task has passed every check, but lacks what it would have learnt from that model.
+    """
     check_tracker(spec.log_to)
     choose_markers(spec.reflection.markers)
     for method in installed_methods():
         method.check(spec)
     _check_engine(spec)
     with running(spec.user_code):  # This also finds out that every plug-in can be loaded.
-        own = next(filter(None, (method.task(spec, policy) for method in spec.methods)), None)
-        task = own or prepare_problems(spec, policy)
+        own = next(filter(None, (method.task(spec, policy or _no_model) for method in spec.methods)), None)
+        task = own or prepare_problems(spec, policy or _no_model)
     if spec.sft_steps and spec.sft.teacher and not spec.sft.teacher_arm:
         teachers_task(task, spec.as_teacher(spec.sft.teacher))
-    return task
+    return task.with_model(spec, policy) if policy else task
+
+
+def _no_model() -> NoReturn:
+    raise ZerorlError("This task needs the untrained model. Pass a function that gives it.")
 
 
 def prepare_problems(

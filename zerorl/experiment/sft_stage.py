@@ -3,6 +3,7 @@
 import gc
 import json
 import time
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from zerorl import __version__
 from zerorl.algorithms.sft import fine_tune
 from zerorl.errors import ZerorlError
 from zerorl.experiment.traces import in_student_format, teachers_task, written_examples
-from zerorl.generate.generator import Sampling, open_generator
+from zerorl.generate.generator import Generator, Sampling, open_generator
 from zerorl.generate.local import LocalGenerator
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.policy.model import load_policy
@@ -113,11 +114,12 @@ def _examples(experiment: "Experiment", result: Path) -> list[Episode]:
     if sft.traces in method_builtins("traces"):
         attempts = load_builtin("traces", sft.traces)(experiment, problems, 0)
     else:
-        teacher = _teacher(experiment)
-        asked = teachers_task(task, teacher) if teacher else task
-        writer = open_generator(teacher, lambda: load_policy(teacher), result) if teacher else None
+        writer: Generator = LocalGenerator(experiment.policy)
+        if teacher := _teacher(experiment):
+            weights = cache(partial(load_policy, teacher))
+            asked = teachers_task(task, teacher).with_model(teacher, weights)
+            writer = open_generator(teacher, weights, result)
         sampling = Sampling(spec.max_new_tokens, sft.temperature, spec.seed)
-        writer = writer or LocalGenerator(experiment.policy)
         attempts = asked.attempts(writer, problems, sft.samples, sampling, "attempts for SFT")
     right = verified = [episode for episode in attempts if episode.verdict.correct and not episode.truncated]
     if sft.teacher and verified:

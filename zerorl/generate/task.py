@@ -111,6 +111,10 @@ class Task:
         """Episodes for SFT to imitate, if the task has its own in place of the problems' worked solutions."""
         return None
 
+    def with_model(self, spec: "RunSpec", policy: Callable[[], Any]) -> "Task":
+        """The task once it has learnt what it needs from the model that will play it. `spec` is that model's."""
+        return self
+
     def for_teacher(self, teacher: "RunSpec", prompt: Prompt, tokenizer: Any) -> "Task":
         """The same task for another model. `prompt` is how that one is asked a single question."""
         return replace(self, prompt=prompt, tokenizer=tokenizer)

@@ -35,8 +35,8 @@ class Method:
     """The sections that it adds to a spec. One with the name of a core section adds its keys to that section."""
     builtins: ClassVar[Mapping[str, Mapping[str, str]]] = {}
     """The names that it adds, with their import paths, by kind: source, grader, stage, generator, environment, reward,
-    advantage, loss, traces or widget. A generator is made from the spec and a folder, and a loss from the policy and
-    the spec.
+    advantage, loss, traces, corpus or widget. A generator is made from the spec and a folder, and a loss from the
+    policy and the spec.
     """
     counts_markers: ClassVar[bool] = True
     """Whether reflection markers mean anything in its episodes."""

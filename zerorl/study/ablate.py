@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NoReturn
 
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError
@@ -115,11 +114,7 @@ def _steps_done(jobs: Sequence[Job]) -> int:
 
 def checked_task(spec: RunSpec, begun: Sequence[RunFolder] = ()) -> Task:
     """All that a run checks before it loads weights. Pass rates take a model, so they wait for the run."""
-
-    def no_model() -> NoReturn:
-        raise AssertionError("checking must not load a model")
-
-    task = prepare_task(load_spec(spec, {"data.pass_rate": None}), no_model)
+    task = prepare_task(load_spec(spec, {"data.pass_rate": None}), None)
     inputs = input_hashes(spec, task) if begun else {}
     for folder in begun:
         folder.check_inputs({"model_hash": inputs["model_hash"]} if spec.data.pass_rate else inputs)

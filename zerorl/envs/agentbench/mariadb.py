@@ -35,7 +35,8 @@ _SETTINGS = (
     "--character-set-server=utf8mb4",
     "--collation-server=utf8mb4_unicode_520_nopad_ci",
     "--group-concat-max-len=1024",
-    "--sql-mode=ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO",
+    # Strict mode is left out: there MariaDB refuses an UPDATE that compares text with a number, and MySQL does not.
+    "--sql-mode=ONLY_FULL_GROUP_BY,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO",
 )
 
 

@@ -78,7 +78,8 @@ class OperatingSystem:
         arguments = [answer]
         for script in _listed(evaluation["check"]):
             status, output = self._run(script or evaluation["example"], *arguments)
-            if status != 0:
+            # An example's `find /` fails here on the folders that only the host's root may read. Its output stands.
+            if status != 0 and not (script is None and status and output):
                 return False
             arguments.append(output)
         return True

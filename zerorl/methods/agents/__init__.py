@@ -29,7 +29,8 @@ class Agents(Method):
     sections: ClassVar[dict[str, Any]] = {"agent": AgentSpec, **SCAFFOLD_SECTIONS}
     counts_markers = False
     builtins: ClassVar[dict[str, Any]] = {
-        "traces": {"conversations": "zerorl.methods.agents.conversations:conversation_attempts"}
+        "traces": {"conversations": "zerorl.methods.agents.conversations:conversation_attempts"},
+        "corpus": {"household": "zerorl.methods.agents.corpus"},
     }
 
     def is_used(self, spec: "RunSpec") -> bool:

@@ -30,11 +30,6 @@ SPLITS = ("L0", "L1", "L2", "test", "test_small", "validation")
 
 
 def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
-    task = _prepare_plain(spec, policy)
-    return task.scaffolded(spec, policy) if spec.agent.scaffold and spec.agent.scaffolded == "model" else task
-
-
-def _prepare_plain(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
     """A class with a method `tasks` is a game. Any other is made once for each episode at a problem."""
     agent = spec.agent
     make = find_plugin(shipped_envs().get(agent.env, agent.env), "environment")

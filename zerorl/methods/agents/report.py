@@ -1,8 +1,12 @@
 """What the report of an agent's run or study has in place of the sections on answers and reflection."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
-from zerorl.analysis.arms import Arm
+import pandas as pd
+
+from zerorl.analysis.arms import Arm, paired
+from zerorl.analysis.crossed import mean_change
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.plots import curves
 from zerorl.analysis.study_plots import bands
@@ -38,10 +42,11 @@ def of_study(outcome: Outcome) -> Addition | None:
     arms, rows, kinds = list(outcome.arms.values()), [], []
     if not all(arm.first.spec.agent.env for arm in arms):
         return None
+    mode = "sampled" if outcome.info.get("metric") in ("pass@1", "pass@k") else "greedy"
     for name in outcome.sets:
         having = [arm for arm in arms if name in arm.first.sizes]
         players = {"random admissible": [e for run in having[0].runs.values() for e in run.before(name, "random")]}
-        players |= {arm.name: [e for run in arm.runs.values() for e in run.final(name)] for arm in having}
+        players |= {arm.name: [e for run in arm.runs.values() for e in run.final(name, mode)] for arm in having}
         for label, episodes in players.items():
             if episodes:
                 rows.append({"Set": name, "Arm": label, "Success": Share(score(episodes).value), **_conduct(episodes)})
@@ -53,9 +58,25 @@ def of_study(outcome: Outcome) -> Addition | None:
         charts.append(Chart(f"{fault.title()} actions", "The share of the turns in the RL samples.", figure))
     charts += _tags({f"Tags of {arm.name}": arm for arm in arms[:MAX_SHOWN] if _is_tagged(arm.first)})
     context = {"table": table, "charts": charts, "shown": _transcripts(arms[:MAX_SHOWN]), "tagged": tagged}
-    by_kind = Table("kinds", kinds)
-    tables = [table, by_kind] if kinds else [table]
-    return Addition("agent_study.html", {"agent": context | {"kinds": by_kind}}, tables=tables, charts=charts)
+    more = {"kinds": Table("kinds", kinds), "faults": Table("faults", _fault_changes(outcome, mode) if tagged else [])}
+    tables = [table, *filter(None, more.values())]
+    return Addition("agent_study.html", {"agent": context | more | {"mode": mode}}, tables=tables, charts=charts)
+
+
+def _fault_changes(outcome: Outcome, mode: str) -> list[dict[str, Cell]]:
+    """How each arm's share of faulty turns in a task differs from the baseline's, paired by seed and task."""
+
+    def shares(arm: Arm, name: str, fault: str) -> pd.DataFrame:
+        return arm.scores(name, mode, lambda group: conduct(group)[fault])
+
+    rows, baseline = [], outcome.arms.get(outcome.info["baseline"])
+    for name, arm in product(outcome.sets, outcome.arms.values()):
+        if baseline and arm is not baseline:
+            changes = {fault: paired(shares(arm, name, fault), shares(baseline, name, fault)) for fault in FAULTS}
+            row: dict[str, Cell] = {"Set": name, "Arm": arm.name}
+            if all(change.size > 1 for change in changes.values()):
+                rows.append(row | {f.title(): Share(mean_change(found), signed=True) for f, found in changes.items()})
+    return rows
 
 
 def _by_kind(name: str, players: Mapping[str, Sequence[Episode]], *compared: str) -> list[dict[str, Cell]]:

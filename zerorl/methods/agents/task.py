@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from zerorl.envs import Env
 from zerorl.errors import ZerorlError
@@ -36,6 +36,7 @@ class MultiTurnTask(Task):
 
     agent: AgentSpec
     context_tokens: int
+    is_teachers: bool = False
     scaffold: Scaffold | None = None
 
     @property
@@ -51,8 +52,10 @@ class MultiTurnTask(Task):
             expert = expert_player(self.tokenizer, self.agent.format)
             return [trajectory.episode() for trajectory in self.play(expert, problems, 1, progress.update)]
 
-    def scaffolded(self, spec: RunSpec, policy: Callable[[], Any]) -> Self:
-        """This task inside `agent.scaffold`, once the model of `spec` has practised in it."""
+    def with_model(self, spec: RunSpec, policy: Callable[[], Any]) -> Task:
+        """Inside `agent.scaffold`, once the model has practised in it. A teacher shares any that its student has."""
+        if not self.agent.scaffold or self.is_teachers != (self.agent.scaffolded == "teacher"):
+            return self
         task = replace(self, scaffold=make_scaffold(spec, isinstance(self, Games)))
         with closing(task):
             practise(task, spec, policy)
@@ -92,12 +95,7 @@ class MultiTurnTask(Task):
         asked = PromptSpec(style="chat", template="{question}") if tokenizer.chat_template else teacher.prompt
         model = teacher.pretrained()
         prompt, room = self.prompt_for(asked, tokenizer, end_ids(model)), prompt_room(model, teacher.max_new_tokens)
-        task = replace(self, prompt=prompt, tokenizer=tokenizer, context_tokens=room)
-        if self.agent.scaffolded == "teacher":
-            from zerorl.policy.model import load_policy
-
-            return task.scaffolded(teacher, lambda: load_policy(teacher))
-        return task
+        return replace(self, prompt=prompt, tokenizer=tokenizer, context_tokens=room, is_teachers=True)
 
     def prompt_for(self, spec: PromptSpec, tokenizer: Any, model_end_ids: Sequence[int]) -> Prompt:
         return build_prompt(spec, tokenizer, model_end_ids)

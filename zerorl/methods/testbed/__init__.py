@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 class Testbed(Method):
     sections: ClassVar[dict[str, Any]] = {"pretrain": PretrainSpec}
+    builtins: ClassVar[dict[str, Any]] = {"corpus": {"chains": "zerorl.methods.testbed.corpus"}}
 
     def is_used(self, spec: "RunSpec") -> bool:
         return spec.model == TESTBED

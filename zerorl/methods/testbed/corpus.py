@@ -10,6 +10,11 @@ from zerorl.seeds import derive
 
 END = "\n"
 """It ends every response, and is the model's end token."""
+# A piece is a digit, a phrase, or one other character. The corpus has few phrases, so each becomes a single token,
+# and the model's time goes into the numbers.
+PIECE = r" ?\d| ?[A-Za-z]{2,}(?: [A-Za-z]{2,})*[,:?]?| ?\S|\s"
+TEMPLATE = None
+"""The plain style's own is used."""
 PAGE_SIZES = (1,) * 11 + (5,)  # Some pages hold several problems, so that the model can read a few-shot prompt.
 Page = list[tuple[str, str]]
 """Prompts, each with its response."""

@@ -1,12 +1,13 @@
 """The settings of the testbed's base model."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.seeds import derive
-from zerorl.spec.section import Fraction, Section
+from zerorl.spec.section import Fraction, Section, one_of
 from zerorl.spec.task import parse_levels, with_weights
 from zerorl.system.files import cache_folder
 
@@ -16,10 +17,15 @@ RECIPE_VERSION = 1
 """Raise this whenever the same settings would give another model, so that no cache holds the earlier one."""
 HEAD_WIDTH = 32
 LEVELS = (1, 2, 3, 4, 5)
+CHAIN_SETTINGS = ("families", "levels", "verify", "backtrack")
 Family = Literal["misses", "starts", "gaps"]
 
 
 class PretrainSpec(Section):
+    corpus: str = "chains"
+    """What the testbed's model is pretrained on: solved problems (chains), or games of household."""
+    mistakes: Fraction = 0.5
+    """In the household corpus, the share of the actions that are random."""
     families: Annotated[dict[Family, Annotated[float, Field(gt=0)]], BeforeValidator(with_weights)] = Field(
         {"misses": 3.0, "starts": 5.0, "gaps": 2.0}, min_length=1
     )
@@ -37,11 +43,16 @@ class PretrainSpec(Section):
     steps: int = Field(1200, ge=1)
     """Updates."""
     problems_per_step: int = Field(48, ge=1, le=65_536)
-    """Solved problems in each update. Each is newly generated."""
+    """Solved problems or games in each update. Each is newly generated."""
     learning_rate: float = Field(3e-3, gt=0)
     """The highest learning rate."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the first weights and the corpus. It is apart from `seed`, so that a study's runs share their base."""
+
+    @field_validator("corpus")
+    @classmethod
+    def _known_corpus(cls, corpus: str) -> str:
+        return one_of(corpus, list(method_builtins("corpus")))
 
     @field_validator("levels")
     @classmethod
@@ -54,10 +65,19 @@ class PretrainSpec(Section):
     def _shares_fit(self) -> Self:
         if self.verify + self.backtrack > 1 + 1e-9:
             raise ValueError("pretrain.verify and pretrain.backtrack are shares, and cannot add up to more than 1")
+        unread = ("mistakes",) if self.corpus == "chains" else CHAIN_SETTINGS
+        if changed := [key for key in unread if getattr(self, key) != type(self).model_fields[key].default]:
+            raise ValueError(f"pretrain.{changed[0]} does nothing with the corpus {self.corpus}")
         return self
+
+    @property
+    def text(self) -> Any:
+        """The corpus's module. It has `pages(spec, step)`, a token's pattern `PIECE`, and a prompt's `TEMPLATE`."""
+        return load_builtin("corpus", self.corpus)
 
     @property
     def folder(self) -> Path:
         """Where the model of these settings is cached, or will be."""
-        settings = self.model_dump() | {"families": sorted(self.families.items())}
+        unread = {"corpus", "mistakes"} if self.corpus == "chains" else None
+        settings = self.model_dump(exclude=unread) | {"families": sorted(self.families.items())}
         return cache_folder().absolute() / "testbed" / f"{derive(RECIPE_VERSION, sorted(settings.items())):016x}"

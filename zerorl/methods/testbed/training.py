@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from zerorl.algorithms.checkpoint import DAMAGE
 from zerorl.errors import DivergedError, ZerorlError
-from zerorl.methods.testbed.corpus import Page, pages
+from zerorl.methods.testbed.corpus import Page
 from zerorl.methods.testbed.muon import Muon
 from zerorl.methods.testbed.spec import PretrainSpec
 from zerorl.policy.hardware import choose_hardware
@@ -40,7 +40,8 @@ def train(spec: PretrainSpec, blank: Path, checkpoint: Path, device: str) -> tup
     done, losses, start = int(log[-1]["step"]) if log else 0, [], time.perf_counter()
     with bar("Pretraining", spec.steps, done, leave=True) as progress:
         for step in range(done + 1, spec.steps + 1):
-            losses.append(_backward(policy, [turn for page in pages(spec, step) for turn in _turns(page, policy)]))
+            turns = [turn for page in spec.text.pages(spec, step) for turn in _turns(page, policy)]
+            losses.append(_backward(policy, turns))
             if not torch.nn.utils.clip_grad_norm_(weights.values(), 1.0).isfinite():
                 raise DivergedError(f"Pretraining diverged at step {step}. Lower pretrain.learning_rate.")
             for optimizer in optimizers:

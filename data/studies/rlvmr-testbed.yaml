@@ -1,0 +1,14 @@
+# RL never meets L1's furniture or L2's kinds of task. The base model's corpus has them all.
+question: Do rewards for an agent's reasoning tags help it on kinds of task that RL did not train on?
+claim: RLVMR generalises to unseen kinds of task better than GRPO and GiGPO, with fewer invalid and repeated actions.
+paper: arXiv:2507.22844
+prediction: On L2, RLVMR will be within 10 points of GRPO.
+metric: pass@1
+base: household-testbed
+arms:
+  grpo: {agent.method: grpo}
+  gigpo: {agent.method: gigpo}
+  rlvmr: {agent.method: rlvmr}
+compare: [[rlvmr, gigpo]]
+in_distribution: [L0]
+seeds: [0, 1, 2, 3, 4]
