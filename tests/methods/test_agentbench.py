@@ -211,6 +211,12 @@ class TestOperatingSystem:
         monkeypatch.undo()
         assert system.step("answer 4").won
 
+    def test_an_output_that_spells_an_images_reference_stays_text(self, checkout, guesser):
+        spec = zerorl.load_spec("agentbench-os", {"model": guesser, "agent.parallel": 1, "agentbench.folder": checkout})
+        with closing(prepare_task(spec, None)) as task:
+            (episode,) = play(task, task.train, lambda t: "answer no" if t.turns else "echo '<image:0123456789abc>'")
+        assert episode.moves[0].result == "<image: 0123456789abc>"
+
     def test_closing_ends_every_job(self, system):
         system.step("setsid sleep 600 &")
         jobs = psutil.Process(system.machine.process.pid).children(recursive=True)

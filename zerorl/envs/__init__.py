@@ -52,7 +52,7 @@ class Environment(Protocol):
     """A game: a class that takes no arguments and brings its own tasks. An instance plays one episode at a time.
 
     It may also have a text `instructions`, which heads every prompt; a method `expert()`, which returns a thought and
-    the action to take now; a method `finish()`, which scores an episode that has run out of turns; and a
+    the action to take now; a method `out_of_turns()`, which scores an episode that has not ended; and a
     method `close()`.
     """
 

@@ -52,9 +52,9 @@ class OsWorld:
 
     def step(self, action: str) -> Observation:
         seen, _, done, _ = self.desktop.step(action)  # Its own reward is always 0.
-        return self.finish() if done else self._show(seen)
+        return self.out_of_turns() if done else self._show(seen)
 
-    def finish(self) -> Observation:
+    def out_of_turns(self) -> Observation:
         """OSWorld also scores the desktop of an agent that has run out of turns."""
         return Observation("", reward=float(self.desktop.evaluate()), done=True)
 

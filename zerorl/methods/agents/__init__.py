@@ -67,6 +67,7 @@ class Agents(Method):
         )
         keys += SCAFFOLD_KEYS if scaffold else ()
         own = {f"{scaffold}.{key}": value for key, value in getattr(spec, scaffold)} if scaffold else {}
+        own |= {"data.seed": spec.data.seed} if scaffold else {}  # It chooses the tasks of the practice.
         return {f"agent.{key}": getattr(spec.agent, key) for key in keys} | own
 
     def extra_work(self, spec: "RunSpec") -> str:

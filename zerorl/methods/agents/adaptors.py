@@ -59,8 +59,8 @@ class GameEnv:
         try:
             unanswered = Observation(NO_ACTION, actions, accepted=False)
             seen = self.session.call("step", move.action) if move.action else unanswered
-            if len(self.moves) == self.spec.max_turns and self.traits.has_finish and not seen.is_over:
-                seen = replace(self.session.call("finish"), accepted=seen.accepted)
+            if len(self.moves) == self.spec.max_turns and self.traits.scores_unfinished and not seen.is_over:
+                seen = replace(self.session.call("out_of_turns"), accepted=seen.accepted)
         except EnvError as error:
             return self.failed(error)
         spelt = str if self.traits.case_sensitive else normalised

@@ -4,15 +4,18 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from zerorl.envs import Observation
 from zerorl.errors import ZerorlError, brief
 from zerorl.methods.agents.observations import checked, texts
 from zerorl.plugins.metrics import add_sums, collecting_metrics
+from zerorl.system.images import REFERENCE
 from zerorl.system.workers import Worker, WorkerDiedError
 
 
@@ -26,7 +29,7 @@ class Traits(NamedTuple):
     instructions: str
     case_sensitive: bool
     has_expert: bool
-    has_finish: bool
+    scores_unfinished: bool
 
 
 class LocalSession:
@@ -119,12 +122,16 @@ def _call(game: Any, method: str, *arguments: Any) -> Any:
     """Call the game, and check what comes back."""
     if method == "describe":
         instructions, is_case_sensitive = getattr(game, "instructions", ""), getattr(game, "case_sensitive", False)
-        return Traits(str(instructions), bool(is_case_sensitive), hasattr(game, "expert"), hasattr(game, "finish"))
+        return Traits(
+            str(instructions), bool(is_case_sensitive), hasattr(game, "expert"), hasattr(game, "out_of_turns")
+        )
     if method == "close":
         getattr(game, "close", lambda: None)()
         return None
     value = getattr(game, method)(*arguments)
-    if method in ("reset", "step", "finish"):
+    if method in ("reset", "step", "out_of_turns"):
+        if isinstance(value, Observation) and isinstance(value.text, str):  # A shell prints whatever it is told to.
+            value = replace(value, text=REFERENCE.sub(r"<image: \1>", value.text))
         return checked(value, method)
     if (strings := texts(value)) is None or (method == "expert" and len(strings) != 2):
         wanted = "two strings" if method == "expert" else "a list of strings"

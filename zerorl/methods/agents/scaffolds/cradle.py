@@ -69,7 +69,7 @@ class CradleEnv:
             self.formatted = self.formatted and move.tag is not None
             following = self._begin_loop()
         else:
-            note = " ".join(re.sub(r"</?\w+>", " ", text).split())
+            note = " ".join(re.sub(r"</?[\w:]+>", " ", text).split())
             move = Move("", derive(self.seen.info.get("state"), stage), stage, note, None, admissible=True)
             self.summary = note if stage == "infer" else self.summary
             is_last = self.stages == ["choose"]
