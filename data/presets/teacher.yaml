@@ -12,7 +12,10 @@ prompt:
 sft:
   traces: teacher
   teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct
-  steps: 20
+  # After 10 large updates at 3e-5, the student has learnt to number its steps, and not yet to stop.
+  steps: 60
+  examples_per_step: 2
+  learning_rate: 1e-4
   samples: 1
 grpo:
   steps: 20

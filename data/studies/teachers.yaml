@@ -5,7 +5,8 @@ base: teacher
 set: {sft.steps: 10, grpo.steps: 10}
 arms:
   rl: {stages: grpo}
-  sft: {sft.teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct}
+  sft:
+    sft: {teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct, steps: 60, examples_per_step: 2, learning_rate: 1e-4}
   distilled:
     stages: grpo
     grpo: {loss: distill, samples_per_prompt: 2}
