@@ -291,4 +291,6 @@ def test_tools_serve_pass_rates_sft_and_a_study(tiny_spec, tmp_path):
     plan = {"base": str(tmp_path / "base.yaml"), "arms": {"bare": {}, "python": tools}, "seeds": [0]}
     zerorl.ablate(plan, out=tmp_path / "study")
     assert "python, trained" in (tmp_path / "study/tables/tool-use.csv").read_text()
-    assert "Responses with a call" in (tmp_path / "study/report.html").read_text(encoding="utf-8")
+    report = (tmp_path / "study/report.html").read_text(encoding="utf-8")
+    assert "Responses with a call" in report
+    assert "differs from the baseline in tool.describe, tools." in report

@@ -150,8 +150,7 @@ class Outcome:
                 key
                 for run in arm.runs.values()
                 for name in run.sizes.keys() & usual.sizes.keys()
-                for key in run.conditions(name) | usual.conditions(name)
-                if run.conditions(name).get(key) != usual.conditions(name).get(key)
+                for key in run.differing_conditions(usual, name)
             ]
             differing += ["the evaluation sets"] * (arm.first.sizes.keys() != usual.sizes.keys())
             if differing:

@@ -109,6 +109,12 @@ class Summary:
             "the precision": self.info["hardware"]["dtype"],
         }
 
+    def differing_conditions(self, other: "Summary", name: str) -> list[str]:
+        """Of a method that only one of the runs uses, only the settings that were changed for it are named."""
+        ours, theirs = (run.spec.flat() | run.conditions(name) for run in (self, other))
+        keys = self.conditions(name) | other.conditions(name)
+        return [key for key in keys if ours.get(key) != theirs.get(key)]
+
     @cached_property
     def findings(self) -> list[Finding]:
         return all_findings(History(self.rows, self.spec, self.lead, self.sizes[self.lead]))
