@@ -81,9 +81,8 @@ def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
         }
         for label, run in runs.items()
     ]
-    first, *others = [run.conditions(name) for run in runs.values()]
-    keys = dict.fromkeys(key for conditions in (first, *others) for key in conditions)
-    mismatch = [key for key in keys if any(other.get(key) != first.get(key) for other in others)]
+    first, *others = runs.values()
+    mismatch = list(dict.fromkeys(key for other in others for key in first.differing_conditions(other, name)))
     pairs = against_first(runs, name)
     differences = Table(
         f"differences-{slug(name)}", [_difference(pair, next(iter(runs)), len(pairs)) for pair in pairs]
