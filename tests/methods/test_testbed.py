@@ -107,7 +107,9 @@ def test_a_broken_pretraining_resumes_to_the_same_weights(tmp_path, monkeypatch,
     whole = zerorl.pretrain(SMALL, tmp_path / "whole")
     monkeypatch.setenv("ZERORL_CACHE", str(tmp_path / "other"))
     with monkeypatch.context() as patch:
-        patch.setattr(training, "pages", lambda spec, step: pages(spec, step) if step < 6 else 1 / 0)
+        patch.setattr(
+            "zerorl.methods.testbed.corpus.pages", lambda spec, step: pages(spec, step) if step < 6 else 1 / 0
+        )
         with pytest.raises(ZeroDivisionError):
             zerorl.pretrain(SMALL, tmp_path / "broken")
     resumed = zerorl.pretrain(SMALL, tmp_path / "broken")

@@ -30,6 +30,10 @@ def read_json_lines(file: Path) -> list[Any]:
     return [parse_json(line, f"{file}, line {number}") for number, line in lines if line.strip()]
 
 
+def is_task(entry: Any, *keys: str) -> bool:
+    return isinstance(entry, dict) and all(entry.get(key) for key in ("description", *keys))
+
+
 def final_answer(action: str) -> str | None:
     """What follows the word `answer`, or None if the action is a command."""
     found = re.fullmatch(r"answer(?:[:\s]\s*(.*))?", action, re.DOTALL | re.IGNORECASE)

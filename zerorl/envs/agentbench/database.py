@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.envs.agentbench import data_folder, final_answer, read_json_lines, shortened
+from zerorl.envs.agentbench import data_folder, final_answer, is_task, read_json_lines, shortened
 from zerorl.envs.agentbench.mariadb import MariaDB, SqlError, quoted
 from zerorl.errors import ZerorlError
 
@@ -33,7 +33,7 @@ class Database:
     def tasks(self, split: str) -> list[str]:
         names = []
         for number, entry in enumerate(self.entries.get(split, ())):
-            if not isinstance(entry, dict) or not {"description", "table", "type", "label"} <= entry.keys():
+            if not is_task(entry, "table", "type", "label"):
                 raise ZerorlError(f"In {self.folder / FILES[split]}, entry {number} is not one of AgentBench's tasks.")
             names.append(f"{entry['type'][0].lower() if entry['type'][0] in WRITES else 'select'}/{split}/{number}")
         return names

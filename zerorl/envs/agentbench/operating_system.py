@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.envs.agentbench import data_folder, final_answer, parse_json, shortened
+from zerorl.envs.agentbench import data_folder, final_answer, is_task, parse_json, shortened
 from zerorl.envs.agentbench.machine import MAX_COMMAND_CHARS, Machine
 from zerorl.errors import ZerorlError
 from zerorl.system.text import read_text
@@ -100,7 +100,7 @@ class OperatingSystem:
 
 def _entries(file: Path) -> list[dict[str, Any]]:
     entries = _listed(parse_json(read_text(file), file))
-    if not all(isinstance(entry, dict) and {"description", "evaluation"} <= entry.keys() for entry in entries):
+    if not all(is_task(entry, "evaluation") for entry in entries):
         raise ZerorlError(f"{file} is not a list of AgentBench's OS tasks.")
     return entries
 
