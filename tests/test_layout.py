@@ -40,7 +40,7 @@ def test_without_methods_the_quickstart_runs_and_stored_runs_open(guesser, finis
     done = call("run", "quickstart", *settings, "--out", "run")
     assert done.returncode == 0, done.stderr
     assert untimed(tmp_path / "run") == untimed(finished.path)
-    assert "search:" not in (tmp_path / "run/spec.yaml").read_text()
+    assert "\nsearch:" not in (tmp_path / "run/spec.yaml").read_text()
     assert zerorl.load_run(tmp_path / "run").spec == finished.spec
     assert call("report", finished.path, "--out", "again.html").returncode == 0
     assert "Unknown setting 'search.strategies'" in call("run", "quickstart", "--set", "search.strategies=vote").stderr

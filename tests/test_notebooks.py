@@ -181,7 +181,7 @@ def test_the_testbed(tmp_path):
 def test_teachers(guesser, tmp_path):
     teacher = shutil.copytree(guesser, tmp_path / "teacher")
     (teacher / "chat_template.jinja").write_text("Question: {{ messages[0].content.split('\n')[0] }}\nAnswer:")
-    small = TINY | {"model": guesser, "max_new_tokens": 48, "grpo.steps": 2, "sft.steps": 2, "sft.samples": 4}
+    small = TINY | {"model": guesser, "max_new_tokens": 48, "grpo.steps": 2, "sft.steps": 12, "sft.samples": 4}
     text = shown("13_teachers.ipynb", tmp_path, teacher=str(teacher), port=free_port(), overrides=small)
     assert not lacking(text, "attempts are right and finished", "'role': 'assistant'", "custom/teacher_kl")
 
