@@ -1,14 +1,13 @@
 """OSWorld (Xie et al., 2024), through the `DesktopEnv` of its package `desktop-env`. It needs a virtual machine."""
 
-import json
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError, brief
+from zerorl.errors import ZerorlError
 from zerorl.system.files import cache_folder
-from zerorl.system.text import read_text
+from zerorl.system.text import parse_json, read_text
 
 TASK_LISTS = {"test": "test_all.json", "test_small": "test_small.json"}
 MAX_TREE_CHARS = 100_000
@@ -72,7 +71,4 @@ class OsWorld:
 
 
 def _read(file: Path) -> Any:
-    try:
-        return json.loads(read_text(file))
-    except ValueError as error:
-        raise ZerorlError(f"{file} is not valid JSON: {brief(error)}.") from error
+    return parse_json(read_text(file), file)

@@ -1,13 +1,15 @@
 """Read a text file line by line, in whichever encoding and with whichever line endings it was saved."""
 
+import json
 import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import chardet
 
-from zerorl.errors import ZerorlError
+from zerorl.errors import ZerorlError, brief
 from zerorl.system.progress import say
 
 MAX_BYTES = 2**30
@@ -29,6 +31,13 @@ def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     return "".join(text_lines(path, limit))
+
+
+def parse_json(text: str, where: object) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ZerorlError(f"{where} is not valid JSON: {brief(error)}.") from error
 
 
 def text_lines(path: Path, limit: int = MAX_STREAMED_BYTES) -> Iterator[str]:

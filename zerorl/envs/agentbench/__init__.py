@@ -1,12 +1,11 @@
 """AgentBench's DB and OS tasks (Liu et al., 2024), read from the user's checkout of THUDM/AgentBench."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
-from zerorl.errors import ZerorlError, brief
-from zerorl.system.text import read_text
+from zerorl.errors import ZerorlError
+from zerorl.system.text import parse_json, read_text
 
 OUTPUT_CHARS = 800
 """AgentBench shows the agent this much of an output."""
@@ -16,13 +15,6 @@ def data_folder(checkout: str, name: str) -> Path:
     if not (folder := Path(checkout).expanduser() / "data" / name).is_dir():
         raise ZerorlError(f"{folder} is not there. Set agentbench.folder to a checkout of THUDM/AgentBench.")
     return folder
-
-
-def parse_json(text: str, where: object) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ZerorlError(f"{where} is not valid JSON: {brief(error)}.") from error
 
 
 def read_json_lines(file: Path) -> list[Any]:

@@ -61,10 +61,8 @@ class Agents(Method):
         return {spec.agent.env: "environment"}
 
     def conditions(self, spec: "RunSpec") -> dict[str, Any]:
-        keys, scaffold = (
-            ["env", "format", "max_turns", "history", "context_tokens", "list_actions"],
-            spec.agent.scaffold,
-        )
+        scaffold = spec.agent.scaffold
+        keys = ["env", "format", "max_turns", "history", "context_tokens", "list_actions"]
         keys += SCAFFOLD_KEYS if scaffold else ()
         own = {f"{scaffold}.{key}": value for key, value in getattr(spec, scaffold)} if scaffold else {}
         own |= {"data.seed": spec.data.seed} if scaffold else {}  # It chooses the tasks of the practice.
