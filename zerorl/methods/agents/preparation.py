@@ -24,7 +24,7 @@ from zerorl.spec.run import RunSpec
 IDLE_IN_TURNS = ("reflection.", "reward.majority", "reward.overlong", "reward.extraction", "search.step_ends")
 IDLE_IN_GAMES = (*IDLE_IN_TURNS, "data.", "prompt.shots", "prompt.stop")
 ONLY_IN_GAMES = ("agent.format", "agent.list_actions", "agent.coso", "agent.demonstrations", "agent.conversations")
-IDLE_WITHOUT_TAGS = (*IDLE_IN_TURNS, *ONLY_IN_GAMES)
+IDLE_WITHOUT_TAGS = (*IDLE_IN_TURNS, *ONLY_IN_GAMES, "agent.demonstrated")
 SPLITS = ("L0", "L1", "L2", "test", "test_small", "validation")
 """The names that the built-in games give their evaluation sets."""
 
@@ -77,6 +77,9 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
     if spec.sft_steps and agent.conversations:
         read_conversations(agent.conversations)
     train, named = _hold_out(train, dict(zip(spec.eval.sets, sets, strict=True)))
+    kinds = sorted({problem.subject for problem in train if problem.subject})
+    if spec.sft_steps and agent.demonstrated and not set(agent.demonstrated) <= set(kinds):
+        raise ZerorlError(f"agent.demonstrated must name kinds of the training tasks: {', '.join(kinds) or 'none'}.")
     tokenizer = load_tokenizer(spec.pretrained())
     return Games(
         train,

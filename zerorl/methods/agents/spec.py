@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import OPERATIONAL, PLUGIN_NAME, Fraction, Section, Text
+from zerorl.spec.section import OPERATIONAL, PLUGIN_NAME, Commas, Fraction, Section, Text
 
 SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "ScienceWorld"}
 
@@ -40,6 +40,8 @@ class AgentSpec(Section):
     """End each prompt with the actions that are admissible now."""
     demonstrations: int = Field(200, ge=1)
     """Games that the expert plays for SFT, at most."""
+    demonstrated: Annotated[tuple[Text, ...] | None, Commas] = Field(None, min_length=1)
+    """The kinds of task that the expert plays for SFT, so that RL must learn the others by itself. Default: all."""
     conversations: Text | None = None
     """A file or a hub id with ReAct conversations, for `sft.traces=conversations`."""
     method: Literal["grpo", "gigpo", "rlvmr"] = "grpo"

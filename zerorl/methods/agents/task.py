@@ -207,8 +207,9 @@ class Games(MultiTurnTask):
 
     def demonstrations(self, spec: RunSpec) -> list[Episode]:
         """The games that the expert wins, in replies that a rollout could have finished."""
-        problems = self.order(spec)[: min(self.agent.demonstrations, spec.sft.steps * spec.sft.examples_per_step)]
-        played = self.expert_episodes(problems)
+        kinds, count = self.agent.demonstrated, spec.sft.steps * spec.sft.examples_per_step
+        problems = [problem for problem in self.order(spec) if not kinds or problem.subject in kinds]
+        played = self.expert_episodes(problems[: min(self.agent.demonstrations, count)])
         if not (won := [episode for episode in played if episode.verdict.correct and episode.formatted]):
             raise ZerorlError(
                 f"The expert won none of {len(played)} games in well-formed turns (the first: "
@@ -220,7 +221,8 @@ class Games(MultiTurnTask):
 
     def sft_settings(self, spec: RunSpec) -> object:
         file = Path(self.agent.conversations or "").expanduser()
-        return file.stat().st_mtime_ns if file.is_file() else self.agent.demonstrations
+        count, kinds = self.agent.demonstrations, self.agent.demonstrated
+        return file.stat().st_mtime_ns if file.is_file() else (count, kinds) if kinds else count
 
     def close(self) -> None:
         with ThreadPoolExecutor(len(self.sessions)) as threads:
