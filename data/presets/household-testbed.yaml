@@ -12,12 +12,12 @@ agent:
 reward:
   correct: 10
 grpo:
-  steps: 20
+  steps: 30
   learning_rate: 1e-4
   prompts_per_step: 8
   samples_per_prompt: 8
 eval:
   sets: [L0, L1, L2]
-  every: 20
+  every: 30
   samples: 1
   temperature: 1.0
