@@ -1,7 +1,7 @@
 """Reinforcement learning on a base language model with rule-based rewards.
 
-The public interface is `__all__`, here and in `widgets`, `steps`, `envs` and `notebook`. Each name is imported on first
-use, so `import zerorl` is instant.
+The public interface is `__all__`, here and in `widgets`, `steps`, `envs`, `notebook` and `extend`. Each name is
+imported on first use, so `import zerorl` is instant.
 """
 
 import os

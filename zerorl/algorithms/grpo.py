@@ -98,7 +98,8 @@ class Grpo:
 
         The two differ only with DAPO's dynamic sampling, which samples again to replace groups that teach nothing.
         """
-        spec, grpo = self.spec, self.spec.grpo
+        spec = self.spec.at_step(step)
+        grpo = spec.grpo
         sampled: list[Episode] = []
         for refill in range(grpo.refills + 1):
             seed = step_seed(spec.seed, step) + refill

@@ -56,7 +56,8 @@ class Summary:
         self.folder = folder
         self.episodes = cache(self._episodes)
         self.sizes: dict[str, int] = {name: funnel[-1]["left"] for name, funnel in self.info["sets"].items()}
-        self.lead = next(iter(self.sizes))
+        self.lead = next(iter(self.sizes), "")
+        """The first evaluation set. A method's run may have none."""
         self.model = model_label(self.spec.model)
 
     def _episodes(self, step: int, name: str, mode: str) -> list[Episode]:
@@ -117,9 +118,11 @@ class Summary:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return all_findings(History(self.rows, self.spec, self.lead, self.sizes[self.lead]))
+        return all_findings(History(self.rows, self.spec, self.lead, self.sizes.get(self.lead, 0)))
 
     def headline(self) -> str:
+        if own := next(filter(None, (method.headline(self) for method in self.spec.methods)), None):
+            return own
         before, after = self.before(self.lead), self.after(self.lead)
         noun = self.spec.phrase("problems", "problems")
         problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} {noun}"

@@ -162,7 +162,7 @@ class Experiment:
             with tracking(self.spec, self.folder) as self.track:
                 for name in self.spec.stage_steps:
                     resolve_name((STAGES | method_builtins("stage"))[name])(self)
-                if self.spec.last_step:
+                if self.spec.trains:
                     self.save_model(self.folder.model, self.policy.save)
         finally:
             self.drop_policy()  # After an interruption, the next call must not take it for the untrained one.

@@ -68,7 +68,9 @@ class PlainRows:
     def __init__(self, policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> None:
         self.policy = policy
         self.past: dict[str, Any] = {}
-        self._forward(torch.tensor(prompts, device=policy.hardware.device))
+        ids = torch.tensor(prompts, device=policy.hardware.device)
+        for piece in ids.split(policy.prefill_tokens or ids.shape[1], dim=1):
+            self._forward(piece)
 
     def select(self, parents: list[int]) -> None:
         if parents != list(range(len(self.logits))):

@@ -40,6 +40,8 @@ class Method:
     """
     counts_markers: ClassVar[bool] = True
     """Whether reflection markers mean anything in its episodes."""
+    trains: ClassVar[bool] = True
+    """Whether its stage, if it has one, changes the weights."""
 
     def is_used(self, spec: "RunSpec") -> bool:
         return False
@@ -61,6 +63,13 @@ class Method:
     def model_identity(self, spec: "RunSpec") -> object:
         """If the model's files do not say which model it is, something that does."""
         return None
+
+    def adapt_policy(self, spec: "RunSpec", policy: "Policy") -> None:
+        """Change a model that has just been loaded, such as by giving it another attention."""
+
+    def other_models(self, spec: "RunSpec") -> list[str]:
+        """Called for every spec: the models that it samples besides the run's own. `spec.as_teacher` opens one."""
+        return []
 
     def vision(self, model: str) -> Any:
         """Called for every model. If it can read images, an object with two methods.
@@ -112,6 +121,10 @@ class Method:
         """A task to use in place of answering each problem once."""
         return None
 
+    def at_step(self, spec: "RunSpec", step: int) -> "RunSpec":
+        """The settings under which the rollout of a GRPO step is sampled and rewarded."""
+        return spec
+
     def advantage(self, spec: "RunSpec") -> Callable[[list["Episode"]], Any] | None:
         """An advantage function to use in place of the one that `grpo.advantage` names."""
         return None
@@ -123,6 +136,10 @@ class Method:
     def evaluate(self, evaluation: "Evaluation") -> Mapping[str, float]:
         """Evaluate the model in a further way, and return the metrics."""
         return {}
+
+    def headline(self, summary: "Summary") -> str:
+        """What a run has shown, in one sentence, if that is not its accuracy."""
+        return ""
 
     def run_report(self, summary: "Summary") -> "Addition | None":
         return None

@@ -42,7 +42,7 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     weights = size * count + 4 * trained if spec.lora.rank else 4 * count
     copy = size * count if hardware.repacks or not spec.lora.rank else 0
     sampling = {"a copy of the weights for sampling": copy, "the cache": size * tokens * cache_values(config)}
-    if not spec.last_step:
+    if not spec.trains:
         return {"weights": weights, **sampling}
 
     layer, depth = size * activation_values(config), config.num_hidden_layers
@@ -87,7 +87,7 @@ def check_fit(spec: RunSpec, hardware: Hardware) -> None:
     if (needed := sharing * sum(parts.values())) <= (available := capacity(hardware)):
         return
     largest = sorted(parts, key=parts.__getitem__, reverse=True)[:3]
-    fixes = ["set lora.rank=32"] * (bool(spec.last_step) and not spec.lora.rank) + ["lower processes"] * (sharing > 1)
+    fixes = ["set lora.rank=32"] * (spec.trains and not spec.lora.rank) + ["lower processes"] * (sharing > 1)
     if spec.grpo_steps and not spec.lora.rank and hardware.device.type == "cuda":
         counts = (n for n in (2, 4, 8, 16, 32, 64) if n >= spec.processes)
         sharded = (spec.model_copy(update={"sharded": True, "processes": n}) for n in counts)

@@ -10,7 +10,7 @@ from zerorl.errors import ZerorlError
 from zerorl.policy import kernels
 
 CPU_CACHE_BYTES = 3 * 2**30
-"""The keys and values of one batch of samples on a CPU, unless its 8 rows need more."""
+"""The keys and values of one batch of samples on a CPU. 8 rows may take more, up to 65,536 tokens in float32."""
 WIDE = 256
 
 
@@ -75,7 +75,7 @@ class Hardware:
         """How many sequences of `length` tokens to decode at once."""
         if self.device.type != "cuda":
             tokens = min(2**16, CPU_CACHE_BYTES // (4 * cache_values(config)))
-            return max(8, min(128, tokens // length)) * 4 // self.dtype.itemsize
+            return max(1, min(8, 2**16 // length), min(128, tokens // length)) * 4 // self.dtype.itemsize
         row_bytes = self.dtype.itemsize * cache_values(config) * length + 24 * config.vocab_size
         return max(1, min(1024, self.free_memory() // 2 // row_bytes))
 

@@ -52,6 +52,8 @@ class Policy:
         """Whether the fused decoder gives this model's probabilities. It is checked when sampling first needs it."""
         self.continuous_agrees: bool | None = None
         """The same for continuous batching."""
+        self.prefill_tokens: int | None = None
+        """If set, the plain path reads a prompt in pieces of this many tokens."""
 
     def describe(self) -> dict[str, Any]:
         return self.hardware.describe() | {"path": "tuned" if self.can_pack else "plain"}
@@ -277,6 +279,8 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
             f"Warning: {spec.model} does not give its own probabilities when sequences share their prefixes, so it "
             "takes the plain path. The results are the same, but sampling and training are several times slower."
         )
+    for method in spec.methods:
+        method.adapt_policy(spec, policy)
     return policy
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.errors import ZerorlError, brief
-from zerorl.policy.prompt import Prompt
+from zerorl.policy.prompt import Prompt, build_prompt
+from zerorl.seeds import derive
 from zerorl.spec.run import RunSpec
-from zerorl.system.files import write_json
+from zerorl.system.files import cache_folder, replacing, write_json
+from zerorl.system.locks import exclusive
 
 
 @contextmanager
@@ -41,6 +43,12 @@ def load_tokenizer(model: str) -> Any:
         return tokenizer
 
 
+def load_prompt(spec: RunSpec) -> tuple[Prompt, Any]:
+    """The prompt that `spec` describes, without any worked examples, and the model's tokenizer."""
+    tokenizer = load_tokenizer(spec.pretrained())
+    return build_prompt(spec.prompt, tokenizer, end_ids(spec.pretrained())), tokenizer
+
+
 def check_same_tokens(spec: RunSpec, teacher: str, reason: str) -> None:
     if load_tokenizer(teacher).get_vocab() != load_tokenizer(spec.pretrained()).get_vocab():
         raise ZerorlError(
@@ -54,6 +62,25 @@ def load_config(model: str) -> Any:
 
     with loading(model):
         return AutoConfig.from_pretrained(model, trust_remote_code=False).get_text_config()
+
+
+def with_config(model: str, changes: dict[str, Any], needs_weights: bool) -> str:
+    """A folder of links to the files of `model`, with a changed `config.json`. transformers and vLLM both read it."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "*.txt", "*.model", "*.jinja", *["model*.safetensors"] * needs_weights]
+    with loading(model):
+        source = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=patterns)).resolve()
+    files = sorted(file for file in source.iterdir() if file.is_file() and file.name != "config.json")
+    config = json.loads((source / "config.json").read_text(encoding="utf-8")) | changes
+    key = derive(config, [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    with exclusive(cache_folder().absolute() / "configured" / f"{key:016x}") as folder:
+        if not folder.exists():
+            with replacing(folder) as partial:
+                write_json(partial / "config.json", config)
+                for file in files:
+                    (partial / file.name).symlink_to(file)
+    return str(folder)
 
 
 def end_ids(model: str) -> list[int]:

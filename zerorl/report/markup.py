@@ -16,7 +16,7 @@ from zerorl.analysis.markers import Hit
 from zerorl.analysis.plots import png, svg
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import FOLDER as METHODS
-from zerorl.report.exhibits import shown
+from zerorl.report.exhibits import Addition, Chart, Table, shown
 from zerorl.report.maths import formulas, mathml
 from zerorl.system.images import REFERENCE, open_image
 
@@ -86,6 +86,15 @@ def image(figure: Figure) -> str:
 
 def _data_address(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def section(
+    title: str, note: str, tables: list[Table], charts: list[Chart], samples: Sequence[tuple[str, str]] = ()
+) -> Addition:
+    """A method's section of a report: charts, tables, a note on how to read them, and texts with their labels."""
+    page = templates().get_template("section.html")
+    html = page.render(title=title, note=note, tables=tables, charts=charts, samples=samples)
+    return Addition(section=Markup(html), tables=tables, charts=charts)
 
 
 @cache

@@ -100,7 +100,7 @@ def _by_level(summary: Summary) -> list[dict[str, Any]]:
 
 def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
     rows, lead = summary.rows, summary.lead
-    if len(rows) < 2:
+    if len(rows) < 2 or not lead:
         return []
     greedy, training = f"{lead[:24]}, greedy", "training samples"
     groups = {"train/mixed_groups": "mixed rewards", "train/all_wrong": "all wrong", "train/all_right": "all right"}

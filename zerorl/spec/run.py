@@ -1,6 +1,7 @@
 """Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
@@ -124,6 +125,16 @@ class CoreSpec(Section):
         own = next(filter(None, (method.as_teacher(self, teacher) for method in self.methods)), None)
         return own or self.model_copy(update={"model": teacher, "stages": "none", "generator": "local"})
 
+    @property
+    def other_models(self: Any) -> list[str]:
+        """The models that the run samples besides its own."""
+        teacher = [self.sft.teacher] if self.sft_steps and self.sft.teacher else []
+        return teacher + [model for method in installed_methods() for model in method.other_models(self)]
+
+    def at_step(self: Any, step: int) -> Any:
+        """The settings of one GRPO step's rollout, which a method may change as training goes on."""
+        return reduce(lambda spec, method: method.at_step(spec, step), self.methods, self)
+
     def why_idle(self: Any, keys: Iterable[str]) -> str | None:
         """A message if any of `keys` is a setting of a method that this run does not use."""
         sections = {key.partition(".")[0] for key in keys}
@@ -154,6 +165,12 @@ class CoreSpec(Section):
     def last_step(self) -> int:
         """Steps are counted through all the stages."""
         return sum(self.stage_steps.values())
+
+    @property
+    def trains(self) -> bool:
+        """Whether any of the stages changes the weights."""
+        idle = {name for method in self.methods if not method.trains for name in method.builtins["stage"]}
+        return bool(self.stage_steps.keys() - idle)
 
     @property
     def method(self) -> str:

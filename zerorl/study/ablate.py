@@ -115,6 +115,8 @@ def _steps_done(jobs: Sequence[Job]) -> int:
 def checked_task(spec: RunSpec, begun: Sequence[RunFolder] = ()) -> Task:
     """All that a run checks before it loads weights. Pass rates take a model, so they wait for the run."""
     task = prepare_task(load_spec(spec, {"data.pass_rate": None}), None)
+    if not task.sets:
+        raise ZerorlError(f"A study compares scores on evaluation sets, and a run with stages={spec.stages} has none.")
     inputs = input_hashes(spec, task) if begun else {}
     for folder in begun:
         folder.check_inputs({"model_hash": inputs["model_hash"]} if spec.data.pass_rate else inputs)

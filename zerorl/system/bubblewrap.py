@@ -38,6 +38,7 @@ try:
 except Exception as error:
     sys.exit(f"\\0{type(error).__name__}: {error}")
 """
+_WHEEL_NAMES = {"PIL": "pillow", "sklearn": "scikit_learn"}  # A wheel's own libraries are in a folder of its name.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -68,7 +69,8 @@ def run_python(
     shown |= {path: path for path in ("/lib", "/lib64", "/etc/alternatives")} | dict(files)
     for package in filter(None, map(find_spec, packages)):
         source = Path(str(package.origin)).parent if package.submodule_search_locations else Path(str(package.origin))
-        shown |= {f"{source}{suffix}": f"/packages/{source.name}{suffix}" for suffix in ("", ".libs")}
+        libraries = source.with_name(f"{_WHEEL_NAMES.get(source.name, source.name)}.libs")
+        shown |= {path: f"/packages/{path.name}" for path in (source, libraries)}
     variables = {"PYTHONPATH": "/packages", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", **_ONE_THREAD}
     variables |= {"PYTHONHOME": str(prefix), "LD_LIBRARY_PATH": str(prefix / "lib")}
     options = [str(part) for source, place in shown.items() for part in ("--ro-bind-try", source, place)]

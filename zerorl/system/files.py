@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(partial)
         yield partial
         for file in partial.rglob("*") if partial.is_dir() else [partial]:
-            if file.is_file():
+            if file.is_file() and not file.is_symlink():
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
         if partial.is_dir():

@@ -81,6 +81,8 @@ class Live(View):
             doing = "Evaluating the untrained model of" if self.folder.busy() else "Waiting for a run in"
             return framed(f"{doing} {self.folder.path}.")
         rows, spec, lead = summary.rows, summary.spec, summary.lead
+        if not lead:
+            return framed(f"Step {rows[-1]['step']} of {spec.last_step}. {summary.headline()}")
         step = rows[-1]["step"]
         found = groups(summary.episodes(step, "train", "training"))
         group = max(found, key=lambda group: any(e.turns[-1].advantage for e in group), default=[])

@@ -23,7 +23,7 @@ class Endpoint(Method):
     }
 
     def is_used(self, spec: "RunSpec") -> bool:
-        return spec.generator == "endpoint" or bool(spec.sft_steps and is_address(spec.sft.teacher))
+        return spec.generator == "endpoint" or any(map(is_address, spec.other_models))
 
     def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
         return {"endpoint": f"generator is {spec.generator} and sft.teacher is not an address. Set generator=endpoint"}
@@ -31,8 +31,9 @@ class Endpoint(Method):
     def validate(self, spec: "RunSpec") -> None:
         if is_address(spec.model):
             raise ZerorlError("model is an address. Give the model's name, with generator=endpoint and endpoint.url.")
-        if is_address(spec.sft.teacher) and not re.fullmatch(ADDRESS, str(spec.sft.teacher)):
-            raise ZerorlError(f"sft.teacher should be {IN_WORDS}.")
+        for name, model in [("sft.teacher", spec.sft.teacher), *(("A server", model) for model in spec.other_models)]:
+            if is_address(model) and not re.fullmatch(ADDRESS, str(model)):
+                raise ZerorlError(f"{name} should be {IN_WORDS}.")
         if (spec.generator == "endpoint") != bool(spec.endpoint.url):
             raise ZerorlError("Set generator=endpoint and endpoint.url together. A teacher's address is sft.teacher.")
 
@@ -68,7 +69,7 @@ class Endpoint(Method):
 
 
 def _refuse_what_it_cannot_do(spec: "RunSpec") -> None:
-    if spec.last_step:
+    if spec.trains:
         raise ZerorlError(
             "A server's model cannot be trained. Set stages=none to score it, or sft.teacher=URL to learn from it."
         )

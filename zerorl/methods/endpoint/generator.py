@@ -112,7 +112,7 @@ class EndpointGenerator:
 def check_endpoint(spec: RunSpec) -> None:
     """Find the server and the model before anything is paid for. A run that has its teacher's traces needs neither."""
     is_teacher = spec.generator != "endpoint"
-    spec = spec.as_teacher(str(spec.sft.teacher)) if is_teacher else spec
+    spec = spec.as_teacher(next(filter(is_address, spec.other_models))) if is_teacher else spec
     try:
         _check_name(spec)
     except NoAnswerError:

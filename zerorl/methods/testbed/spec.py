@@ -23,7 +23,7 @@ Family = Literal["misses", "starts", "gaps"]
 
 class PretrainSpec(Section):
     corpus: str = "chains"
-    """What the testbed's model is pretrained on: solved problems (chains), or games of household."""
+    """What the testbed's model is pretrained on: solved problems (chains), games of household, or NLRL's boards."""
     mistakes: Fraction = 0.5
     """In the household corpus, the share of the actions that are random."""
     families: Annotated[dict[Family, Annotated[float, Field(gt=0)]], BeforeValidator(with_weights)] = Field(
@@ -65,7 +65,7 @@ class PretrainSpec(Section):
     def _shares_fit(self) -> Self:
         if self.verify + self.backtrack > 1 + 1e-9:
             raise ValueError("pretrain.verify and pretrain.backtrack are shares, and cannot add up to more than 1")
-        unread = ("mistakes",) if self.corpus == "chains" else CHAIN_SETTINGS
+        unread = ("mistakes",) * (self.corpus != "household") + CHAIN_SETTINGS * (self.corpus != "chains")
         if changed := [key for key in unread if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"pretrain.{changed[0]} does nothing with the corpus {self.corpus}")
         return self
