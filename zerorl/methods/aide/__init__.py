@@ -1,0 +1,76 @@
+"""AIDE (Jiang et al., 2025), as the stage `aide`: the model writes solutions, and a tree search keeps the best."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from zerorl import ZerorlError
+from zerorl.extend import Commas, Fraction, Method, Section, Text
+
+
+class AideSpec(Section):
+    table: Text | None = None
+    """A file of rows from which to predict a column, or `sklearn:diabetes`, `sklearn:wine` and the like."""
+    target: Text = "target"
+    """That column."""
+    metric: Literal["accuracy", "rmse"] = "accuracy"
+    """accuracy for a column of classes, or rmse for one of numbers."""
+    seconds: int = Field(20, ge=1, le=3600)
+    """Processor time for each script."""
+    recipe: Text | None = None
+    """In place of a table, a preset or a spec's file to improve."""
+    fixed: dict[str, Any] = Field({})
+    """Settings for every run of the recipe, such as a low `grpo.steps`."""
+    space: dict[str, Annotated[tuple[Text, ...], Commas, Field(min_length=1)]] = Field({})
+    """The recipe's keys that may be changed, each with the values that it may take."""
+    confirm_seeds: Annotated[tuple[int, ...], Commas, Field(min_length=2)] = (101, 102, 103)
+    """The new seeds with which the winning recipes are run again, on test problems."""
+    steps: int = Field(20, ge=1, le=500)
+    """The budget: solutions that are written and run."""
+    drafts: int = Field(5, ge=1)
+    """Solutions that are written from nothing before any is debugged or improved."""
+    debug_probability: Fraction = 0.5
+    """How often a buggy leaf is debugged, if there is one, in place of improving the best solution."""
+    debug_depth: int = Field(3, ge=0)
+    """Attempts in a row to mend one solution, at most."""
+    temperature: float = Field(0.7, gt=0)
+    """The temperature at which the model writes."""
+    baseline: bool = True
+    """Also spend the same budget without a tree: on independent drafts or, for a recipe, on random search."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if bool(self.recipe) != bool(self.space) or (self.fixed and not self.recipe):
+            raise ValueError("set aide.recipe and aide.space together")
+        return self
+
+
+class Aide(Method):
+    sections: ClassVar[dict[str, Any]] = {"aide": AideSpec}
+    builtins: ClassVar[dict[str, Any]] = {"stage": {"aide": "zerorl.methods.aide.search:run_aide"}}
+    trains = False
+
+    def is_used(self, spec: Any) -> bool:
+        return "aide" in spec.stage_steps
+
+    def check(self, spec: Any) -> None:
+        if self.is_used(spec) and (spec.stages != "aide" or bool(spec.aide.table) == bool(spec.aide.recipe)):
+            raise ZerorlError("AIDE needs stages=aide alone, and either aide.table or aide.recipe.")
+
+    def task(self, spec: Any, policy: Any) -> Any:
+        from zerorl.methods.aide.search import prepare
+
+        return prepare(spec)
+
+    def headline(self, summary: Any) -> str:
+        from zerorl.methods.aide.report import headline
+
+        return headline(summary)
+
+    def run_report(self, summary: Any) -> Any:
+        from zerorl.methods.aide.report import page
+
+        return page(summary)
+
+
+METHOD = Aide()
