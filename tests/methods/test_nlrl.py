@@ -1,0 +1,159 @@
+import re
+from contextlib import closing
+from random import Random
+
+import pytest
+from conftest import untimed
+from servers import Scripted
+
+import zerorl
+from zerorl import ZerorlError
+from zerorl.extend import Turn
+from zerorl.methods.nlrl.games import DRAWN, GAMES, LOST, WON
+from zerorl.methods.nlrl.loop import ActorCritic
+from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, verdict
+
+NOUGHTS, LAKE = GAMES["tic-tac-toe"], GAMES["frozen-lake"]
+SMALL = {"nlrl.games": 8, "nlrl.steps": 2, "nlrl.rollouts": 2, "data.heldout": 10, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    settings = {
+        "corpus": "boards",
+        "width": 32,
+        "layers": 2,
+        "steps": 150,
+        "problems_per_step": 12,
+        "learning_rate": 0.01,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZERORL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        return zerorl.pretrain({"pretrain": settings}, tmp_path_factory.mktemp("boards") / "model")
+
+
+def spec_of(base, changes=None):
+    return zerorl.load_spec("nlrl", SMALL | {"model": base} | (changes or {}))
+
+
+def best_move(game, state):
+    return max(game.moves(state), key=lambda move: game.value(state, move))
+
+
+def test_tic_tac_toe_has_its_known_values():
+    (empty,) = NOUGHTS.starts
+    assert NOUGHTS.value(empty, "1") == pytest.approx(191 / 192)
+    assert NOUGHTS.value(empty, "5") == pytest.approx(190 / 192)
+    board, rng = "X X 3\nO O 6\nX O 9", Random(0)
+    assert [NOUGHTS.step(board, move, rng) for move in ("3", "1", "")] == [WON, LOST, LOST]
+    assert NOUGHTS.step("X O X\nX O O\nO X 9", "9", rng) == DRAWN
+
+
+def test_the_lake_is_gymnasiums():
+    theirs = pytest.importorskip("gymnasium").make("FrozenLake-v1", success_rate=0.8).unwrapped.P
+    values = [0.0] * 16
+    for _ in range(10):
+        values = [
+            max(sum(p * (reward + (not over) * values[to]) for p, to, reward, over in ways) for ways in moves.values())
+            for moves in theirs.values()
+        ]
+    assert [LAKE.value(state) for state in LAKE.starts] == pytest.approx([v for v in values if v])
+
+
+@pytest.mark.parametrize(
+    ("text", "chance"),
+    [
+        ("Chance of winning: 20%. On reflection, **chance of winning:** 62.5 %", 0.625),
+        ("Chance of winning: 0%", 0),
+        ("Chance of winning: 150%", None),
+        ("Chance of winning: N%", None),
+        ("I won 80% of them.", None),
+    ],
+)
+def test_a_verdict_is_the_last_stated_chance(text, chance):
+    assert verdict(text) == chance
+
+
+def test_the_writers_average_and_choose():
+    evidence = {
+        ("s", "1"): [Sequel([], word) for word in (WON, DRAWN, "Chance of winning: 60%", "Chance of winning: 0%")]
+    }
+    assert ExactWriter().assess(evidence) == ["Chance of winning: 40%"]
+    options = {state: {"1": "Chance of winning: 40%", "2": "Chance of winning: 50%"} for state in "abc"}
+    assert ExactWriter().choose(options) == ["2"] * 3
+    replies = ["The best move is **Move 1**.", "Best move: 7", "2"]
+    assert ModelWriter("", lambda _: replies).choose(options) == ["1", None, None]
+
+
+@pytest.mark.parametrize("name", GAMES)
+@pytest.mark.parametrize("estimator", ["monte_carlo", "temporal_difference"])
+def test_with_the_best_policy_and_a_true_critic_the_targets_are_the_exact_values(name, estimator, base, tmp_path):
+    game, spec = GAMES[name], spec_of(base, {"nlrl.game": name, "nlrl.rollouts": 300, "max_new_tokens": 1})
+    loop = ActorCritic(zerorl.Experiment(spec, tmp_path / "run"))
+
+    class Oracle:
+        tokenizer = loop.task.tokenizer
+
+        def generate(self, prompts, *_):
+            return [Turn(ids, [0], self.reply(self.tokenizer.decode(ids)), "end_token", 0) for ids in prompts]
+
+        def reply(self, text):
+            state, move = re.fullmatch(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):", text).groups()
+            return f"Chance of winning: {100 * game.value(state, move):.1f}%" if move else best_move(game, state)
+
+    loop.trainer.generator, loop.rng = Oracle(), Random(0)
+    pairs = list(dict.fromkeys(pair for seed in range(4) for pair in game.random_turns(Random(seed))))[:8]
+    targets = map(verdict, loop.writer.assess(getattr(loop, estimator)(pairs)))
+    assert list(targets) == pytest.approx([game.value(*pair) for pair in pairs], abs=0.11)
+    assert loop.agreement(0) == pytest.approx(
+        {"critic/best_move": 1, "critic/readable": 1, "critic/error": 0}, abs=1e-3
+    )
+
+
+def test_the_loop_learns_to_cross_the_lake_with_the_exact_writer(base, tmp_path):
+    settings = {"nlrl": {"game": "frozen-lake", "games": 48, "steps": 4, "learning_rate": 3e-3, "rollouts": 4}}
+    metrics = zerorl.run(spec_of(base, settings | {"data.heldout": 110}), tmp_path / "run").metrics
+    assert metrics["train/accuracy"].iloc[-1] > metrics["train/accuracy"].iloc[1] + 0.1
+    assert metrics["critic/error"].iloc[-1] < metrics["critic/error"].iloc[0]
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(base, tmp_path, monkeypatch):
+    spec, iterate = spec_of(base, {"nlrl.estimator": "td"}), ActorCritic.iterate
+
+    def breaking(self, step):
+        metrics = iterate(self, step)
+        if step == 2:
+            raise KeyboardInterrupt
+        return metrics
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ActorCritic, "iterate", breaking)
+        with pytest.raises(KeyboardInterrupt):
+            zerorl.run(spec, tmp_path / "run")
+    assert untimed(zerorl.run(spec, tmp_path / "run").path) == untimed(zerorl.run(spec, tmp_path / "whole").path)
+
+
+def test_a_server_can_write_and_what_cannot_be_read_is_counted(base, tmp_path):
+    def answer(body):
+        request = body["messages"][-1]["content"]
+        return "<b>Good</b>. Chance of winning: 70%" if "the game was won" in request else "I cannot say."
+
+    with closing(Scripted(answer, ["writer"])) as server:
+        run = zerorl.run(spec_of(base, {"nlrl.writer": server.url, "nlrl.steps": 1}), tmp_path / "run")
+    last, requests = run.metrics.iloc[-1], [body["messages"][-1]["content"] for body in server.bodies]
+    assert 0 < last["nlrl/readable"] == sum("the game was won" in text for text in requests) < last["nlrl/assessments"]
+    assert last["nlrl/chosen"] == 0
+    assert "<b>Good" not in (run.path / "report.html").read_text()
+
+
+def test_ppo_plays_the_same_game(base, tmp_path):
+    settings = {"stages": "grpo", "recipe": "ppo", "grpo.steps": 1, "nlrl.game": "frozen-lake"}
+    run = zerorl.run(spec_of(base, settings), tmp_path / "run")
+    assert "1 PPO step" in repr(run) or "solves almost nothing" in repr(run)
+    assert run.metrics["train/value_loss"].iloc[-1] > 0
+
+
+def test_mistakes_are_named(base, tmp_path):
+    for changes, message in [({"nlrl.game": None}, "needs nlrl.game"), ({"eval.sets": "gsm8k"}, "no other eval.sets")]:
+        with pytest.raises(ZerorlError, match=message):
+            zerorl.run(spec_of(base, changes), tmp_path / "run")

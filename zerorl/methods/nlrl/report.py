@@ -1,0 +1,46 @@
+"""The critics' verdicts against the exact values, and how much of the writers' work could be read."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, bands, read_lines, section
+from zerorl.methods.nlrl import EXACT
+from zerorl.methods.nlrl.games import GAMES
+
+SERIES = {
+    "critic/best_move": ("Agreement on the best move", "How often the move that it rates highest is a best one."),
+    "critic/error": ("Error of the verdicts", "The mean distance from the exact chance of winning."),
+}
+
+
+def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
+    places = {name: place for place, name in enumerate(arms)}
+    if not (arms := {name: runs for name, runs in arms.items() if "nlrl/moves" in runs[0].rows[-1]}):
+        return None
+    logs = {name: [pd.DataFrame(run.rows).set_index("step") for run in runs] for name, runs in arms.items()}
+    charts, rows, samples = [], list[dict[str, Any]](), []
+    for key, (title, caption) in SERIES.items():
+        series = {name: pd.DataFrame([log[key] for log in own if key in log]).T for name, own in logs.items()}
+        charts.append(Chart(title, caption, bands(series, places, fraction=True, xlabel="iteration")))
+    for name, (first, *_) in arms.items():
+        total, last = pd.concat(logs[name]).sum(numeric_only=True), pd.DataFrame([log.iloc[-1] for log in logs[name]])
+        row = {"Arm": name, "Writer": "exact (a control)" if (writer := first.spec.nlrl.writer) == EXACT else writer}
+        row |= {"Assessments with a verdict": Share(total["nlrl/readable"] / max(1, total["nlrl/assessments"]))}
+        row |= {"Choices that name a candidate": Share(total["nlrl/chosen"] / max(1, total["nlrl/choices"]))}
+        row |= {title: Share(last[key].mean()) for key, (title, _) in SERIES.items() if key in last}
+        rows.append(row | {"Moves played": round(total["nlrl/moves"] / len(last))})
+        folder = first.folder.by_step("assessments", first.rows[-1]["step"])
+        for who, file in (("writer", "targets.jsonl"), ("critic", "critic.jsonl")):
+            for found in list(read_lines(folder / file, "text"))[:1]:
+                samples.append(
+                    (f"{name}: the {who}'s first text in the last iteration", f"{found['question']} {found['text']}")
+                )
+    game = GAMES[first.spec.nlrl.game]
+    note = (
+        f"The best play wins {fmean(map(game.value, game.starts)):.1%} of games, and the exact values are its own. "
+        "A critic learns the values of its own policy, so its error can vanish only as the policy improves."
+    )
+    return section("The critic against the exact values", note, [Table("critics", rows)], charts, samples)

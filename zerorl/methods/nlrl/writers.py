@@ -1,0 +1,67 @@
+"""The aggregators. Each turns evidence into a text: an assessment of a move, or the choice of one."""
+
+import re
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from zerorl.methods.nlrl.games import WON
+
+
+class Sequel(NamedTuple):
+    """What came after a move: some further turns, and then the game's end or the critic's assessment."""
+
+    turns: list[tuple[str, str]]
+    last_word: str
+
+
+Evidence = dict[tuple[str, str], list[Sequel]]
+"""By state and move."""
+Options = dict[str, dict[str, str]]
+"""For each state, the critic's assessment of each candidate move."""
+
+
+def verdict(assessment: str) -> float | None:
+    """The chance of winning with which an assessment ends."""
+    found = re.findall(r"(?i)chance of winning\D{0,12}([0-9]{1,3}(?:\.[0-9]+)?) ?%", assessment)
+    return float(found[-1]) / 100 if found and float(found[-1]) <= 100 else None
+
+
+class ExactWriter:
+    """The control. It averages and compares what it is shown, without a slip, and knows nothing else of the game."""
+
+    def assess(self, evidence: Evidence) -> list[str]:
+        means = (fmean(verdict(s.last_word) or s.last_word == WON for s in sequels) for sequels in evidence.values())
+        return [f"Chance of winning: {10 * round(10 * mean)}%" for mean in means]
+
+    def choose(self, options: Options) -> list[str | None]:
+        return [max(moves, key=lambda move: verdict(moves[move]) or 0) for moves in options.values()]
+
+
+class ModelWriter:
+    def __init__(self, rules: str, write: Callable[[Sequence[str]], list[str]]) -> None:
+        self.rules, self.write = rules, write
+
+    def assess(self, evidence: Evidence) -> list[str]:
+        return self.write([
+            f"{self.rules}\nThe board was:\n{state}\nI tried the move {move} there {len(sequels)} times.\n"
+            + "".join(f"Try {number}: {_told(sequel)}\n" for number, sequel in enumerate(sequels, 1))
+            + f'In one sentence, how good is the move {move}? Then end with "Chance of winning: N%".'
+            for (state, move), sequels in evidence.items()
+        ])  # fmt: skip
+
+    def choose(self, options: Options) -> list[str | None]:
+        replies = self.write([
+            f"{self.rules}\nThe board is:\n{state}\n"
+            + "".join(f"Move {move}: {assessment}\n" for move, assessment in moves.items())
+            + 'Which of these moves has the highest chance of winning? Answer with "Best move: M".'
+            for state, moves in options.items()
+        ])  # fmt: skip
+        named = ["".join(re.findall(r"best move(?:\W|is|move)+(\w+)", reply.lower())[-1:]) for reply in replies]
+        return [move if move in moves else None for move, moves in zip(named, options.values(), strict=True)]
+
+
+def _told(sequel: Sequel) -> str:
+    turns = "".join(f"on {' / '.join(state.splitlines())} I played {move}, " for state, move in sequel.turns)
+    is_over = verdict(sequel.last_word) is None
+    return f"{turns}the game was {sequel.last_word}." if is_over else f"{turns}of which I judge: {sequel.last_word}"
