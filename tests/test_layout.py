@@ -1,10 +1,12 @@
 """The core stands without the published methods."""
 
+import ast
 import os
 import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 from conftest import ROOT, TINY, needs_methods, untimed
@@ -20,8 +22,32 @@ def test_the_root_is_small_and_the_core_reads_no_methods_settings():
     assert [
         file.name
         for file in core
-        if re.search(r"spec\.(agent|distill|dpo|endpoint|search|verifier|tools?)\b", file.read_text())
+        if re.search(r"spec\.(agent|aide|context|distill|dpo|endpoint|nlrl|search|verifier|tools?)\b", file.read_text())
     ] == []
+
+
+@needs_methods
+@pytest.mark.parametrize("method", ["aide", "long_context", "nlrl"])
+def test_a_method_imports_only_what_is_public(method):
+    public = [
+        "zerorl",
+        *(f"zerorl.{name}" for name in ("envs", "steps", "extend", "extend.running", "extend.reporting")),
+    ]
+    nodes = [
+        node for file in (PACKAGE / "methods" / method).glob("*.py") for node in ast.walk(ast.parse(file.read_text()))
+    ]
+    imports = [(n.module, alias.name) for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names]
+    imports += [
+        tuple(alias.name.rsplit(".", 1))
+        for n in nodes
+        if isinstance(n, ast.Import)
+        for alias in n.names
+        if "." in alias.name
+    ]
+    ours = [(module, name) for module, name in imports if re.match(rf"zerorl(?!\.methods\.{method})", module)]
+    assert ours
+    for module, name in ours:
+        assert f"{module}.{name}" in public or (module in public and name in import_module(module).__all__)
 
 
 @pytest.mark.slow

@@ -282,7 +282,8 @@ def test_dask_workers_on_one_machine_take_different_gpus(monkeypatch):
             name, marks=[needs_methods] * (name in ("search", "teachers", "tools") or name.endswith("-testbed"))
         )
         for name in presets("studies")
-        if name not in ("agents", "agent-memory", "rlvmr-testbed")  # The tests of agents run these.
+        # The tests of their methods run these.
+        if name not in ("agents", "agent-memory", "rlvmr-testbed", "long-context", "sparse-prefill", "nlrl")
     ],
 )
 @pytest.mark.slow
