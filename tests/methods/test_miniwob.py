@@ -52,6 +52,15 @@ def test_a_seed_gives_the_same_page_and_the_splits_share_no_seed(browser):
     assert game_in(browser, observe="screenshot").reset("click-checkboxes/3").text == first.text.partition("\n")[0]
 
 
+def test_a_page_shows_its_headings_colours_and_accents(browser):
+    game = game_in(browser)
+    assert "1 h3 Section #31" in game.reset("click-collapsible/200").text
+    game.step("click 1")
+    assert game.step("click 2").won
+    assert "4 text (color rgb(255, 192, 203))" in game.reset("click-color/200").text
+    assert '"Cancél"' in game.reset("unicode-test/200").text
+
+
 def test_partial_credit_is_a_loss_and_the_pages_time_limit_is_lifted(browser):
     game = game_in(browser)
     assert game.reset("click-checkboxes/0").text.endswith("1 checkbox AU\n2 checkbox HF2\n3 button Submit")

@@ -66,6 +66,6 @@ class Browser:
         url = route.request.url
         file = (self.folder / urlsplit(url).path.lstrip("/")).resolve()
         if url.startswith(f"{ORIGIN}/") and file.is_relative_to(self.folder) and file.is_file():
-            route.fulfill(path=file)
+            route.fulfill(path=file, content_type="text/html; charset=utf-8" if file.suffix == ".html" else None)
         else:
             route.abort()

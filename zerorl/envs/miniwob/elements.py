@@ -44,7 +44,7 @@ def leaves(node: dict[str, Any]) -> Iterator[Element]:
     children = node["children"]
     if node["tag"] == "LABEL" and children and _kind(children[0]) in TOGGLES:
         yield _element(children[0] | {"text": " ".join(child.get("text", "") for child in children[1:])})
-    elif "options" in node or not children or node["tag"] == "BUTTON":
+    elif "options" in node or node["tag"] == "BUTTON" or all(child["ref"] < 0 for child in children):
         element = _element(node)
         if element.text or element.kind != "text":
             yield element
@@ -65,6 +65,6 @@ def _element(node: dict[str, Any]) -> Element:
     if not text and kind not in (*FIELDS, *TOGGLES, "select"):  # An icon or a shape is known only by its looks.
         colour = node["bgColor"] if node["bgColor"] != _NO_COLOUR else ""
         text = " ".join(child.get("text", "") for child in node["children"]).strip()
-        text = text or (f"({looks})" if (looks := node["classes"] or colour) else "")
+        text = text or (f"({looks})" if (looks := f"{node['classes'] or ''} {colour}".strip()) else "")
     centre = (round(node["left"] + node["width"] / 2), round(node["top"] + node["height"] / 2))
     return Element(node["ref"], kind, text, node.get("value"), tuple(node.get("options", ())), centre)
