@@ -1,4 +1,4 @@
-# Nothing is trained. Every arm's prompt shows the format of a reply, so that none loses for want of that alone.
+# Nothing is trained. Every arm's prompt shows the forms of a reply, so that none loses for want of them alone.
 question: Which parts of Synapse, or Cradle's loop, help a small chat model to use web pages?
 prediction: Retrieved exemplars will add 20 points to plain ReAct. Abstraction and Cradle's loop will add under 10.
 base: miniwob
@@ -6,12 +6,17 @@ set:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   stages: none
   max_new_tokens: 48
-  miniwob.tasks: null
-  eval.limit: 65
+  agent: {max_turns: 4, parallel: 12}
+  miniwob.tasks: [choose-list, click-button, click-button-sequence, click-dialog-2, click-link, click-option, click-tab,
+                  enter-password, enter-text, enter-text-dynamic, focus-text-2, login-user]
+  eval.limit: 48
   prompt.style: chat
   prompt.template: |-
-    You use a web page, whose elements have numbers. Actions: click N, type N TEXT, select N OPTION.
-    Reply with one short thought and one action, as in <think>I need the Save button</think><action>click 7</action>
+    You use a web page. Its elements are listed below the task, each after its number N. Reply with one short thought and one action, in one of these forms:
+    <think>...</think><action>click N</action>
+    <think>...</think><action>type N TEXT</action>
+    <think>...</think><action>select N OPTION</action>
+
     {question}
 arms:
   react: {}
