@@ -220,6 +220,6 @@ def test_the_winning_recipes_are_confirmed_on_new_seeds_and_test_problems(recipe
     with closing(Scripted(lambda _: "Cooler.\n```yaml\ntemperature: 0.5\n```", ["writer"])) as server:
         run = zerorl.run(zerorl.load_spec("aide-recipe", recipe | served(server)), tmp_path / "run")
     runs = zerorl.load_study(run.path / "confirmation").runs
-    assert {arm: list(seeds) for arm, seeds in runs.items()} == dict.fromkeys(["unchanged", "aide", "random"], [7, 8])
+    assert {arm: list(seeds) for arm, seeds in runs.items()} == {arm: [7, 8] for arm in ("unchanged", "aide", "random")}
     assert (runs["aide"][7].spec.grpo.temperature, set(runs["aide"][7].episodes.set)) == (0.5, {"test", "train"})
     assert "Do the recipes that won" in (run.path / "report.html").read_text()

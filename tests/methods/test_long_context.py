@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, LlamaConfig
 
 import zerorl
 from zerorl import ZerorlError, steps
@@ -20,6 +20,7 @@ from zerorl.methods.long_context.attention import (
     vertical_slash,
 )
 from zerorl.policy.hardware import cache_values, choose_hardware
+from zerorl.problems.sources import read_source
 
 TRAINED = 128  # A chunk is then 88 tokens, and the local window 8.
 
@@ -116,7 +117,8 @@ def test_sparse_attention_keeps_to_its_budget_counts_no_key_twice_and_sees_no_fu
     q, k, _ = random_heads(512, 512) * 1e-3
     weights = vertical_slash(q, k, torch.eye(512).expand_as(k), 0, verticals=40, slashes=3).output
     assert not weights.triu(1).any()
-    assert (kept := (weights > 0).sum(-1)).max() in range(3 * BLOCK, 40 + 3 * BLOCK + 1)
+    kept = (weights > 0).sum(-1)
+    assert kept.max() in range(3 * BLOCK, 40 + 3 * BLOCK + 1)
     torch.testing.assert_close(weights.amax(-1), 1 / kept, rtol=0.01, atol=0)
     assert (weights.diagonal(0, 2, 3) > 0).all()
 
@@ -153,8 +155,6 @@ def test_the_length_limit_grows_over_training(short, tiny_spec, tmp_path):
 
 
 def test_a_batch_of_long_responses_has_a_bounded_cache():
-    from transformers import LlamaConfig
-
     config, hardware = LlamaConfig(), choose_hardware("cpu", "float32")
     assert cache_values(config) > 100_000
     assert [hardware.sampling_rows(config, length) for length in (8000, 16_000, 32_000, 100_000)] == [8, 4, 2, 1]
@@ -163,8 +163,6 @@ def test_a_batch_of_long_responses_has_a_bounded_cache():
 @pytest.mark.parametrize(("source", "count"), [("passkey", 1), ("needles", 4)])
 def test_a_needle_lies_at_its_depth_and_answers_the_question(source, count):
     problems = zerorl.load_spec("passkey", {"data.heldout": 10}).data
-    from zerorl.problems.sources import read_source
-
     tested, trained = (read_source(f"{source}:400+2000", problems, split) for split in ("test", "train"))
     assert not {p.answer for p in tested} & {p.answer for p in trained}
     assert len({(p.extra["length"], p.extra["depth"]) for p in tested}) == 10

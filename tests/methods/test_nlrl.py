@@ -8,8 +8,8 @@ from servers import Scripted
 
 import zerorl
 from zerorl import ZerorlError
+from zerorl.envs.boards import DRAWN, GAMES, LOST, WON
 from zerorl.extend import Turn
-from zerorl.methods.nlrl.games import DRAWN, GAMES, LOST, WON
 from zerorl.methods.nlrl.loop import ActorCritic
 from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, verdict
 
@@ -29,7 +29,7 @@ def base(tmp_path_factory):
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ZERORL_CACHE", str(tmp_path_factory.mktemp("cache")))
-        return zerorl.pretrain({"pretrain": settings}, tmp_path_factory.mktemp("boards") / "model")
+        return zerorl.pretrain(settings, tmp_path_factory.mktemp("boards") / "model")
 
 
 def spec_of(base, changes=None):

@@ -39,7 +39,7 @@ class Nlrl(Method):
     sections: ClassVar[dict[str, Any]] = {"nlrl": NlrlSpec}
     builtins: ClassVar[dict[str, Any]] = {
         "stage": {"nlrl": "zerorl.methods.nlrl.loop:run_nlrl"},
-        "corpus": {"boards": "zerorl.methods.nlrl.games"},
+        "corpus": {"boards": "zerorl.methods.nlrl.corpus"},
     }
     counts_markers = False
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from zerorl.methods.nlrl.games import WON
+from zerorl.envs.boards import WON
 
 
 class Sequel(NamedTuple):

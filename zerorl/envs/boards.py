@@ -1,15 +1,10 @@
-"""Two games that are small enough to solve. A state is its own text, and chance plays the other side.
-
-This is also the testbed's corpus `boards`: random moves and random verdicts, which teach the formats and no skill.
-"""
+"""Two games that are small enough to solve. A state is its own text, and chance plays the other side."""
 
 from collections.abc import Iterator
 from functools import cache
 from random import Random
-from typing import Any
 
-from zerorl.extend import derive
-
+__all__ = ["DRAWN", "ENDS", "GAMES", "LOST", "WON", "Game"]
 WON, LOST, DRAWN = ENDS = ("won", "lost", "drawn")
 """The states in which a game is over."""
 Outcomes = list[tuple[float, str]]
@@ -94,17 +89,3 @@ class FrozenLake(Game):
 
 
 GAMES: dict[str, Game] = {"tic-tac-toe": TicTacToe(), "frozen-lake": FrozenLake()}
-PIECE, TEMPLATE = r" ?\w+|\S|\s", "{question}"
-
-
-def question(state: str, move: str | None = None) -> str:
-    """What the model is asked: as the policy or, about a move, as the critic."""
-    return f"Board:\n{state}\n" + (f"Assess the move {move}:" if move else "My move:")
-
-
-def pages(spec: Any, step: int) -> Iterator[list[tuple[str, str]]]:
-    rng = Random(derive("boards", spec.seed, step))
-    for _ in range(spec.problems_per_step):
-        state, move = rng.choice(list(rng.choice(list(GAMES.values())).random_turns(rng)))
-        yield [(question(state), f" {move}<|endoftext|>")]
-        yield [(question(state, move), f" Chance of winning: {10 * rng.randint(0, 10)}%<|endoftext|>")]
