@@ -101,7 +101,7 @@ def test_with_the_best_policy_and_a_true_critic_the_targets_are_the_exact_values
             state, move = re.fullmatch(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):", text).groups()
             return f"Chance of winning: {100 * game.value(state, move):.1f}%" if move else best_move(game, state)
 
-    loop.trainer.generator, loop.rng = Oracle(), Random(0)
+    loop.actor.generator, loop.critic.generator, loop.rng = Oracle(), Oracle(), Random(0)
     pairs = list(dict.fromkeys(pair for seed in range(4) for pair in game.random_turns(Random(seed))))[:8]
     targets = map(verdict, loop.writer.assess(getattr(loop, estimator)(pairs)))
     assert list(targets) == pytest.approx([game.value(*pair) for pair in pairs], abs=0.11)

@@ -31,6 +31,8 @@ class NlrlSpec(Section):
     """Length limit of an assessment, for the writer and for the critic."""
     learning_rate: float = Field(1e-5, gt=0)
     """AdamW's learning rate."""
+    epochs: int = Field(2, ge=1)
+    """Passes over the assessments and over the choices in each iteration."""
     examples_per_update: int = Field(32, ge=1)
     """Assessments or moves in each update."""
 

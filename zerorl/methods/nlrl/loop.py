@@ -1,4 +1,4 @@
-"""The actor-critic loop. One model is both: it is asked either for a move or for its assessment of one."""
+"""The actor-critic loop. The actor is the run's policy, and the critic begins as a copy of it."""
 
 import time
 from functools import partial
@@ -21,13 +21,17 @@ Pair = tuple[str, str]
 
 def run_nlrl(experiment: Experiment) -> None:
     loop, folder, spec = ActorCritic(experiment), experiment.folder, experiment.spec
-    folder.rewind(done := parts.load_checkpoint(folder.checkpoint, loop.trainer))
-    if not done:
+    folder.rewind(done := parts.load_checkpoint(folder.checkpoint, loop.actor))
+    if done:
+        parts.load_checkpoint(folder.by_step("assessments", done) / "critic.pt", loop.critic)
+    else:
         folder.amend(loop.agreement(0))
     for step in range(done + 1, spec.nlrl.steps + 1):
         row = {"step": step} | loop.iterate(step) | loop.agreement(step)
         folder.log(row | (experiment.evaluate(step) if step % spec.eval.every == 0 or step == spec.last_step else {}))
-        parts.save_checkpoint(folder.checkpoint, loop.trainer, step)
+        parts.save_checkpoint(folder.by_step("assessments", step) / "critic.pt", loop.critic, step)
+        parts.save_checkpoint(folder.checkpoint, loop.actor, step)
+        (folder.by_step("assessments", step - 1) / "critic.pt").unlink(missing_ok=True)
         parts.say(f"NLRL {step}/{spec.nlrl.steps}: won {row['train/accuracy']:.0%}")
         experiment.track()
 
@@ -38,8 +42,8 @@ class ActorCritic:
         self.spec, self.folder, self.task = spec, folder, task = experiment.spec, experiment.folder, experiment.task
         self.settings, self.game = spec.nlrl, task.game
         # With an advantage of 1 on every token, a GRPO update is a step of supervised learning.
-        tuning = type(spec.grpo)(learning_rate=spec.nlrl.learning_rate)
-        self.trainer = steps.Grpo(experiment.policy, spec.model_copy(update={"grpo": tuning}))
+        tuning = spec.model_copy(update={"grpo": type(spec.grpo)(learning_rate=spec.nlrl.learning_rate)})
+        self.actor, self.critic = steps.Grpo(experiment.policy, tuning), steps.Grpo(steps.load_policy(spec), tuning)
         self.writer: ExactWriter | ModelWriter = ExactWriter()
         if spec.nlrl.writer != EXACT:
             own = spec.as_teacher(spec.nlrl.writer)
@@ -60,12 +64,12 @@ class ActorCritic:
         parts.write_lines(self.folder.by_step("assessments", step) / "targets.jsonl", targets)
         recent = [self.folder.by_step("assessments", past) for past in range(step, 0, -1)][: settings.replay]
         replayed = [row for folder in recent for row in parts.read_lines(folder / "targets.jsonl", "verdict")]
-        self.tune([(row["question"], row["text"]) for row in replayed if row["verdict"] is not None])
+        self.tune(self.critic, [(row["question"], row["text"]) for row in replayed if row["verdict"] is not None])
 
         # Policy improvement: the writer chooses among the policy's own proposals, and the policy learns the choice.
         options = self.options(list(dict.fromkeys(state for state, _ in pairs)))
         choices = dict(zip(options, self.writer.choose(options), strict=True))
-        self.tune([(question(state), move) for state, move in choices.items() if move])
+        self.tune(self.actor, [(question(state), move) for state, move in choices.items() if move])
 
         counts = {"assessments": len(targets), "readable": sum(row["verdict"] is not None for row in targets)}
         counts |= {"choices": len(choices), "chosen": sum(map(bool, choices.values()))}
@@ -127,30 +131,31 @@ class ActorCritic:
 
     def play(self, states: list[str]) -> list[Episode]:
         problems = [Problem(f"game/{number}", state, "") for number, state in enumerate(states)]
-        return self.task.rollout(self.trainer.generator, problems, 1, self.sampling())
+        return self.task.rollout(self.actor.generator, problems, 1, self.sampling())
 
     def propose(self, states: list[str]) -> list[Pair]:
-        turns = self.task.ask(self.trainer.generator, [question(state) for state in states], self.sampling())
+        turns = self.task.ask(self.actor.generator, [question(state) for state in states], self.sampling())
         return [(state, move_in(turn.text)) for state, turn in zip(states, turns, strict=True)]
 
     def assess(self, pairs: list[Pair]) -> dict[Pair, str]:
         """The critic's assessments of the moves that are allowed. One that ends in no verdict is left out."""
         legal = [(state, move) for state, move in dict.fromkeys(pairs) if move in self.game.moves(state)]
         greedily = parts.Sampling(self.settings.assessment_tokens, 0.0)
-        turns = self.task.ask(self.trainer.generator, [question(*pair) for pair in legal], greedily)
+        turns = self.task.ask(self.critic.generator, [question(*pair) for pair in legal], greedily)
         return {pair: t.text.strip() for pair, t in zip(legal, turns, strict=True) if verdict(t.text) is not None}
 
     def sampling(self) -> parts.Sampling:
         return parts.Sampling(self.spec.max_new_tokens, 1.0, self.rng.getrandbits(63))
 
-    def tune(self, examples: list[tuple[str, str]]) -> None:
-        """One pass over questions and their answers."""
+    def tune(self, trainer: steps.Grpo, examples: list[tuple[str, str]]) -> None:
+        """Supervised learning on questions and their answers."""
         prompt, tokenizer, size = self.task.prompt, self.task.tokenizer, self.settings.examples_per_update
-        self.rng.shuffle(examples)
+        examples = [one for _ in range(self.settings.epochs) for one in self.rng.sample(examples, len(examples))]
         for first in range(0, len(examples), size):
             episodes = []
             for asked, text in examples[first : first + size]:
-                ids = [*parts.encode_text(tokenizer, " " * (prompt.style != "chat") + text.strip()), prompt.end_ids[0]]
+                ids = [*parts.encode_text(tokenizer, " " * (prompt.style != "chat") + text.strip())]
+                ids.append(tokenizer.eos_token_id)
                 turn = Turn(prompt.encode(tokenizer, [asked])[0], ids, text, "end_token", 0.0, advantage=1.0)
                 episodes.append(Episode(Problem("", asked, ""), 0, [turn], Verdict("correct", None, "a target")))
-            self.trainer.update(episodes)
+            trainer.update(episodes)
