@@ -68,3 +68,14 @@ def test_without_methods_the_quickstart_runs_and_stored_runs_open(guesser, finis
     assert zerorl.load_run(tmp_path / "run").spec == finished.spec
     assert call("report", finished.path, "--out", "again.html").returncode == 0
     assert "Unknown setting 'search.strategies'" in call("run", "quickstart", "--set", "search.strategies=vote").stderr
+
+
+@pytest.mark.slow
+def test_the_manuals_method_works_as_a_new_folder(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "zerorl", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder := tmp_path / "zerorl/methods/warmup").mkdir(parents=True)
+    (folder / "__init__.py").write_text((ROOT / "docs/methods.md").read_text().split("```")[1].removeprefix("python"))
+    code = """from zerorl.spec.run import RunSpec
+spec = RunSpec(max_new_tokens=8, warmup={"steps": 1})
+assert [spec.at_step(step).max_new_tokens for step in (1, 2)] == [4, 8]"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

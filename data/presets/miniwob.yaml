@@ -1,31 +1,34 @@
-# A 135M base model learns to use web pages on a CPU: a short cold start on the expert's episodes, then RL.
+# A 135M base model learns to use web pages on a CPU. The expert shows it two of the pages, and RL must find the other six.
 model: HuggingFaceTB/SmolLM2-135M
 stages: sft+grpo
-max_new_tokens: 32
+max_new_tokens: 24
 freeze_embeddings: true
 batch_tokens: 1024
-checkpoint_every: 2
+checkpoint_every: 4
 agent:
   env: miniwob
   format: react
-  max_turns: 5
+  max_turns: 3
   parallel: 8
+  demonstrated: [click-button, enter-text]
 miniwob:
-  tasks: [click-button, click-link, click-option, choose-list, enter-password, focus-text-2, login-user]
+  tasks: [click-button, click-button-sequence, click-collapsible, click-dialog, click-dialog-2, click-tab, enter-text,
+          focus-text-2]
 reward:
   correct: 10
 sft:
-  steps: 20
+  steps: 12
   examples_per_step: 1
   learning_rate: 1e-4
 grpo:
   steps: 16
-  learning_rate: 1e-5
+  learning_rate: 2e-5
   minibatches: 2
-  prompts_per_step: 7
+  prompts_per_step: 8
   samples_per_prompt: 8
-  temperature: 0.8
+  temperature: 1.0
 eval:
   sets: [test]
-  limit: 350
+  limit: 240
+  every: 16
   samples: 0

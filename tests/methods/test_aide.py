@@ -6,8 +6,9 @@ from random import Random
 
 import pandas as pd
 import pytest
-from conftest import untimed
+from conftest import cli, untimed
 from servers import Scripted
+from test_notebooks import lacking, shown
 from test_report import Page
 
 import zerorl
@@ -223,3 +224,16 @@ def test_the_winning_recipes_are_confirmed_on_new_seeds_and_test_problems(recipe
     assert {arm: list(seeds) for arm, seeds in runs.items()} == {arm: [7, 8] for arm in ("unchanged", "aide", "random")}
     assert (runs["aide"][7].spec.grpo.temperature, set(runs["aide"][7].episodes.set)) == (0.5, {"test", "train"})
     assert "Do the recipes that won" in (run.path / "report.html").read_text()
+
+
+@pytest.mark.slow
+@needs_sandbox
+def test_the_notebook_and_the_command_search_a_users_table(table, tmp_path):
+    with closing(Scripted(lambda _: f"A rule.\n```python\n{RULE}\n```", ["writer"])) as server:
+        own = {"table": str(table["aide.table"]), "target": "size", "metric": "accuracy"}
+        text = shown("16_aide.ipynb", tmp_path, overrides=served(server), **own)
+        assert not lacking(text, "wrote 4 solutions, of which 4 ran", "improve", "A rule.")
+        settings = [f"--set={key}={value}" for key, value in (table | served(server) | {"aide.steps": 1}).items()]
+        done = cli("run", "aide-table", "--out", tmp_path / "run", *settings)
+    assert done.returncode == 0, done.stderr
+    assert "Independent drafts" in (tmp_path / "run/report.html").read_text()

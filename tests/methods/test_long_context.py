@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from test_notebooks import lacking, shown
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import zerorl
@@ -203,3 +204,10 @@ def test_the_studies_draw_a_heat_map_for_each_arm(name, guesser, tmp_path):
     study = zerorl.ablate(name, tmp_path / "study", small)
     assert study.table("needles").groupby("Model").Length.agg(list).tolist() == [[200, 400]] * len(study.runs)
     assert len(list((study.path / "figures").glob("*needles*.svg"))) == len(study.runs)
+
+
+@pytest.mark.slow
+def test_the_notebook(guesser, tmp_path):
+    small = {"model": guesser, "data.source": "passkey:200"}
+    text = shown("18_long_context.ipynb", tmp_path, source="needles:200", overrides=small)
+    assert not lacking(text, "Remember it.", "dual-chunk", "Prompt tokens")

@@ -168,7 +168,11 @@ def test_the_preset_runs_with_a_tiny_model(guesser, tmp_path):
     small |= {"agent.parallel": 2, "agent.max_turns": 3, "max_new_tokens": 64, "device": "cpu"}
     run = zerorl.run(zerorl.load_spec("miniwob", small | {"model": guesser}), tmp_path / "run")
     assert "Gain by RL" in (run.path / "report.html").read_text()
-    assert run.episodes.query("mode == 'sft'").correct.tolist() == [True, True]
+    demonstrations = run.episodes.query("mode == 'sft'")
+    assert demonstrations.correct.tolist() == [True, True]
+    assert set(demonstrations.subject) <= {"click-button", "enter-text"} < set(run.episodes.subject)
+    with pytest.raises(ZerorlError, match=r"Set agent.demonstrated to null.*\(click-tab\)"):
+        prepare_task(zerorl.load_spec(run.spec, {"miniwob.tasks": "click-tab"}), None)
 
 
 @pytest.mark.slow
@@ -182,7 +186,7 @@ def test_the_notebook(guesser, tmp_path):
         "eval.limit": 2,
     }
     text = shown("15_browser.ipynb", tmp_path, overrides=small)
-    assert not lacking(text, "2 password = hello", "> click 9 Nothing happens.", "> click 5 Lost.", "responses match")
+    assert not lacking(text, "1 input = hello", "> click 9 Nothing happens.", "> click 2 Lost.", "responses match")
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from random import Random
 import pytest
 from conftest import untimed
 from servers import Scripted
+from test_notebooks import lacking, shown
 
 import zerorl
 from zerorl import ZerorlError
@@ -157,3 +158,16 @@ def test_mistakes_are_named(base, tmp_path):
     for changes, message in [({"nlrl.game": None}, "needs nlrl.game"), ({"eval.sets": "gsm8k"}, "no other eval.sets")]:
         with pytest.raises(ZerorlError, match=message):
             zerorl.run(spec_of(base, changes), tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_the_notebook(base, tmp_path):
+    text = shown("17_nlrl.ipynb", tmp_path, estimator="td", overrides=SMALL | {"model": str(base)})
+    assert not lacking(text, "critic/best_move", "Assess the move 1:", "(exactly 99%)")
+
+
+@pytest.mark.slow
+def test_the_study_labels_its_control(base, tmp_path):
+    study = zerorl.ablate("nlrl", tmp_path / "study", SMALL | {"model": base, "grpo.steps": 1, "seeds": [0]})
+    assert set(study.table("critics").Writer) == {"exact (a control)"}
+    assert "a control of the loop" in (study.path / "report.html").read_text()

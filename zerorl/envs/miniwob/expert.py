@@ -11,6 +11,8 @@ TASKS = (
     "click-button",
     "click-button-sequence",
     "click-checkboxes",
+    "click-collapsible",
+    "click-dialog",
     "click-dialog-2",
     "click-link",
     "click-option",
@@ -34,7 +36,9 @@ def next_step(task: str, goal: str, elements: Sequence[Element], steps_taken: in
         return Step("click", next(e for e in elements if (e.kind, e.text) == (kind, text)))
 
     quoted, fields = re.findall('"(.*?)"', goal), [element for element in elements if element.kind in FIELDS]
-    if task == "click-dialog-2" and quoted == ["x"]:
+    if task == "click-collapsible" and not steps_taken:
+        return Step("click", elements[0])
+    if task.startswith("click-dialog") and quoted == ["x"]:
         return Step("click", next(element for element in elements if element.kind == "button"))
     if task in ("click-button", "click-link", "click-dialog-2"):
         return click(quoted[0], "link" if task == "click-link" else "button")

@@ -79,7 +79,8 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
     train, named = _hold_out(train, dict(zip(spec.eval.sets, sets, strict=True)))
     kinds = sorted({problem.subject for problem in train if problem.subject})
     if spec.sft_steps and agent.demonstrated and not set(agent.demonstrated) <= set(kinds):
-        raise ZerorlError(f"agent.demonstrated must name kinds of the training tasks: {', '.join(kinds) or 'none'}.")
+        named_kinds = ", ".join(kinds) or "they have none"
+        raise ZerorlError(f"Set agent.demonstrated to null, or to some kinds of the training tasks ({named_kinds}).")
     tokenizer = load_tokenizer(spec.pretrained())
     return Games(
         train,

@@ -81,11 +81,11 @@ class RecipeJob:
 
     def confirm(self, winners: dict[str, Node | None], run: Path) -> None:
         """A study of the recipe as it was and of the winners, with new seeds and on the test problems."""
-        arms = {"unchanged": {}} | {name: self.changes(node.code) for name, node in winners.items() if node}
+        arms = {name: self.changes(node.code) for name, node in winners.items() if node}
         study = {"question": "Do the recipes that won on validation problems hold up?", "base": self.settings.recipe}
-        study |= {"set": self.settings.fixed | self._scored_on("test", run), "arms": arms}
-        study |= {"seeds": self.settings.confirm_seeds, "compare": [["aide", "random"]] * (len(arms) == 3)}
-        if len(arms) > 1:
+        study |= {"set": self.settings.fixed | self._scored_on("test", run), "arms": {"unchanged": {}, **arms}}
+        study |= {"seeds": self.settings.confirm_seeds, "compare": [["aide", "random"]] * (len(arms) == 2)}
+        if arms:
             zerorl.ablate(study, run / "confirmation")
 
     def _scored_on(self, half: str, run: Path) -> dict[str, object]:

@@ -41,7 +41,7 @@ def run_aide(experiment: Experiment) -> None:
         return writer(requests, Sampling(spec.max_new_tokens, settings.temperature, seeds))
 
     def add(tree: list[Node], name: str, parent: Node | None, reply: str) -> None:
-        node = Node(len(tree) + 1, parent and parent.number, _kind(parent), *split_reply(reply))
+        node = Node(len(tree) + 1, parent.number if parent else None, _kind(parent), *split_reply(reply))
         no_code = replace(node, output="The reply has no finished block of code.")
         tree.append(node := job.run(node, folder.path) if node.code else no_code)
         if name == "search":
