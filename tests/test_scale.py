@@ -218,3 +218,14 @@ def test_sampling_begins_by_giving_back_the_gaps_in_the_heap(guesser):
     before = process.memory_info().rss
     with policy.decoding():
         assert before - process.memory_info().rss > 60 * 2**20
+
+
+@pytest.mark.parametrize("saved", [torch.bfloat16, torch.float32])
+def test_a_model_that_is_only_sampled_is_held_as_it_was_saved_and_can_still_be_trained(saved, tmp_path):
+    folder = tiny.save_model(tmp_path / "model", "llama")
+    AutoModelForCausalLM.from_pretrained(folder).to(saved).save_pretrained(folder)
+    spec = RunSpec(model=str(folder), stages="none", device="cpu", precision="bfloat16")
+    policy = load_policy(spec)
+    assert policy.model.dtype == saved
+    assert footprint.footprint(spec, policy.hardware)["weights"] == saved.itemsize * policy.model.num_parameters()
+    assert {weight.dtype for weight in Grpo(policy, spec).weights} == {torch.float32}

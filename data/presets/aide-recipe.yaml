@@ -12,5 +12,6 @@ aide:
     grpo.minibatches: [1, 2, 4]
     grpo.advantage: [normalized, centered]
     grpo.schedule: [constant, linear]
-  steps: 10
+  steps: 9
   drafts: 3
+  parallel: 3

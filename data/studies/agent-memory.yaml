@@ -6,7 +6,7 @@ set:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   stages: none
   max_new_tokens: 48
-  agent: {max_turns: 4, parallel: 12}
+  agent: {max_turns: 4, parallel: 24}
   miniwob.tasks: [choose-list, click-button, click-button-sequence, click-dialog-2, click-link, click-option, click-tab,
                   enter-password, enter-text, enter-text-dynamic, focus-text-2, login-user]
   eval.limit: 48

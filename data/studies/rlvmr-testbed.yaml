@@ -11,4 +11,4 @@ arms:
   rlvmr: {agent.method: rlvmr}
 compare: [[rlvmr, gigpo]]
 in_distribution: [L0]
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7]

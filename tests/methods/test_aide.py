@@ -45,22 +45,21 @@ def served(server):
     return {"model": "writer", "generator": "endpoint", "endpoint.url": server.url, "endpoint.retries": 0}
 
 
-def test_the_search_drafts_then_debugs_a_shallow_leaf_or_improves_the_best():
+def test_the_search_debugs_a_shallow_leaf_or_improves_the_best():
     def tree(*nodes):
         return [Node(number, parent, kind, "", "", "", score) for number, (parent, kind, score) in enumerate(nodes, 1)]
 
     def picks(nodes, **settings):
-        chosen = (select(nodes, AideSpec(table="t", **{"drafts": 3} | settings), Random(seed)) for seed in range(400))
+        chosen = (select(nodes, AideSpec(table="t", **settings), Random(seed)) for seed in range(400))
         return [node and node.number for node in chosen]
 
     drafts = [(None, "draft", 0.5), (None, "draft", 0.9), (None, "draft", None)]
-    assert set(picks(tree(*drafts), drafts=4)) == {None}
     assert set(picks(tree(*drafts))) == {2, 3}
     assert picks(tree(*drafts)).count(3) == pytest.approx(200, abs=30)
     assert set(picks(tree(*drafts), metric="rmse", debug_probability=0)) == {1}
     chain = tree(*drafts, (3, "debug", None), (4, "debug", None))
     assert (set(picks(chain)), set(picks(chain, debug_depth=2))) == ({2, 5}, {2})
-    assert set(picks(tree(drafts[2]), drafts=1, debug_depth=0)) == {None}
+    assert set(picks(tree(drafts[2]), debug_depth=0)) == {None}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,7 @@ def test_a_reply_is_a_plan_and_code(reply, parts):
 @needs_sandbox
 def test_a_script_gets_its_true_score_whatever_it_prints(job):
     truth = (job.held_out["size"] == "low").tolist()
-    boast = attempt(job, GUESS + "\nprint('Accuracy: 1.0\\npredictions: 1.0')")
+    boast = attempt(job, GUESS + "\nopen('score.txt', 'w').write('1.0')\nprint('Accuracy: 1.0\\npredictions: 1.0')")
     assert (boast.score, boast.test) == (sum(truth[:10]) / 10, sum(truth[10:]) / 10)
     assert "Accuracy: 1.0" in boast.output
     assert boast.score < attempt(job, RULE).score == 1
@@ -167,7 +166,7 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
         code = GUESS if "NameError" in request else RULE if "Guess. Score" in request else "oops"
         return f"{'Guess.' if code == GUESS else '<script>A plan.</script>'}\n```python\n{code}\n```"
 
-    broken, settings = True, table | {"aide": {"steps": 3, "drafts": 1, "debug_probability": 1}}
+    broken, settings = True, table | {"aide": {"steps": 3, "drafts": 1, "debug_probability": 1, "parallel": 1}}
     with closing(Scripted(answer, ["writer"])) as server:
         spec = zerorl.load_spec("aide-table", settings | served(server))
         with pytest.raises(ZerorlError, match="down"):
@@ -186,6 +185,15 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
     assert not (run.path / "model").exists()
     with pytest.raises(ZerorlError, match="has none"):
         zerorl.ablate({"base": "aide-table", "arms": {"a": table | {"model": spec.pretrained()}}}, tmp_path / "study")
+
+
+@needs_sandbox
+def test_solutions_of_one_round_are_written_from_the_same_tree(table, tmp_path):
+    settings = {"steps": 4, "drafts": 1, "parallel": 2, "baseline": False}
+    with closing(Scripted(lambda _: f"Guess.\n```\n{GUESS}\n```", ["writer"])) as server:
+        zerorl.run(zerorl.load_spec("aide-table", table | served(server) | {"aide": settings}), tmp_path / "run")
+    assert [node.parent for node in read_tree(tmp_path / "run", "search")] == [None, None, 1, 1]
+    assert sorted(str(body).count("Score:") for body in server.bodies) == [0, 0, 2, 2]
 
 
 @pytest.fixture

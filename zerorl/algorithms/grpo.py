@@ -56,6 +56,8 @@ class Grpo:
     def __init__(self, policy: Policy, spec: RunSpec) -> None:
         grpo = spec.grpo
         self.policy, self.spec = policy, spec
+        if not policy.adapter and policy.model.dtype == torch.bfloat16:  # It was loaded only to be sampled.
+            policy.model.float()
         self.generator = LocalGenerator(policy)
         is_made = grpo.loss in method_builtins("loss")
         self.loss = load_builtin("loss", grpo.loss)(policy, spec) if is_made else find_loss(grpo.loss)

@@ -28,6 +28,12 @@ def skeleton(spec: RunSpec) -> Any:
         return AutoModelForCausalLM.from_config(load_config(spec.pretrained()))
 
 
+def weight_dtype(spec: RunSpec, hardware: Hardware) -> torch.dtype:
+    """Weights that train are in float32. So are those that bfloat16 would round, such as an earlier run's."""
+    is_exact = not spec.trains and load_config(spec.pretrained()).dtype == hardware.dtype
+    return hardware.dtype if spec.lora.rank or is_exact else torch.float32
+
+
 def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     """Bytes that one process holds at its peak, by use, with batches as small as they can become."""
     model = skeleton(spec)
@@ -39,8 +45,10 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
     elif spec.freeze_embeddings:
         trained -= sum(weight.numel() for weight in {head.weight, model.get_input_embeddings().weight})
     size, tokens = hardware.dtype.itemsize, PROMPT_TOKENS + spec.max_new_tokens
-    weights = size * count + 4 * trained if spec.lora.rank else 4 * count
-    copy = size * count if hardware.repacks or not spec.lora.rank else 0
+    stored = weight_dtype(spec, hardware).itemsize
+    weights = stored * count + (4 * trained if spec.lora.rank else 0)
+    is_frozen = spec.lora.rank or stored < 4
+    copy = size * count if hardware.repacks or not is_frozen else 0
     sampling = {"a copy of the weights for sampling": copy, "the cache": size * tokens * cache_values(config)}
     if not spec.trains:
         return {"weights": weights, **sampling}

@@ -17,7 +17,7 @@ from zerorl.plugins.methods import vision_of
 from zerorl.policy import adapters, attention
 from zerorl.policy.decoder import Decoder, FusedDecoder, OwnDecoder, can_fuse, own_decoder
 from zerorl.policy.distributed import Processes
-from zerorl.policy.footprint import check_fit
+from zerorl.policy.footprint import check_fit, weight_dtype
 from zerorl.policy.hardware import Hardware, choose_hardware
 from zerorl.policy.packing import Pack, pack_turns
 from zerorl.policy.pretrained import load_config, load_tokenizer, loading
@@ -256,7 +256,7 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     check_fit(spec, hardware)
     source = spec.pretrained(needs_weights=True)
     torch.manual_seed(spec.seed)  # before anything is initialised, adapters included
-    dtype = hardware.dtype if spec.lora.rank else torch.float32
+    dtype = weight_dtype(spec, hardware)
     # vLLM is given the weights alone, so for it the earlier adapters stay merged.
     unmerges = hardware.dtype != torch.float32 and adapters.has_factors(source) and spec.engine != "trl-vllm"
     load = vision.load if (vision := vision_of(source)) else AutoModelForCausalLM.from_pretrained

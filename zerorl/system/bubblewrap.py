@@ -58,11 +58,18 @@ def sandboxed(options: Sequence[str], program: Sequence[str], may_fork: bool = F
 
 
 def run_python(
-    code: str, seconds: int, memory_mb: int, output_chars: int, packages: Sequence[str], files: Mapping[Path, str]
+    code: str,
+    seconds: int,
+    memory_mb: int,
+    output_chars: int,
+    packages: Sequence[str],
+    files: Mapping[Path, str],
+    scratch_mb: int = 0,
 ) -> tuple[str, str]:
-    """What `code` prints, and its error if it has one. It is a single process of CPython, and can write nowhere.
+    """What `code` prints, and its error if it has one. It is a single process of CPython.
 
     It sees the system's libraries, those of `packages` that are installed, and each of `files` at the path given.
+    It can write nowhere, unless `scratch_mb` gives it a working folder in memory.
     """
     python, prefix = Path(sys.executable).resolve(), Path(sys.base_prefix).resolve()
     shown = {path: path for path in (python, prefix / "lib", prefix / "lib64", "/usr/lib", "/usr/lib64")}
@@ -74,11 +81,12 @@ def run_python(
     variables = {"PYTHONPATH": "/packages", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", **_ONE_THREAD}
     variables |= {"PYTHONHOME": str(prefix), "LD_LIBRARY_PATH": str(prefix / "lib")}
     options = [str(part) for source, place in shown.items() for part in ("--ro-bind-try", source, place)]
+    options += ["--size", str(scratch_mb * 2**20), "--tmpfs", "/tmp"] if scratch_mb else []
     limits = (seconds, memory_mb * 2**20, 4 * output_chars + 1024)
     program = [str(python), "-SBu", "-c", _RUNNER, *map(str, limits)]
     with (
         tempfile.TemporaryFile() as output,
-        sandboxed([*options, "--remount-ro", "/", "--chdir", "/"], program) as command,
+        sandboxed([*options, "--remount-ro", "/", "--chdir", "/tmp" if scratch_mb else "/"], program) as command,
     ):
         try:
             status = subprocess.run(

@@ -29,6 +29,8 @@ class AideSpec(Section):
     """The budget: solutions that are written and run."""
     drafts: int = Field(5, ge=1)
     """Solutions that are written from nothing before any is debugged or improved."""
+    parallel: int = Field(1, ge=1)
+    """Solutions that are written at once, from the same tree. A local model writes several as fast as one."""
     debug_probability: Fraction = 0.5
     """How often a buggy leaf is debugged, if there is one, in place of improving the best solution."""
     debug_depth: int = Field(3, ge=0)

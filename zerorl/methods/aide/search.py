@@ -54,9 +54,16 @@ def run_aide(experiment: Experiment) -> None:
 
     tree = read_tree(folder.path, "search")
     folder.rewind(len(tree))
-    for number in range(len(tree) + 1, settings.steps + 1):
-        parent = select(tree, settings, Random(seed := derive("aide", spec.seed, number)))
-        add(tree, "search", parent, *write([request(job, tree, parent)], [seed]))
+    while len(tree) < settings.steps:
+        known = tree[: len(tree) - len(tree) % settings.parallel]  # A resumed round begins from the same tree.
+        numbers = range(len(tree), min(len(known) + settings.parallel, settings.steps))
+        seeds = [derive("aide", spec.seed, number) for number in numbers]
+        parents = [
+            select(known, settings, Random(s)) if n >= settings.drafts else None
+            for n, s in zip(numbers, seeds, strict=True)
+        ]
+        for parent, reply in zip(parents, write([request(job, known, p) for p in parents], seeds), strict=True):
+            add(tree, "search", parent, reply)
         experiment.track()
 
     others = read_tree(folder.path, "baseline")

@@ -17,7 +17,7 @@ from zerorl.extend.running import RunSpec, read_rows, run_python
 from zerorl.methods.aide.tree import Node
 
 FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS = 20, 200_000, 200
-MEMORY_MB, OUTPUT_CHARS = 4096, 1000
+MEMORY_MB, SCRATCH_MB, OUTPUT_CHARS = 4096, 64, 1000
 PACKAGES: tuple[str, ...] = ("numpy", "pandas", "scipy", "sklearn")
 PACKAGES += ("cloudpickle", "dateutil", "joblib", "narwhals", "pytz", "six", "threadpoolctl")  # what those import
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
@@ -44,8 +44,8 @@ class TableJob:
             f"Predict the column {settings.target!r} of a table, which is {goal}. The columns are {columns}. "
             f"/data/train.csv has {len(self.train)} rows. /data/test.csv has other rows, without {settings.target!r}. "
             "Write a Python script that fits a model to /data/train.csv, and stores its predictions for the rows of "
-            "/data/test.csv in a variable named predictions. It may use pandas, numpy and scikit-learn, has "
-            f"{settings.seconds} seconds, and cannot write files."
+            "/data/test.csv in a variable named predictions. It may use pandas, numpy and scikit-learn, and has "
+            f"{settings.seconds} seconds. It must not save anything: /data is read-only."
         )
 
     def summary(self, node: Node) -> str:
@@ -80,8 +80,9 @@ class TableJob:
         with TemporaryDirectory() as data:
             for name, table in tables.items():
                 table.to_csv(Path(data, name), index=False)
+            shown = {Path(data): "/data"}
             try:
-                return run_python(code, self.settings.seconds, MEMORY_MB, room, PACKAGES, {Path(data): "/data"})
+                return run_python(code, self.settings.seconds, MEMORY_MB, room, PACKAGES, shown, SCRATCH_MB)
             except OSError as error:
                 raise ZerorlError(f"AIDE runs scripts under bubblewrap, on Linux, and {error}.") from error
 

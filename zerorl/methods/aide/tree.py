@@ -35,13 +35,11 @@ def best(tree: list[Node], settings: AideSpec) -> Node | None:
 
 
 def select(tree: list[Node], settings: AideSpec, rng: Random) -> Node | None:
-    """The node to debug or to improve, or None for a new draft."""
+    """After the first drafts: the node to debug or to improve or, if there is none, None for another draft."""
 
     def debug_depth(node: Node) -> int:
         return 1 + debug_depth(tree[node.parent - 1]) if node.parent and node.kind == "debug" else 0
 
-    if sum(node.parent is None for node in tree) < settings.drafts:
-        return None
     parents = {node.parent for node in tree}
     leaves = [n for n in tree if n.score is None and n.number not in parents and debug_depth(n) < settings.debug_depth]
     return rng.choice(leaves) if leaves and rng.random() < settings.debug_probability else best(tree, settings)
