@@ -168,7 +168,7 @@ def test_a_needle_lies_at_its_depth_and_answers_the_question(source, count):
     assert not {p.answer for p in tested} & {p.answer for p in trained}
     assert len({(p.extra["length"], p.extra["depth"]) for p in tested}) == 10
     for problem in tested:
-        keys = dict(re.findall(r"key of (\w+) is (\d+)", text := problem.question))
+        keys = dict(re.findall(r"key of (\w+) is the number (\d+)", text := problem.question))
         assert len(keys) == count
         assert keys[re.search(r"of (\w+)\?$", text)[1]] == problem.answer
         assert text.index(problem.answer) / len(text) == pytest.approx(problem.extra["depth"], abs=0.1)
