@@ -1,0 +1,11 @@
+# For the other game, set nlrl.game=frozen-lake. PPO has as many steps as it takes to play at least as many moves.
+question: Does a critic whose values are written out teach a policy as well as PPO's scalar critic does?
+claim: Language Monte Carlo and language TD targets give a critic from which a policy can improve.
+paper: arXiv:2411.14251
+base: nlrl
+arms:
+  ppo: {stages: grpo, recipe: ppo, eval.every: 5}
+  language-mc: {nlrl.estimator: mc}
+  language-td: {nlrl.estimator: td}
+compare: [[language-td, language-mc]]
+seeds: [0, 1, 2]
