@@ -121,11 +121,13 @@ def test_every_page_of_the_benchmark_opens(browser):
     assert len(game.names) >= 125
     for name in game.names:
         assert game.reset(f"{name}/0").text
+        assert (name, game.page.evaluate("scrollX")) == (name, 0)
         assert game.step("mouse click 80 120").accepted
 
 
 def test_a_killed_browser_costs_only_its_episode_and_none_outlives_the_run(guesser):
-    spec = zerorl.load_spec("miniwob", {"model": guesser, "agent.parallel": 2, "miniwob.tasks": "login-user"})
+    agent = {"parallel": 2, "demonstrated": None}
+    spec = zerorl.load_spec("miniwob", {"model": guesser, "agent": agent, "miniwob.tasks": "login-user"})
     seen = []
 
     def choose(trajectory):

@@ -14,6 +14,7 @@ from zerorl.envs.miniwob.elements import FIELDS, READ_PAGE, Element, leaves
 from zerorl.errors import ZerorlError, nearest
 
 WIDTH, HEIGHT = 160, 210
+WINDOW = (500, 320)  # MiniWoB++'s own. In a window of the task's size, some pages scroll the task out of sight.
 SEEDS = {"test": range(200), "validation": range(200, 400), "train": range(1000, 2000)}
 MILLISECONDS_A_TURN = 500
 MAX_ACTION_CHARS = 1000
@@ -47,7 +48,7 @@ class MiniWoB:
         self.names = known if list(tasks) == ["all"] else list(dict.fromkeys(tasks))
         if unknown := [name for name in self.names if name not in known]:
             raise ZerorlError(f"MiniWoB++ has no task '{unknown[0]}'. {nearest(unknown[0], known)}")
-        self.observe, self.act, self.browser = observe, act, Browser(folder, WIDTH, HEIGHT)
+        self.observe, self.act, self.browser = observe, act, Browser(folder, *WINDOW)
         offered = [_ELEMENT_ACTIONS] * (act != "mouse") + [_MOUSE_ACTIONS] * (act != "elements")
         self.instructions = f"You use a web page. Actions: {', '.join(offered)}."
 
@@ -97,7 +98,8 @@ class MiniWoB:
             if element.ref > 0:
                 self.numbers.setdefault(element.ref, len(self.numbers) + 1)
         lines = [] if self.observe == "screenshot" else list(map(self._line, self.elements))
-        images = [] if self.observe == "text" else [self.page.screenshot(animations="disabled")]
+        area = {"x": 0, "y": 0, "width": WIDTH, "height": HEIGHT}
+        images = [] if self.observe == "text" else [self.page.screenshot(animations="disabled", clip=area)]
         text = (heading + "\n".join(lines)).replace("<image>", "<image >").strip()
         return Observation(text, self._actions(), accepted=True, images=images)
 
