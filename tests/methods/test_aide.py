@@ -199,7 +199,14 @@ def test_solutions_of_one_round_are_written_from_the_same_tree(table, tmp_path):
 @pytest.fixture
 def recipe(spec_file):
     space = {"grpo.learning_rate": ["1e-3", "1e30"], "grpo.advantage": ["normalized", "centered"]}
-    return {"aide": {"recipe": spec_file, "fixed": {"grpo.steps": 2}, "space": space, "confirm_seeds": "7,8"}}
+    return {
+        "aide": {
+            "recipe": spec_file,
+            "fixed": {"grpo.steps": 2, "freeze_embeddings": True, "data.levels": [1], "log_to": None},
+            "space": space,
+            "confirm_seeds": "7,8",
+        }
+    }
 
 
 def test_a_change_to_a_recipe_stays_within_the_space_and_is_scored_on_validation_problems(recipe, tmp_path):

@@ -203,7 +203,7 @@ def test_the_studies_draw_a_heat_map_for_each_arm(name, guesser, tmp_path):
     small = {"model": guesser, "data.source": "passkey:200", "eval.sets": "needles:200+400", "data.heldout": 10}
     study = zerorl.ablate(name, tmp_path / "study", small)
     assert study.table("needles").groupby("Model").Length.agg(list).tolist() == [[200, 400]] * len(study.runs)
-    assert len(list((study.path / "figures").glob("*needles*.svg"))) == len(study.runs)
+    assert all((study.path / f"figures/{arm}-needles-200-400.svg").exists() for arm in study.runs)
 
 
 @pytest.mark.slow

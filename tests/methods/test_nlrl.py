@@ -11,10 +11,12 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.envs.boards import DRAWN, GAMES, LOST, WON
 from zerorl.extend import Turn
+from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.loop import ActorCritic
 from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, verdict
 
 NOUGHTS, LAKE = GAMES["tic-tac-toe"], GAMES["frozen-lake"]
+ASKED = re.compile(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):")
 SMALL = {"nlrl.games": 8, "nlrl.steps": 2, "nlrl.rollouts": 2, "data.heldout": 10, "device": "cpu"}
 
 
@@ -39,6 +41,20 @@ def spec_of(base, changes=None):
 
 def best_move(game, state):
     return max(game.moves(state), key=lambda move: game.value(state, move))
+
+
+class Player:
+    """A generator that moves as `choose` does, and assesses a move by its exact value."""
+
+    def __init__(self, loop, choose):
+        self.tokenizer, self.game, self.choose = loop.task.tokenizer, loop.game, choose
+
+    def generate(self, prompts, *_):
+        return [Turn(ids, [0], self.reply(self.tokenizer.decode(ids)), "end_token", 0) for ids in prompts]
+
+    def reply(self, asked):
+        state, move = ASKED.fullmatch(asked).groups()
+        return f"Chance of winning: {100 * self.game.value(state, move):.1f}%" if move else self.choose(state)
 
 
 def test_tic_tac_toe_has_its_known_values():
@@ -92,17 +108,8 @@ def test_with_the_best_policy_and_a_true_critic_the_targets_are_the_exact_values
     game, spec = GAMES[name], spec_of(base, {"nlrl.game": name, "nlrl.rollouts": 300, "max_new_tokens": 1})
     loop = ActorCritic(zerorl.Experiment(spec, tmp_path / "run"))
 
-    class Oracle:
-        tokenizer = loop.task.tokenizer
-
-        def generate(self, prompts, *_):
-            return [Turn(ids, [0], self.reply(self.tokenizer.decode(ids)), "end_token", 0) for ids in prompts]
-
-        def reply(self, text):
-            state, move = re.fullmatch(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):", text).groups()
-            return f"Chance of winning: {100 * game.value(state, move):.1f}%" if move else best_move(game, state)
-
-    loop.actor.generator, loop.critic.generator, loop.rng = Oracle(), Oracle(), Random(0)
+    loop.actor.generator = loop.critic.generator = Player(loop, lambda state: best_move(game, state))
+    loop.rng = Random(0)
     pairs = list(dict.fromkeys(pair for seed in range(4) for pair in game.random_turns(Random(seed))))[:8]
     targets = map(verdict, loop.writer.assess(getattr(loop, estimator)(pairs)))
     assert list(targets) == pytest.approx([game.value(*pair) for pair in pairs], abs=0.11)
@@ -111,11 +118,29 @@ def test_with_the_best_policy_and_a_true_critic_the_targets_are_the_exact_values
     )
 
 
-def test_the_loop_learns_to_cross_the_lake_with_the_exact_writer(base, tmp_path):
-    settings = {"nlrl": {"game": "frozen-lake", "games": 48, "steps": 4, "learning_rate": 3e-3, "rollouts": 4}}
-    metrics = zerorl.run(spec_of(base, settings | {"data.heldout": 110}), tmp_path / "run").metrics
-    assert metrics["train/accuracy"].iloc[-1] > metrics["train/accuracy"].iloc[1] + 0.1
-    assert metrics["critic/error"].iloc[-1] < metrics["critic/error"].iloc[0]
+def test_with_a_true_critic_a_random_actor_is_taught_the_best_moves(base, tmp_path):
+    loop = ActorCritic(zerorl.Experiment(spec_of(base, {"nlrl.candidates": 100}), tmp_path / "run"))
+    rng, taught = Random(0), {}
+    loop.actor.generator = Player(loop, lambda state: rng.choice(NOUGHTS.moves(state)))
+    loop.critic.generator, loop.tune = Player(loop, None), taught.__setitem__
+    loop.iterate(1)
+    assert len(taught[loop.actor]) > 10
+    for asked, move in taught[loop.actor]:
+        state = ASKED.fullmatch(asked)[1]
+        assert NOUGHTS.value(state, move) == pytest.approx(NOUGHTS.value(state), abs=1e-3)
+    assert {verdict(text) for _, text in taught[loop.critic]} == {0, 0.5, 1}
+
+
+def test_tuning_teaches_the_critic_its_texts_and_leaves_the_actor_alone(base, tmp_path):
+    spec = spec_of(base, {"nlrl": {"epochs": 60, "learning_rate": 3e-3, "examples_per_update": 2}})
+    loop, (empty,) = ActorCritic(zerorl.Experiment(spec, tmp_path / "run")), NOUGHTS.starts
+    texts = {(empty, "1"): "Chance of winning: 90%", (empty, "2"): "Chance of winning: 20%"}
+    loop.rng = Random(0)
+    before = loop.propose([empty] * 20)
+    loop.tune(loop.critic, [(question(*pair), text) for pair, text in texts.items()])
+    assert loop.assess(list(texts)) == texts
+    loop.rng = Random(0)
+    assert loop.propose([empty] * 20) == before
 
 
 def test_an_interrupted_run_ends_as_an_unbroken_one(base, tmp_path, monkeypatch):

@@ -2,10 +2,19 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from zerorl import ZerorlError
 from zerorl.extend import Commas, Fraction, Method, Section, Text
+
+
+def _as_text(value: Any) -> Any:
+    """A spec's file gives every value back as text, and a resumed run must find the settings that it began with."""
+    if isinstance(value, dict):
+        return {key: _as_text(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_text, value))
+    return value if value is None else str(value)
 
 
 class AideSpec(Section):
@@ -19,7 +28,7 @@ class AideSpec(Section):
     """Processor time for each script."""
     recipe: Text | None = None
     """In place of a table, a preset or a spec's file to improve."""
-    fixed: dict[str, Any] = Field({})
+    fixed: Annotated[dict[str, Any], BeforeValidator(_as_text)] = Field({})
     """Settings for every run of the recipe, such as a low `grpo.steps`."""
     space: dict[str, Annotated[tuple[Text, ...], Commas, Field(min_length=1)]] = Field({})
     """The recipe's keys that may be changed, each with the values that it may take."""

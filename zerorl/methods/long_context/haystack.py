@@ -36,7 +36,9 @@ def _problems(kind: str, needles: int, details: str, data: Any, split: str) -> l
 def _problem(name: str, needles: int, length: int, depth: float, seed: int) -> Problem:
     rng = Random(derive(name, length, seed))
     owners, keys = rng.sample(OWNERS, needles), rng.sample(range(10_000, 100_000), needles)
-    facts = [f"The pass key of {owner} is the number {key}. Remember it." for owner, key in zip(owners, keys, strict=True)]
+    facts = [
+        f"The pass key of {owner} is the number {key}. Remember it." for owner, key in zip(owners, keys, strict=True)
+    ]
     text = [" ".join(map(rng.choice, FILLER)) for _ in range((length - 30 - 18 * needles) // 8)]
     for other in facts[1:]:
         text.insert(rng.randrange(len(text)), other)
