@@ -26,4 +26,5 @@ arms:
   synapse: {agent.scaffold: synapse}
   cradle: {agent.scaffold: cradle, cradle.practice: 16}
 compare: [[retrieval, exemplars], [synapse, retrieval]]
+in_distribution: [test]
 seeds: [0]
