@@ -172,7 +172,7 @@ def test_the_preset_runs_with_a_tiny_model(guesser, tmp_path):
     assert "Gain by RL" in (run.path / "report.html").read_text()
     demonstrations = run.episodes.query("mode == 'sft'")
     assert demonstrations.correct.tolist() == [True, True]
-    assert {name.partition("/")[0] for name in demonstrations.question} <= {"click-button", "enter-text"}
+    assert demonstrations.question.str.match(r'Click on the "\w+" button|Enter "').all()
     with pytest.raises(ZerorlError, match=r"Set agent.demonstrated to null.*\(click-tab\)"):
         prepare_task(zerorl.load_spec(run.spec, {"miniwob.tasks": "click-tab"}), None)
 
