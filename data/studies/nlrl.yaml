@@ -1,4 +1,4 @@
-# For the other game, set nlrl.game=frozen-lake. PPO has as many steps as it takes to play at least as many moves.
+# For the other game, set nlrl.game=frozen-lake. The arms are untuned, and do not play the same number of moves.
 question: Does a critic whose values are written out teach a policy as well as PPO's scalar critic does?
 claim: Language Monte Carlo and language TD targets give a critic from which a policy can improve.
 paper: arXiv:2411.14251
