@@ -305,14 +305,13 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     small |= {"max_new_tokens": 48}
     if name.endswith("-testbed"):  # The tiny model's answers are single digits, as those of gaps are.
         small |= {"data.source": "gaps", "max_new_tokens": 64, "sft.samples": 32}
-    if name.endswith("-word-problems"):
-        small |= {"sft.samples": 32}
+    if name.endswith("-word-problems") or name == "teachers":  # Few stories have a single digit for an answer.
+        small |= {"sft.samples": 32, "sft.examples_per_step": 16}
     if name == "distillation-testbed":  # A teacher with a chat template would be asked through that.
         small["model"] = shutil.copytree(guesser, tmp_path / "base", ignore=shutil.ignore_patterns("chat_template.*"))
     if name == "teachers":
         teacher = shutil.copytree(guesser, tmp_path / "teacher", ignore=shutil.ignore_patterns("chat_template.*"))
-        small |= {"arms.sft.sft.teacher": teacher, "arms.distilled.distill.teacher": teacher, "sft.samples": 32}
-        small |= {"data.levels": 1}
+        small |= {"arms.sft.sft.teacher": teacher, "arms.distilled.distill.teacher": teacher, "data.levels": 1}
     if name == "search":
         small |= {"verifier.problems": 10, "search.budgets": 8, "data.heldout": 10}
     if name == "difficulty-gpu":
