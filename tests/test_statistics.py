@@ -60,6 +60,18 @@ def test_two_identical_arms_are_called_different_in_about_one_study_of_twenty(se
     assert 0.025 <= fmean(called) <= 0.07
 
 
+@pytest.mark.parametrize("problems", [10, 30, 200])
+@pytest.mark.parametrize("arms", [2, 6])
+def test_where_seeds_cannot_matter_one_gives_a_verdict_that_is_seldom_false(arms, problems):
+    rng, winners = np.random.default_rng(0), []
+    for _ in range(600):
+        base, *others = simulate(rng, [0] * arms, 0, 1, problems)
+        winners.append(any(found.sign for found in judge([arm - base for arm in others], seeds_matter=False)))
+    print(f"false winners {fmean(winners):.3f}")
+    assert fmean(winners) <= 0.065
+    assert judge([np.ones((1, problems))], seeds_matter=False)[0].sign == 1
+
+
 def test_a_pilot_foretells_the_difference_that_a_larger_study_detects():
     rng = np.random.default_rng(0)
     pilots = [components(arm - base) for base, arm in (simulate(rng, [0, 0], 0.05) for _ in range(200))]

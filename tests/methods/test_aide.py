@@ -67,7 +67,7 @@ def test_the_search_debugs_a_shallow_leaf_or_improves_the_best():
     [
         ("A  plan.\n```python\nx = 1\n```\nMore.", ("A plan.", "x = 1")),
         ("```\nx = 1\n```\nthen\n```py\ny = 2\n```\nAfter.", ("After.", "x = 1\n\ny = 2")),
-        ("Cut off.\n```python\nx =", ("Cut off. ```python x =", "")),
+        ("Cut off.\n```python\nx =", ("Cut off.", "")),
     ],
 )
 def test_a_reply_is_a_plan_and_code(reply, parts):
@@ -87,7 +87,8 @@ def test_a_script_gets_its_true_score_whatever_it_prints(job):
 @pytest.mark.parametrize(
     ("code", "fault"),
     [
-        ("1 / 0", "ZeroDivisionError"),
+        ("x = {}\ny = 1 / 0", "Error in line 2: y = 1 / 0\nZeroDivisionError"),
+        ("x = (", "(script, line 1)"),
         ("import os; os.abort()", "exit status"),
         ("print('Accuracy: 0.99'); raise SystemExit", "cannot be scored"),
         ("print('Accuracy: 0.99')", "'predictions' is not defined"),

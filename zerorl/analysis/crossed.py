@@ -107,32 +107,39 @@ class Judgement:
         return self.corrected is not None and not self.sign and self.change.excludes_zero
 
 
-def judge(comparisons: Sequence[np.ndarray], alpha: float = ALPHA, of_shares: bool = True) -> list[Judgement]:
+def judge(
+    comparisons: Sequence[np.ndarray], alpha: float = ALPHA, of_shares: bool = True, seeds_matter: bool = True
+) -> list[Judgement]:
     """Verdicts on paired differences, with a chance of `alpha` that any is a false winner.
 
     The chance is divided among them (Bonferroni). A few seeds can agree by luck, so a difference must also stand when
     its seeds are taken to vary as much as they do over all the comparisons. A lone comparison has nothing to be
     checked against, so with few seeds it counts as two. Differences that are not `of_shares` may be of any size.
+    One seed gets a verdict only if another could not have changed the scores.
     """
     spreads = [_of_change(differences, of_shares) for differences in comparisons]
     seeded = [found for found in spreads if found.seed_df]
     judgements = []
     for differences, own in zip(comparisons, spreads, strict=True):
-        if not own.seed_df:
+        if not own.seed_df and seeds_matter:
             judgements.append(Judgement(mean_change(differences, of_shares), 0, None))
             continue
-        pooled = replace(
-            own,
-            seeds=fmean(found.seeds * (found.seed_df + 1) for found in seeded) / (own.seed_df + 1),
-            # Comparisons share a baseline, so each after the first brings about half its degrees of freedom.
-            seed_df=(own.seed_df + sum(found.seed_df for found in seeded)) // 2,
-        )
+        pooled = _pooled(own, seeded) if own.seed_df else own
         bar = max(found.half_width(_divided(alpha, len(spreads), own.seed_df + 1)) for found in (own, pooled))
         sign = int(np.sign(own.mean)) if abs(own.mean) > bar else 0
         # The bar is itself an estimate, so it takes the 90% quantile to clear it 80% of the time.
         change, corrected = mean_change(differences, of_shares), _around(own.mean, bar, of_shares)
         judgements.append(Judgement(change, sign, bar + own.half_width(0.2), corrected))
     return judgements
+
+
+def _pooled(own: Spread, seeded: Sequence[Spread]) -> Spread:
+    return replace(
+        own,
+        seeds=fmean(found.seeds * (found.seed_df + 1) for found in seeded) / (own.seed_df + 1),
+        # Comparisons share a baseline, so each after the first brings about half its degrees of freedom.
+        seed_df=(own.seed_df + sum(found.seed_df for found in seeded)) // 2,
+    )
 
 
 def _divided(alpha: float, comparisons: int, seeds: int) -> float:

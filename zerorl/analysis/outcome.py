@@ -1,6 +1,6 @@
 """What a study found: its comparisons and its verdict, recomputed from the stored episodes of its runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from zerorl.analysis.measures import MEASURES, Measure, find_measure
 from zerorl.analysis.summary import Summary, points, quoted
 from zerorl.analysis.verdicts import Comparison, verdict
 from zerorl.plugins.methods import Method
+from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder, read_versioned, study_run
 
 USUAL_MARGIN = 5  # points
@@ -26,6 +27,11 @@ def compared_pairs(info: Mapping[str, Any]) -> list[tuple[str, str]]:
 def set_alpha(place: int, sets: int) -> float:
     """The first set has half of the 5% chance of a false winner, and the other sets share the rest."""
     return ALPHA if sets == 1 else ALPHA / 2 / (sets - 1 if place else 1)
+
+
+def depends_on_seed(measure: Measure, specs: Iterable[RunSpec]) -> bool:
+    """Without a stage, a model's greedy responses are the same for every seed."""
+    return measure is not MEASURES["accuracy"] or any(spec.stage_steps for spec in specs)
 
 
 class Outcome:
@@ -79,10 +85,11 @@ class Outcome:
         margin = self.info.get("margin") if measure is self.measure or self.measure.is_share else None
         margin = (margin or USUAL_MARGIN) / 100 if measure.is_share else margin
         found, sets = [], self.sets if measure.is_by_set else self.sets[:1]
+        seeds_matter = depends_on_seed(measure, (arm.first.spec for arm in self.arms.values()))
         for place, name in enumerate(sets):
             scores = {arm.name: measure.scores(arm, name) for arm in self.arms.values()}
             usable = [(a, b, d) for a, b in pairs if (d := paired(scores[a.name], scores[b.name])).size]
-            judgements = judge([d for _, _, d in usable], set_alpha(place, len(sets)), measure.is_share)
+            judgements = judge([d for _, _, d in usable], set_alpha(place, len(sets)), measure.is_share, seeds_matter)
             for (a, b, differences), judgement in zip(usable, judgements, strict=True):
                 ours, theirs = (float(scores[arm.name].to_numpy(float).mean()) for arm in (a, b))
                 found.append(Comparison(a, b, name, differences, judgement, (ours, theirs), margin))

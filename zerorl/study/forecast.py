@@ -8,7 +8,7 @@ from statistics import fmean
 
 from zerorl.analysis.crossed import Components, components, detectable
 from zerorl.analysis.measures import MEASURES, Measure
-from zerorl.analysis.outcome import Outcome, compared_pairs, set_alpha
+from zerorl.analysis.outcome import Outcome, compared_pairs, depends_on_seed, set_alpha
 from zerorl.generate.task import Task
 from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder, study_run
@@ -41,7 +41,8 @@ def _power(plan: Plan, tasks: Mapping[str, Task], out: Path) -> str:
     if not pairs:
         return ""
     if seeds == 1:
-        return "With one seed there is no verdict."
+        seeds_matter = depends_on_seed(MEASURES["accuracy"], (arm.spec for arm in plan.arms))
+        return "With one seed there is no verdict." * seeds_matter
     sets = (tasks.get(plan.describe()["baseline"]) or next(iter(tasks.values()))).sets
     name, problems = next((name, len(problems)) for name, problems in sets.items())
 

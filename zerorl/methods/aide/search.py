@@ -89,7 +89,8 @@ def request(job: TableJob | RecipeJob, tree: list[Node], parent: Node | None) ->
 def split_reply(reply: str) -> tuple[str, str]:
     """The plan and the code. The plan is the prose before the first block or, if there is none, after the last."""
     pieces = re.split(r"(?s)```[^\n`]*\n(.*?)```", reply)
-    return " ".join((pieces[0].strip() or pieces[-1]).split()), "\n".join(pieces[1::2]).strip()
+    plan = (pieces[0].strip() or pieces[-1]).partition("```")[0]
+    return " ".join(plan.split()), "\n".join(pieces[1::2]).strip()
 
 
 def _kind(parent: Node | None) -> str:

@@ -21,9 +21,26 @@ MEMORY_MB, SCRATCH_MB, OUTPUT_CHARS = 4096, 64, 1000
 PACKAGES: tuple[str, ...] = ("numpy", "pandas", "scipy", "sklearn")
 PACKAGES += ("cloudpickle", "dateutil", "joblib", "narwhals", "pytz", "six", "threadpoolctl")  # what those import
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
-# Nothing rests on these lines being run as they are: a script that prints its own has only made its predictions.
-BEFORE = "import numpy, warnings; numpy.random.seed(0); warnings.simplefilter('ignore')\n"
-AFTER = "\nimport json, numpy; print('\\npredictions:', json.dumps(numpy.ravel(predictions).tolist()))"
+# Nothing rests on this being run as it is: a script that prints such a line of its own has only made its predictions.
+HARNESS = r"""import json, numpy, traceback, warnings
+numpy.random.seed(0); warnings.simplefilter("ignore")
+script, names = {code!r}, dict(__name__="__main__")
+try:
+    exec(compile(script, "script", "exec"), names)
+except Exception as error:
+    for frame in traceback.extract_tb(error.__traceback__):
+        if frame.filename == "script":
+            print(f"Error in line {{frame.lineno}}:", script.split("\n")[frame.lineno - 1].strip())
+    raise
+print("\npredictions:", json.dumps(numpy.ravel(eval("predictions", names)).tolist()))"""
+# Without an outline, a small writer seldom gets a script to run.
+OUTLINE = """```python
+import pandas as pd
+train, X_test = pd.read_csv("/data/train.csv"), pd.read_csv("/data/test.csv")
+X, y = train.drop(columns={target!r}), train[{target!r}]
+# Import a model here, and fit it to X and y.
+predictions = model.predict(X_test)
+```"""
 
 
 class TableJob:
@@ -43,9 +60,8 @@ class TableJob:
         self.description = (
             f"Predict the column {settings.target!r} of a table, which is {goal}. The columns are {columns}. "
             f"/data/train.csv has {len(self.train)} rows. /data/test.csv has other rows, without {settings.target!r}. "
-            "Write a Python script that fits a model to /data/train.csv, and stores its predictions for the rows of "
-            "/data/test.csv in a variable named predictions. It may use pandas, numpy and scikit-learn, and has "
-            f"{settings.seconds} seconds. It must not save anything: /data is read-only."
+            f"Write a short script with scikit-learn that takes under {settings.seconds} seconds, and ends when it has "
+            f"set the variable predictions:\n{OUTLINE.format(target=settings.target)}"
         )
 
     def summary(self, node: Node) -> str:
@@ -53,7 +69,8 @@ class TableJob:
 
     def run(self, node: Node, run: Path) -> Node:
         features = self.held_out.drop(columns=self.settings.target)
-        printed, error = self._execute(BEFORE + node.code + AFTER, {"train.csv": self.train, "test.csv": features})
+        tables = {"train.csv": self.train, "test.csv": features}
+        printed, error = self._execute(HARNESS.format(code=node.code), tables)
         if error:
             return replace(node, output=f"{printed}{error}"[-OUTPUT_CHARS:])
         printed, _, listed = printed.rpartition("\npredictions:")
