@@ -2,13 +2,15 @@
 model: zerorl:testbed
 stages: nlrl
 max_new_tokens: 2
-pretrain: {corpus: boards, width: 64, layers: 3, steps: 400, problems_per_step: 32}
+# With fewer steps, the base does not yet see which move completes a line, and the critic is slow to learn it.
+pretrain: {corpus: boards, width: 64, layers: 3, steps: 1600, problems_per_step: 32}
 prompt: {style: plain, template: "{question}"}
 data: {heldout: 500}
 nlrl:
   game: tic-tac-toe
-  steps: 8
-  games: 128
+  steps: 20
+  games: 96
+  rollouts: 10
   learning_rate: 5e-4
   assessment_tokens: 12
-eval: {every: 1, samples: 0}
+eval: {every: 2, samples: 0}

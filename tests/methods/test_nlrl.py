@@ -1,6 +1,7 @@
 import re
 from contextlib import closing
 from random import Random
+from statistics import fmean
 
 import pytest
 from conftest import untimed
@@ -11,9 +12,10 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.envs.boards import DRAWN, GAMES, LOST, WON
 from zerorl.extend import Turn
+from zerorl.extend.running import Sampling
 from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.loop import ActorCritic
-from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, verdict
+from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, audit, verdict
 
 NOUGHTS, LAKE = GAMES["tic-tac-toe"], GAMES["frozen-lake"]
 ASKED = re.compile(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):")
@@ -61,9 +63,9 @@ def test_tic_tac_toe_has_its_known_values():
     (empty,) = NOUGHTS.starts
     assert NOUGHTS.value(empty, "1") == pytest.approx(191 / 192)
     assert NOUGHTS.value(empty, "5") == pytest.approx(190 / 192)
-    board, rng = "X X 3\nO O 6\nX O 9", Random(0)
+    board, rng = "X1 X2 3\nO4 O5 6\nX7 O8 9", Random(0)
     assert [NOUGHTS.step(board, move, rng) for move in ("3", "1", "")] == [WON, LOST, LOST]
-    assert NOUGHTS.step("X O X\nX O O\nO X 9", "9", rng) == DRAWN
+    assert NOUGHTS.step("X1 O2 X3\nX4 O5 O6\nO7 X8 9", "9", rng) == DRAWN
 
 
 def test_the_lake_is_gymnasiums():
@@ -101,6 +103,10 @@ def test_the_writers_average_and_choose():
     replies = ["The best move is **Move 1**.", "Best move: 7", "2"]
     assert ModelWriter("", lambda _: replies).choose(options) == ["1", None, None]
 
+    said = {("s", "1"): "Chance of winning: 50%", ("s", "2"): "Chance of winning: 55%", ("s", "3"): "Good."}
+    counts = audit(dict.fromkeys(said, evidence["s", "1"]), said, options, {"a": "1", "b": "2", "c": None})
+    assert counts == {"assessments": 3, "readable": 2, "faithful": 1, "choices": 3, "chosen": 2, "highest": 1}
+
 
 @pytest.mark.parametrize("name", GAMES)
 @pytest.mark.parametrize("estimator", ["monte_carlo", "temporal_difference"])
@@ -129,6 +135,42 @@ def test_with_a_true_critic_a_random_actor_is_taught_the_best_moves(base, tmp_pa
         state = ASKED.fullmatch(asked)[1]
         assert NOUGHTS.value(state, move) == pytest.approx(NOUGHTS.value(state), abs=1e-3)
     assert {verdict(text) for _, text in taught[loop.critic]} == {0, 0.5, 1}
+
+
+class Memory(Player):
+    """A student that cannot generalize: it repeats the latest texts that it was taught, or else guesses."""
+
+    def __init__(self, loop):
+        super().__init__(loop, None)
+        self.rng, self.taught = Random(0), {}
+
+    def generate(self, prompts, sampling, *_):
+        self.explores = sampling.temperature > 0
+        return super().generate(prompts)
+
+    def reply(self, asked):
+        state, move = ASKED.fullmatch(asked).groups()
+        if move:
+            return self.taught.get(asked, "Chance of winning: 0%")
+        is_guess = asked not in self.taught or (self.explores and self.rng.random() < 0.3)
+        return self.rng.choice(self.game.moves(state)) if is_guess else self.taught[asked]
+
+
+@pytest.mark.parametrize("estimator", ["mc", "td"])
+def test_with_the_exact_writer_the_whole_loop_learns_to_cross_the_lake(estimator, base, tmp_path):
+    settings = {"game": "frozen-lake", "estimator": estimator, "games": 100, "rollouts": 5, "replay": 1}
+    loop = ActorCritic(zerorl.Experiment(spec_of(base, {"nlrl": settings}), tmp_path / "run"))
+    loop.actor.generator, loop.critic.generator = Memory(loop), Memory(loop)
+    loop.tune = lambda trainer, examples: trainer.generator.taught.update(examples)
+
+    def win_rate():
+        games = loop.task.rollout(loop.actor.generator, loop.task.sets["heldout"].kept * 40, 1, Sampling(2, 0.0))
+        return fmean(game.verdict.correct for game in games)
+
+    before = win_rate()
+    for step in range(1, 13):
+        loop.iterate(step)
+    assert before < 0.1 < 0.5 < win_rate()
 
 
 def test_tuning_teaches_the_critic_its_texts_and_leaves_the_actor_alone(base, tmp_path):

@@ -41,6 +41,8 @@ class Game:
 
 
 class TicTacToe(Game):
+    """A square that is taken keeps its number, as in `X5`. Without it, a small model is slow to learn the lines."""
+
     rules = "I play X in tic-tac-toe, against an O that moves at random. A move is the number of a free square."
     starts = ["1 2 3\n4 5 6\n7 8 9"]  # noqa: RUF012
     LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6))
@@ -49,13 +51,13 @@ class TicTacToe(Game):
         return [square for square in state.split() if square.isdigit()]
 
     def outcomes(self, state: str, move: str) -> Outcomes:
-        if self._has_line(board := state.replace(move, "X")) or not (free := self.moves(board)):
+        if self._has_line(board := state.replace(move, f"X{move}")) or not (free := self.moves(board)):
             return [(1.0, WON if self._has_line(board) else DRAWN)]
-        boards = [board.replace(reply, "O") for reply in free]
+        boards = [board.replace(reply, f"O{reply}") for reply in free]
         return [(1 / len(free), LOST if self._has_line(board) else board) for board in boards]
 
     def _has_line(self, board: str) -> bool:
-        squares = board.split()
+        squares = [square[0] for square in board.split()]
         return any(squares[a] == squares[b] == squares[c] for a, b, c in self.LINES)
 
 

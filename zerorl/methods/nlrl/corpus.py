@@ -1,10 +1,10 @@
-"""The testbed's corpus `boards`: random moves and random verdicts, which teach the formats and no skill."""
+"""The testbed's corpus `boards`. Random moves, their results and random verdicts teach rules and formats, not skill."""
 
 from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from zerorl.envs.boards import GAMES
+from zerorl.envs.boards import ENDS, GAMES
 from zerorl.extend import derive
 
 PIECE, TEMPLATE = r" ?\w+|\S|\s", "{question}"
@@ -18,6 +18,11 @@ def question(state: str, move: str | None = None) -> str:
 def pages(spec: Any, step: int) -> Iterator[list[tuple[str, str]]]:
     rng = Random(derive("boards", spec.seed, step))
     for _ in range(spec.problems_per_step):
-        state, move = rng.choice(list(rng.choice(list(GAMES.values())).random_turns(rng)))
+        game = rng.choice(list(GAMES.values()))
+        state, move = rng.choice(list(game.random_turns(rng)))
         yield [(question(state), f" {move}<|endoftext|>")]
-        yield [(question(state, move), f" Chance of winning: {10 * rng.randint(0, 10)}%<|endoftext|>")]
+        for tried in game.moves(state):
+            result = game.step(state, tried, rng)
+            yield [(f"Board:\n{state}\nTry {tried}:", f" {result if result in ENDS else 'open'}")]
+        if rng.random() < 0.2:
+            yield [(question(state, move), f" Chance of winning: {10 * rng.randint(0, 10)}%<|endoftext|>")]

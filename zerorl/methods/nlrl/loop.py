@@ -12,11 +12,9 @@ from zerorl.extend import running as parts
 from zerorl.methods.nlrl import EXACT
 from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.task import BoardTask, move_in
-from zerorl.methods.nlrl.writers import Evidence, ExactWriter, ModelWriter, Options, Sequel, verdict
+from zerorl.methods.nlrl.writers import Evidence, ExactWriter, ModelWriter, Options, Pair, Sequel, audit, verdict
 
 PROBED_GAMES = 60
-Pair = tuple[str, str]
-"""A state and a move."""
 
 
 def run_nlrl(experiment: Experiment) -> None:
@@ -59,8 +57,8 @@ class ActorCritic:
 
         # Policy evaluation: the writer assesses each move that was played, and the critic learns to write the same.
         evidence = self.monte_carlo(pairs) if settings.estimator == "mc" else self.temporal_difference(pairs)
-        texts = zip(evidence, self.writer.assess(evidence), strict=True)
-        targets = [{"question": question(*pair), "text": text, "verdict": verdict(text)} for pair, text in texts]
+        texts = dict(zip(evidence, self.writer.assess(evidence), strict=True))
+        targets = [{"question": question(*pair), "text": t, "verdict": verdict(t)} for pair, t in texts.items()]
         parts.write_lines(self.folder.by_step("assessments", step) / "targets.jsonl", targets)
         recent = [self.folder.by_step("assessments", past) for past in range(step, 0, -1)][: settings.replay]
         replayed = [row for folder in recent for row in parts.read_lines(folder / "targets.jsonl", "verdict")]
@@ -71,11 +69,8 @@ class ActorCritic:
         choices = dict(zip(options, self.writer.choose(options), strict=True))
         self.tune(self.actor, [(question(state), move) for state, move in choices.items() if move])
 
-        counts = {"assessments": len(targets), "readable": sum(row["verdict"] is not None for row in targets)}
-        counts |= {"choices": len(choices), "chosen": sum(map(bool, choices.values()))}
-        counts |= {
-            "moves": sum(len(g.turns) for g in games) + sum(1 + len(s.turns) for e in evidence.values() for s in e)
-        }
+        counts = audit(evidence, texts, options, choices)
+        counts["moves"] = sum(len(g.turns) for g in games) + sum(1 + len(s.turns) for e in evidence.values() for s in e)
         metrics = parts.training_metrics(games) | {f"nlrl/{name}": count for name, count in counts.items()}
         return metrics | {"time/step": time.perf_counter() - began}
 

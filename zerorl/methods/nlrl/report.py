@@ -14,6 +14,12 @@ SERIES = {
     "critic/best_move": ("Agreement on the best move", "How often the move that it rates highest is a best one."),
     "critic/error": ("Error of the verdicts", "The mean distance from the exact chance of winning."),
 }
+SHARES = {
+    "Assessments with a verdict": ("readable", "assessments"),
+    "Within 10 points of the evidence": ("faithful", "assessments"),
+    "Choices that name a candidate": ("chosen", "choices"),
+    "With the highest verdict": ("highest", "choices"),
+}
 
 
 def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
@@ -28,8 +34,7 @@ def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
     for name, (first, *_) in arms.items():
         total, last = pd.concat(logs[name]).sum(numeric_only=True), pd.DataFrame([log.iloc[-1] for log in logs[name]])
         row = {"Arm": name, "Writer": "exact (a control)" if (writer := first.spec.nlrl.writer) == EXACT else writer}
-        row |= {"Assessments with a verdict": Share(total["nlrl/readable"] / max(1, total["nlrl/assessments"]))}
-        row |= {"Choices that name a candidate": Share(total["nlrl/chosen"] / max(1, total["nlrl/choices"]))}
+        row |= {title: Share(total[f"nlrl/{n}"] / max(1, total[f"nlrl/{of}"])) for title, (n, of) in SHARES.items()}
         row |= {title: Share(last[key].mean()) for key, (title, _) in SERIES.items() if key in last}
         rows.append(row | {"Moves played": round(total["nlrl/moves"] / len(last))})
         folder = first.folder.by_step("assessments", first.rows[-1]["step"])

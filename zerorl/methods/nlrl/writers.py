@@ -3,20 +3,22 @@
 import re
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zerorl.envs.boards import WON
+
+Pair = tuple[str, str]
+"""A state and a move."""
 
 
 class Sequel(NamedTuple):
     """What came after a move: some further turns, and then the game's end or the critic's assessment."""
 
-    turns: list[tuple[str, str]]
+    turns: list[Pair]
     last_word: str
 
 
-Evidence = dict[tuple[str, str], list[Sequel]]
-"""By state and move."""
+Evidence = dict[Pair, list[Sequel]]
 Options = dict[str, dict[str, str]]
 """For each state, the critic's assessment of each candidate move."""
 
@@ -31,8 +33,7 @@ class ExactWriter:
     """The control. It averages and compares what it is shown, without a slip, and knows nothing else of the game."""
 
     def assess(self, evidence: Evidence) -> list[str]:
-        means = (fmean(verdict(s.last_word) or s.last_word == WON for s in sequels) for sequels in evidence.values())
-        return [f"Chance of winning: {10 * round(10 * mean)}%" for mean in means]
+        return [f"Chance of winning: {10 * round(10 * _mean(sequels))}%" for sequels in evidence.values()]
 
     def choose(self, options: Options) -> list[str | None]:
         return [max(moves, key=lambda move: verdict(moves[move]) or 0) for moves in options.values()]
@@ -59,6 +60,19 @@ class ModelWriter:
         ])  # fmt: skip
         named = ["".join(re.findall(r"best move(?:\W|is|move)+(\w+)", reply.lower())[-1:]) for reply in replies]
         return [move if move in moves else None for move, moves in zip(named, options.values(), strict=True)]
+
+
+def audit(evidence: Evidence, texts: dict[Pair, str], options: Options, chosen: dict[str, Any]) -> dict[str, int]:
+    """How much of a writer's work can be read, and how much of it follows from what the writer was shown."""
+    errors = [abs(said - _mean(evidence[pair])) for pair, text in texts.items() if (said := verdict(text)) is not None]
+    rated = {state: {move: verdict(text) or 0 for move, text in moves.items()} for state, moves in options.items()}
+    highest = [rated[state][move] == max(rated[state].values()) for state, move in chosen.items() if move]
+    counts = {"assessments": len(texts), "readable": len(errors), "faithful": sum(error <= 0.101 for error in errors)}
+    return counts | {"choices": len(chosen), "chosen": len(highest), "highest": sum(highest)}
+
+
+def _mean(sequels: list[Sequel]) -> float:
+    return fmean(verdict(sequel.last_word) or sequel.last_word == WON for sequel in sequels)
 
 
 def _told(sequel: Sequel) -> str:
