@@ -204,6 +204,10 @@ def test_the_studies_draw_a_heat_map_for_each_arm(name, guesser, tmp_path):
     study = zerorl.ablate(name, tmp_path / "study", small)
     assert study.table("needles").groupby("Model").Length.agg(list).tolist() == [[200, 400]] * len(study.runs)
     assert all((study.path / f"figures/{arm}-needles-200-400.svg").exists() for arm in study.runs)
+    assert len(list(study.path.glob("shared/eval-*.jsonl"))) == len(study.runs)  # No arm takes another's answers.
+    report = (study.path / "report.html").read_text()
+    assert "Not like for like" not in report
+    assert "no verdict" not in report
 
 
 @pytest.mark.slow

@@ -78,7 +78,7 @@ def verdict(comparisons: Sequence[Comparison], measure: Measure) -> str:
         )
     judged = [c for c in comparisons if c.judgement.detectable is not None]
     for limit, side, level in (("floor", "under", FLOOR), ("ceiling", "over", 1 - FLOOR)):
-        near = [c for c in judged if all((x < level) == (side == "under") for x in c.levels)]
+        near = [c for c in judged if all(x < level if side == "under" else x > level for x in c.levels)]
         if near and measure.is_share and not measure.is_change:
             where = f"{_which(near, comparisons)}, both arms are {side} {level:.0%}"
             said.append(f"{where}, and so near the {limit} a real difference has little room to show")

@@ -2,7 +2,7 @@
 
 from zerorl.analysis.intervals import proportion
 from zerorl.analysis.outcome import Outcome
-from zerorl.analysis.plots import chart, curves
+from zerorl.analysis.plots import chart
 from zerorl.analysis.study_plots import bands
 from zerorl.analysis.summary import Summary
 from zerorl.report.exhibits import Addition, Chart, Share, Table
@@ -18,7 +18,6 @@ __all__ = [
     "Table",
     "bands",
     "chart",
-    "curves",
     "proportion",
     "read_lines",
     "section",

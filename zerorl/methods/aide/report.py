@@ -4,7 +4,7 @@ from difflib import unified_diff
 from typing import Any
 
 import zerorl
-from zerorl.extend.reporting import Addition, Chart, Summary, Table, curves
+from zerorl.extend.reporting import Addition, Chart, Summary, Table, chart
 from zerorl.methods.aide.tree import Node, best, read_tree
 
 
@@ -27,13 +27,11 @@ def page(run: Summary) -> Addition:
             row |= {"Winner": winner.number, "Validation": winner.score}
             row |= {"Test": winner.test} if settings.table else {}
         rows.append(row)
-    so_far = [
-        {"step": count, label: leader.score}
-        for label, tree in trees.items()
-        for count in range(1, len(tree) + 1)
-        if (leader := best(tree[:count], settings))
-    ]
-    progress = Chart("The best so far", f"Validation {_metric(run)}.", curves(so_far, {name: name for name in trees}))
+    with chart("solution") as (figure, axes):
+        for label, tree in trees.items():
+            axes.plot([node.number for node in tree], [node.score for node in tree], "o", label=label)
+        axes.locator_params("x", integer=True)
+    progress = Chart("Each solution's score", f"Validation {_metric(run)}. A buggy solution has none.", figure)
     confirmation = run.folder.path / "confirmation"
     study = zerorl.load_study(confirmation) if (confirmation / "report.html").exists() else None
     context = {"trees": trees, "results": Table("searches", rows), "progress": progress, "metric": _metric(run)}

@@ -72,8 +72,8 @@ class LongContext(Method):
 
         adapt(policy, spec.context)
 
-    def conditions(self, spec: Any) -> dict[str, Any]:
-        return {f"context.{key}": value for key, value in spec.context if key not in ("length_limits", "prefill_chunk")}
+    def model_identity(self, spec: Any) -> object:
+        return (spec.pretrained(needs_weights=True), spec.context) if spec.context.has_own_attention else None
 
     def at_step(self, spec: Any, step: int) -> Any:
         limits = spec.context.length_limits

@@ -1,6 +1,7 @@
 """The critics' verdicts against the exact values, and how much of the writers' work could be read."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -24,6 +25,7 @@ SHARES = {
 
 def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
     places = {name: place for place, name in enumerate(arms)}
+    played = ", ".join(f"{name} {fmean(map(_moves, runs)):,.0f}" for name, runs in arms.items())
     if not (arms := {name: runs for name, runs in arms.items() if "nlrl/moves" in runs[0].rows[-1]}):
         return None
     logs = {name: [pd.DataFrame(run.rows).set_index("step") for run in runs] for name, runs in arms.items()}
@@ -36,7 +38,7 @@ def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
         row = {"Arm": name, "Writer": "exact (a control)" if (writer := first.spec.nlrl.writer) == EXACT else writer}
         row |= {title: Share(total[f"nlrl/{n}"] / max(1, total[f"nlrl/{of}"])) for title, (n, of) in SHARES.items()}
         row |= {title: Share(last[key].mean()) for key, (title, _) in SERIES.items() if key in last}
-        rows.append(row | {"Moves played": round(total["nlrl/moves"] / len(last))})
+        rows.append(row)
         folder = first.folder.by_step("assessments", first.rows[-1]["step"])
         for who, file in (("writer", "targets.jsonl"), ("critic", "critic.jsonl")):
             for found in list(read_lines(folder / file, "text"))[:1]:
@@ -46,6 +48,13 @@ def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
     game = GAMES[first.spec.nlrl.game]
     note = (
         f"The best play wins {fmean(map(game.value, game.starts)):.1%} of games, and the exact values are its own. "
-        "A critic learns the values of its own policy, so its error can vanish only as the policy improves."
+        "A critic learns the values of its own policy, so its error can vanish only as the policy improves. "
+        f"Moves played in a run's training: {played}."
     )
     return section("The critic against the exact values", note, [Table("critics", rows)], charts, samples)
+
+
+def _moves(run: Summary) -> int:
+    """NLRL also counts the moves that it tries again, of which it stores no episodes."""
+    games = partial(run.folder.episodes, set_name="train", mode="training")
+    return sum(row.get("nlrl/moves") or sum(len(game.turns) for game in games(row["step"])) for row in run.rows)
