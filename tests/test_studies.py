@@ -283,7 +283,7 @@ def test_dask_workers_on_one_machine_take_different_gpus(monkeypatch):
         )
         for name in presets("studies")
         # The tests of their methods run these.
-        if name not in ("agents", "agent-memory", "rlvmr-testbed", "long-context", "sparse-prefill", "nlrl")
+        if not name.startswith(("agent", "rlvmr-testbed", "long-context", "sparse-prefill", "nlrl"))
     ],
 )
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from zerorl.extend.running import Sampling
 from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.loop import ActorCritic
 from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, audit, verdict
+from zerorl.store.run_folder import RunFolder
 
 NOUGHTS, LAKE = GAMES["tic-tac-toe"], GAMES["frozen-lake"]
 ASKED = re.compile(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):")
@@ -84,6 +85,9 @@ def test_the_lake_is_gymnasiums():
     [
         ("Chance of winning: 20%. On reflection, **chance of winning:** 62.5 %", 0.625),
         ("Chance of winning: 0%", 0),
+        ("It has a 50% chance of winning the game.", 0.5),
+        ("It has a 50% chance of winning. Chance of winning: 40%", 0.4),
+        ("It has a 1050% chance of winning.", None),
         ("Chance of winning: 150%", None),
         ("Chance of winning: N%", None),
         ("I won 80% of them.", None),
@@ -236,5 +240,15 @@ def test_the_notebook(base, tmp_path):
 @pytest.mark.slow
 def test_the_study_labels_its_control(base, tmp_path):
     study = zerorl.ablate("nlrl", tmp_path / "study", SMALL | {"model": base, "grpo.steps": 1, "seeds": [0]})
+    turns = sum(len(game.turns) for game in RunFolder(study.runs["ppo"][0].path).episodes(1, "train", "training"))
+    assert f"ppo {turns:,}, language-mc" in (study.path / "report.html").read_text()
     assert set(study.table("critics").Writer) == {"exact (a control)"}
     assert "a control of the loop" in (study.path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_study_of_writers_says_that_one_has_failed(base, guesser, tmp_path):
+    writers = {"arms": {"360M": {"nlrl.writer": guesser}, "1.7B": {"nlrl.writer": guesser}}}
+    study = zerorl.ablate("nlrl-writers", tmp_path / "study", SMALL | {"model": base} | writers)
+    assert study.table("critics")["Within 10 points of the evidence"].tolist() == [1, 0, 0]
+    assert "The writer in “360M” fails: 0% of its" in (study.path / "report.html").read_text()

@@ -83,9 +83,9 @@ class Nlrl(Method):
         return critics({arm.name: list(arm.runs.values()) for arm in outcome.arms.values()})
 
     def study_verdict(self, outcome: Any) -> str:
-        specs = {name: arm.first.spec for name, arm in outcome.arms.items()}
-        controls = [f"“{name}”" for name, spec in specs.items() if "nlrl" in spec.stages and spec.nlrl.writer == EXACT]
-        return f"A program is the writer in {' and '.join(controls)}: a control of the loop." if controls else ""
+        from zerorl.methods.nlrl.report import writers
+
+        return writers({f"“{arm.name}”": list(arm.runs.values()) for arm in outcome.arms.values()})
 
 
 METHOD = Nlrl()

@@ -23,6 +23,19 @@ SHARES = {
 }
 
 
+def writers(arms: Mapping[str, Sequence[Summary]]) -> str:
+    """Which writers are a control, and which state chances that their evidence does not bear out."""
+    arms = {name: runs for name, runs in arms.items() if "nlrl/moves" in runs[0].rows[-1]}
+    controls = [name for name, runs in arms.items() if runs[0].spec.nlrl.writer == EXACT]
+    said = [f"A program is the writer in {' and '.join(controls)}: a control of the loop."] if controls else []
+    for name, runs in arms.items():
+        if (share := _share(runs, "faithful", "assessments")) < 0.5:
+            said.append(
+                f"The writer in {name} fails: {share:.0%} of its verdicts lie within 10 points of the evidence."
+            )
+    return " ".join(said)
+
+
 def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
     places = {name: place for place, name in enumerate(arms)}
     played = ", ".join(f"{name} {fmean(map(_moves, runs)):,.0f}" for name, runs in arms.items())
@@ -34,9 +47,9 @@ def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
         series = {name: pd.DataFrame([log[key] for log in own if key in log]).T for name, own in logs.items()}
         charts.append(Chart(title, caption, bands(series, places, fraction=True, xlabel="iteration")))
     for name, (first, *_) in arms.items():
-        total, last = pd.concat(logs[name]).sum(numeric_only=True), pd.DataFrame([log.iloc[-1] for log in logs[name]])
+        last = pd.DataFrame([log.iloc[-1] for log in logs[name]])
         row = {"Arm": name, "Writer": "exact (a control)" if (writer := first.spec.nlrl.writer) == EXACT else writer}
-        row |= {title: Share(total[f"nlrl/{n}"] / max(1, total[f"nlrl/{of}"])) for title, (n, of) in SHARES.items()}
+        row |= {title: Share(_share(arms[name], *counts)) for title, counts in SHARES.items()}
         row |= {title: Share(last[key].mean()) for key, (title, _) in SERIES.items() if key in last}
         rows.append(row)
         folder = first.folder.by_step("assessments", first.rows[-1]["step"])
@@ -52,6 +65,11 @@ def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
         f"Moves played in a run's training: {played}."
     )
     return section("The critic against the exact values", note, [Table("critics", rows)], charts, samples)
+
+
+def _share(runs: Sequence[Summary], *counts: str) -> float:
+    part, whole = (sum(row.get(f"nlrl/{count}", 0) for run in runs for row in run.rows) for count in counts)
+    return part / max(1, whole)
 
 
 def _moves(run: Summary) -> int:

@@ -24,9 +24,10 @@ Options = dict[str, dict[str, str]]
 
 
 def verdict(assessment: str) -> float | None:
-    """The chance of winning with which an assessment ends."""
-    found = re.findall(r"(?i)chance of winning\D{0,12}([0-9]{1,3}(?:\.[0-9]+)?) ?%", assessment)
-    return float(found[-1]) / 100 if found and float(found[-1]) <= 100 else None
+    """The chance of winning that an assessment states last."""
+    share = r"(?<![0-9.])([0-9]+(?:\.[0-9]+)?) ?%"
+    found = re.findall(rf"(?i){share} chance of winning|chance of winning[^0-9.]{{0,12}}{share}", assessment)
+    return said / 100 if found and (said := float("".join(found[-1]))) <= 100 else None
 
 
 class ExactWriter:
@@ -47,7 +48,7 @@ class ModelWriter:
         return self.write([
             f"{self.rules}\nThe board was:\n{state}\nI tried the move {move} there {len(sequels)} times.\n"
             + "".join(f"Try {number}: {_told(sequel)}\n" for number, sequel in enumerate(sequels, 1))
-            + f'In one sentence, how good is the move {move}? Then end with "Chance of winning: N%".'
+            + 'How many of the tries went well? Answer in one sentence, and then add "Chance of winning: N%".'
             for (state, move), sequels in evidence.items()
         ])  # fmt: skip
 
