@@ -31,7 +31,7 @@ def writers(arms: Mapping[str, Sequence[Summary]]) -> str:
     for name, runs in arms.items():
         if (share := _share(runs, "faithful", "assessments")) < 0.5:
             said.append(
-                f"The writer in {name} fails: {share:.0%} of its verdicts lie within 10 points of the evidence."
+                f"The writer in {name} fails: {share:.0%} of its texts are within 10 points of the evidence."
             )
     return " ".join(said)
 
