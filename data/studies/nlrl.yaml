@@ -7,7 +7,13 @@ arms:
   ppo:
     stages: grpo
     recipe: ppo
-    grpo: {steps: 20, prompts_per_step: 160, samples_per_prompt: 8, minibatches: 32, learning_rate: 3e-4}
+    grpo:
+      steps: 20
+      prompts_per_step: 160
+      samples_per_prompt: 8
+      minibatches: 32
+      learning_rate: 3e-4
+      schedule: linear  # At a constant rate, PPO ends by writing words that are no moves on the lake.
   language-mc: {nlrl.estimator: mc}
   language-td: {nlrl.estimator: td}
 compare: [[language-td, language-mc]]

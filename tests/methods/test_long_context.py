@@ -208,6 +208,7 @@ def test_the_studies_draw_a_heat_map_for_each_arm(name, guesser, tmp_path):
     report = (study.path / "report.html").read_text()
     assert "Not like for like" not in report
     assert "no verdict" not in report
+    assert ("Minutes for the first evaluation" in report) == (name == "sparse-prefill")
 
 
 @pytest.mark.slow

@@ -69,6 +69,7 @@ class RecipeJob:
         except ZerorlError as error:
             return replace(node, output=str(error))
         trial = run / "trials" / f"{derive(spec.identity()):016x}"  # A change that was tried before is not run again.
+        spec.pretrained(needs_weights=True)  # A download or the testbed's pretraining should show its progress.
         try:
             with redirect_stderr(StringIO()), redirect_stdout(StringIO()):
                 result = zerorl.run(spec, trial)

@@ -85,6 +85,13 @@ class LongContext(Method):
 
         return heat_maps({summary.model: [summary]})
 
+    def study_verdict(self, outcome: Any) -> str:
+        arms = outcome.arms.values()
+        if len({arm.first.spec.context.sparse for arm in arms}) < 2:
+            return ""
+        times = [f"{arm.first.rows[0].get('time/eval', 0) / 60:.1f} with “{arm.name}”" for arm in arms]
+        return f"Minutes for the first evaluation: {', '.join(times)}."
+
     def study_report(self, outcome: Any) -> Any:
         from zerorl.methods.long_context.report import heat_maps
 

@@ -30,9 +30,7 @@ def writers(arms: Mapping[str, Sequence[Summary]]) -> str:
     said = [f"A program is the writer in {' and '.join(controls)}: a control of the loop."] if controls else []
     for name, runs in arms.items():
         if (share := _share(runs, "faithful", "assessments")) < 0.5:
-            said.append(
-                f"The writer in {name} fails: {share:.0%} of its texts are within 10 points of the evidence."
-            )
+            said.append(f"The writer in {name} fails: {share:.0%} of its texts are within 10 points of the evidence.")
     return " ".join(said)
 
 
@@ -59,8 +57,9 @@ def critics(arms: Mapping[str, Sequence[Summary]]) -> Addition | None:
                     (f"{name}: the {who}'s first text in the last iteration", f"{found['question']} {found['text']}")
                 )
     game = GAMES[first.spec.nlrl.game]
+    most = fmean(map(game.value, game.starts))
     note = (
-        f"The best play wins {fmean(map(game.value, game.starts)):.1%} of games, and the exact values are its own. "
+        f"In {first.spec.nlrl.game}, the exact values are those of the best play, which wins {most:.1%} of games. "
         "A critic learns the values of its own policy, so its error can vanish only as the policy improves. "
         f"Moves played in a run's training: {played}."
     )
