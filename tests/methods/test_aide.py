@@ -252,4 +252,4 @@ def test_the_notebook_and_the_command_search_a_users_table(table, tmp_path):
         settings = [f"--set={key}={value}" for key, value in (table | served(server) | {"aide.steps": 1}).items()]
         done = cli("run", "aide-table", "--out", tmp_path / "run", *settings)
     assert done.returncode == 0, done.stderr
-    assert "Independent drafts" in (tmp_path / "run/report.html").read_text()
+    assert "is 1, against 1 for independent drafts." in (tmp_path / "run/report.html").read_text()

@@ -86,6 +86,7 @@ class RecipeJob:
         study = {"question": "Do the recipes that won on validation problems hold up?", "base": self.settings.recipe}
         study |= {"set": self.settings.fixed | self._scored_on("test", run), "arms": {"unchanged": {}, **arms}}
         study |= {"seeds": self.settings.confirm_seeds, "compare": [["aide", "random"]] * (len(arms) == 2)}
+        study |= {"in_distribution": ["test" if self.base.eval.sets[0] == "heldout" else "heldout"]}
         if arms:
             zerorl.ablate(study, run / "confirmation")
 

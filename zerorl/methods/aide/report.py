@@ -4,7 +4,7 @@ from difflib import unified_diff
 from typing import Any
 
 import zerorl
-from zerorl.extend.reporting import Addition, Chart, Summary, Table, chart
+from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, chart
 from zerorl.methods.aide.tree import Node, best, read_tree
 
 
@@ -13,19 +13,22 @@ def headline(run: Summary) -> str:
     if not (winner := best(tree, settings)):
         return f"None of the {len(tree)} solutions that {run.model} has written works."
     working, opening = sum(node.score is not None for node in tree), f"{run.model} wrote {len(tree)} solutions"
-    where, score = ("validation problems", winner.score) if settings.recipe else ("test rows", winner.test)
-    return f"{opening}, of which {working} ran. The winner's {_metric(run)} on {where} is {score:.3g}."
+    where, score = ("validation problems", "score") if settings.recipe else ("test rows", "test")
+    said = f"{opening}, of which {working} ran. The winner's {_metric(run)} on {where} is {getattr(winner, score):.3g}"
+    rival = best(read_tree(run.folder.path, "baseline"), settings)
+    return f"{said}, against {getattr(rival, score):.3g} for {_baseline(run).lower()}." if rival else f"{said}."
 
 
 def page(run: Summary) -> Addition:
     settings, rows = run.spec.aide, list[dict[str, Any]]()
-    names = {"search": "AIDE", "baseline": "Random search" if settings.recipe else "Independent drafts"}
+    names = {"search": "AIDE", "baseline": _baseline(run)}
     trees = {label: tree for name, label in names.items() if (tree := read_tree(run.folder.path, name))}
     for label, tree in trees.items():
         row = {"Search": label, "Solutions": len(tree), "Working": sum(node.score is not None for node in tree)}
         if winner := best(tree, settings):
-            row |= {"Winner": winner.number, "Validation": winner.score}
-            row |= {"Test": winner.test} if settings.table else {}
+            scores = {"Validation": winner.score, "Test": winner.test}
+            row["Winner"], is_plain = winner.number, _metric(run) == "RMSE"
+            row |= {half: Share(score, is_plain=is_plain) for half, score in scores.items() if score is not None}
         rows.append(row)
     with chart("solution") as (figure, axes):
         for label, tree in trees.items():
@@ -37,6 +40,10 @@ def page(run: Summary) -> Addition:
     context = {"trees": trees, "results": Table("searches", rows), "progress": progress, "metric": _metric(run)}
     context |= {"winners": [best(tree, settings) for tree in trees.values()], "changes": _changes, "study": study}
     return Addition("aide.html", context)
+
+
+def _baseline(run: Summary) -> str:
+    return "Random search" if run.spec.aide.recipe else "Independent drafts"
 
 
 def _metric(run: Summary) -> str:
