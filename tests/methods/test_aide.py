@@ -137,7 +137,8 @@ predictions = LinearRegression().fit(train, y).predict(pd.read_csv('/data/test.c
     [
         (ROWS[:5], "size", "accuracy", "must have 20 to"),
         (ROWS, "Size", "accuracy", "one of x, size"),
-        (ROWS, "size", "rmse", "not all numbers"),
+        (ROWS, "size", "rmse", "'low' under 'size' is not a number"),
+        (ROWS.assign(x=[*range(49), "Total"]), "size", "accuracy", "holds totals"),
         (ROWS, "x", "accuracy", "too many values"),
         (ROWS.assign(size=[None] + ["a"] * 49), "size", "accuracy", "1 rows"),
         (ROWS.assign(x="1,5"), "size", "accuracy", "have commas"),

@@ -56,7 +56,7 @@ class TableJob:
         self.digest, self.fifth = f"{derive(rows.to_csv()):x}", len(rows) // 5
         self.held_out, self.train = rows[: 2 * self.fifth], rows[2 * self.fifth :]
         goal = "a number, with a low RMSE" if settings.metric == "rmse" else "a class, with a high accuracy"
-        columns = ", ".join(f"{name!r}{'' if _is_numeric(rows[name]) else ' (text)'}" for name in rows)
+        columns = ", ".join(f"{name!r}{' (text)' if _words(rows[name]) else ''}" for name in rows)
         self.description = (
             f"Predict the column {settings.target!r} of a table, which is {goal}. The columns are {columns}. "
             f"/data/train.csv has {len(self.train)} rows. /data/test.csv has other rows, without {settings.target!r}. "
@@ -123,17 +123,20 @@ def read_table(source: str, target: str, metric: str) -> pd.DataFrame:
     if empty := (table[target] == "").sum():
         raise ZerorlError(f"{empty:,} rows of {source} have no {target}. Fill them in, or take them out.")
     for name, cells in table.items():
-        if not _is_numeric(cells) and _is_numeric(cells.str.replace(r"(?<=\d),(?=\d)", "", regex=True)):
+        if _words(cells) and not _words(cells.str.replace(r"(?<=\d),(?=\d)", "", regex=True)):
             raise ZerorlError(f"The numbers under '{name}' in {source} have commas. Save them as in 1234.5.")
-    if metric == "rmse" and not _is_numeric(table[target]):
-        raise ZerorlError(f"The column '{target}' is not all numbers. For classes, set aide.metric=accuracy.")
+    if table.iloc[:, 0].str.fullmatch("(?i)(grand )?(totals?|sum):?").tolist() == [False] * (len(table) - 1) + [True]:
+        raise ZerorlError(f"The last row of {source} holds totals, which would count as an example. Take it out.")
+    if metric == "rmse" and (words := _words(table[target])):
+        raise ZerorlError(f"'{words[0]}' under '{target}' is not a number. For classes, set aide.metric=accuracy.")
     if metric == "accuracy" and table[target].nunique() > len(table) / 4:
         raise ZerorlError(f"The column '{target}' has too many values to be classes. Set aide.metric=rmse.")
     return table
 
 
-def _is_numeric(cells: pd.Series) -> bool:
-    return bool(np.isfinite(pd.to_numeric(cells[cells != ""], errors="coerce")).all())
+def _words(cells: pd.Series) -> list[str]:
+    """The cells that are neither empty nor numbers."""
+    return list(cells[(cells != "") & ~np.isfinite(pd.to_numeric(cells, errors="coerce"))])
 
 
 def _label(value: object) -> object:
