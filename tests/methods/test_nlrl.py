@@ -248,7 +248,7 @@ def test_the_study_labels_its_control(base, tmp_path):
 
 @pytest.mark.slow
 def test_the_study_of_writers_says_that_one_has_failed(base, guesser, tmp_path):
-    writers = {"arms": {"360M": {"nlrl.writer": guesser}, "1.7B": {"nlrl.writer": guesser}}}
+    writers = {f"arms.{arm}.nlrl.writer": guesser for arm in ("360M", "1.7B")}
     study = zerorl.ablate("nlrl-writers", tmp_path / "study", SMALL | {"model": base} | writers)
     assert study.table("critics")["Within 10 points of the evidence"].tolist() == [1, 0, 0]
     assert "The writer in “360M” fails: 0% of its" in (study.path / "report.html").read_text()

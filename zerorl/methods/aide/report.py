@@ -32,7 +32,8 @@ def page(run: Summary) -> Addition:
         rows.append(row)
     with chart("solution") as (figure, axes):
         for label, tree in trees.items():
-            axes.plot([node.number for node in tree], [node.score for node in tree], "o", label=label)
+            working = {node.number: node.score for node in tree if node.score is not None}
+            axes.plot(list(working), list(working.values()), "o", label=label)
         axes.locator_params("x", integer=True)
     progress = Chart("Each solution's score", f"Validation {_metric(run)}. A buggy solution has none.", figure)
     confirmation = run.folder.path / "confirmation"
