@@ -186,6 +186,9 @@ def test_arms_evaluated_differently_are_flagged(guesser, tmp_path):
     outcome = run_study(file, tmp_path / "out")
     assert outcome.mismatches() == {"shots": ["the prompt"], "short": ["max_new_tokens", "the problems"]}
     assert [c.differences.shape for c in outcome.comparisons] == [(1, 16), (1, 5)]
+    assert "no verdict" not in outcome.headline()  # Nothing is trained, so a second seed would change nothing.
+    outcome.arms["a"].first.spec = zerorl.load_spec(outcome.arms["a"].first.spec, {"stages": "grpo"})
+    del outcome.comparisons, outcome.answers
     assert "no verdict on “shots” vs “a” and “short” vs “a”" in outcome.headline()
 
 

@@ -211,7 +211,9 @@ def test_a_server_can_write_and_what_cannot_be_read_is_counted(base, tmp_path):
         return "<b>Good</b>. Chance of winning: 70%" if "the game was won" in request else "I cannot say."
 
     with closing(Scripted(answer, ["writer"])) as server:
-        run = zerorl.run(spec_of(base, {"nlrl.writer": server.url, "nlrl.steps": 1}), tmp_path / "run")
+        run = zerorl.run(
+            spec_of(base, {"nlrl.writer": server.url, "nlrl.steps": 1, "nlrl.games": 64}), tmp_path / "run"
+        )
     last, requests = run.metrics.iloc[-1], [body["messages"][-1]["content"] for body in server.bodies]
     assert 0 < last["nlrl/readable"] == sum("the game was won" in text for text in requests) < last["nlrl/assessments"]
     assert last["nlrl/chosen"] == 0
