@@ -21,6 +21,11 @@ def findings(settings=None, greedy=None, **changes):
     return all_findings(History(rows, load_spec("quickstart", settings), "heldout", 200))
 
 
+def test_only_grpo_is_warned_about_its_groups():
+    assert [finding.name for finding in findings(mixed_groups=0)] == ["No mixed groups"]
+    assert findings({"stages": "sft"}, mixed_groups=0) == []
+
+
 def rising(step):
     return 0.1 + step / 30
 

@@ -49,7 +49,8 @@ def current_findings(history: History) -> list[Finding]:
     if not history.series("train/accuracy"):
         return []
     about_accuracy = (_out_of_reach, _shaping_only, _reward_without_accuracy) if history.series("train/no_gold") else ()
-    about_rewards = () if history.spec.grpo.learns_from_rewards else (_out_of_reach, _no_signal, _shaping_only)
+    learns_from_rewards = history.spec.grpo_steps and history.spec.grpo.learns_from_rewards
+    about_rewards = () if learns_from_rewards else (_out_of_reach, _no_signal, _shaping_only)
     found = (check(history) for check in _CHECKS if check not in (*about_accuracy, *about_rewards))
     return [replace(finding, step=history.rows[-1]["step"]) for finding in found if finding]
 
