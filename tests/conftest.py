@@ -1,11 +1,13 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import project
 import pytest
 from hypothesis import settings
 
@@ -37,6 +39,11 @@ TINY = {
     "eval.every": 2,
     "eval.shots": 1,
 }
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_trust(tmp_path_factory):
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +100,23 @@ def spec_file(tiny_spec, tmp_path):
 def finished(tiny_spec, tmp_path_factory):
     """An unbroken run. Tests must not change its folder."""
     return zerorl.run(tiny_spec(), tmp_path_factory.mktemp("finished"))
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory, in which a study's runs happen in this process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("zerorl.study.results.locally", lambda jobs, shares: project.in_this_process(jobs))
+    yield tmp_path
+    sys.modules.pop("own", None)
+
+
+@pytest.fixture(name="settings")
+def own_settings(here, guesser):
+    """Those of a short run on a model and a file of problems that the test may edit."""
+    write_lines(here / "train.jsonl", project.problems())
+    own = {"model": shutil.copytree(guesser, "base"), "data.source": "train.jsonl", "data.levels": None}
+    return TINY | own | {"grpo.steps": 2, "eval.samples": 0, "eval.shots": 0}
 
 
 def wait_for(condition, process=None, seconds=120):

@@ -7,7 +7,7 @@ from conftest import ROOT, needs_methods
 import zerorl
 from zerorl.study.plan import load_plan
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @needs_methods

@@ -46,7 +46,7 @@ def test_a_run_folder_holds_what_the_docs_say(finished, guesser):
     files = {"spec.yaml", "run.json", "metrics.jsonl", "dropped.jsonl", "checkpoint.pt", "report.html"}
     assert names == files | {"episodes", "index", "model"}
     info = json.loads((finished.path / "run.json").read_text())
-    assert (info["format_version"], info["status"], info["hardware"]["dtype"]) == (2, "finished", "float32")
+    assert (info["format_version"], info["status"], info["hardware"]["dtype"]) == (3, "finished", "float32")
     metrics = finished.metrics.set_index("step")
     assert list(metrics.index) == [0, 1, 2, 3, 4, 5]
     assert list(metrics["eval/heldout/greedy"].dropna().index) == [0, 2, 4, 5]
@@ -271,7 +271,7 @@ def test_countdown_trains(tiny_spec, tmp_path):
 @pytest.mark.parametrize(
     ("file", "text", "message"),
     [
-        ("run.json", '{"format_version": 3}', "Upgrade zerorl"),
+        ("run.json", '{"format_version": 99}', "Upgrade zerorl"),
         ("run.json", "{", r"run\.json is damaged"),
         ("metrics.jsonl", '{"step": 0}\n{"st', r"metrics\.jsonl, line 2 is damaged"),
     ],

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from conftest import TINY, needs_methods, untimed, write_lines
+from project import in_this_process
 from test_report import ATTACK, Page
 
 import zerorl
@@ -18,22 +19,12 @@ from zerorl.analysis.outcome import Outcome
 from zerorl.experiment import evaluation, sft_stage
 from zerorl.report.study_page import write_study_report
 from zerorl.spec.loading import presets
-from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder
 from zerorl.study import executors
 from zerorl.study.ablate import ablate, jobs_of, listing
 from zerorl.study.plan import load_plan
 
 SMALL = TINY | {"max_new_tokens": 24, "grpo.steps": 2, "sft.steps": 2, "eval.samples": 3, "eval.shots": 0}
-
-
-def in_this_process(jobs):
-    for job in jobs:
-        try:
-            zerorl.run(RunSpec.model_validate(job.spec), job.out)
-            yield [(job, None)]
-        except ZerorlError as error:
-            yield [(job, str(error))]
 
 
 def run_study(name, out, overrides=()):
@@ -81,7 +72,7 @@ def test_shared_stages_are_computed_once_and_change_no_result(done, tmp_path):
 def test_more_seeds_or_another_baseline_keep_the_finished_runs_and_a_changed_arm_is_refused(done, study):
     file = done[0].parent / "study.yaml"
     plan = load_plan(file, ["seeds=0,1,2", "baseline=rl"])
-    assert plan.default_folder == load_plan(file).default_folder != load_plan(file, ["grpo.steps=3"]).default_folder
+    assert plan.usual_folder == load_plan(file).usual_folder != load_plan(file, ["grpo.steps=3"]).usual_folder
     listed = listing(plan, jobs_of(plan, study), study)
     assert (listed.count("finished"), listed.count("to run")) == (8, 4)
     with pytest.raises(ZerorlError, match=r"seed0 holds a run with another spec: grpo\.kl is 0.0 there, not 1.0"):
@@ -204,7 +195,7 @@ def test_a_grid_crosses_with_arms_and_recipes_yield_to_their_neighbours(tmp_path
 
 def test_a_grid_names_its_arms_by_what_tells_them_apart(tmp_path):
     grid = {"model": ["a/model", "b/model"], "grpo.steps": [1], "sft.steps": [2]}
-    names = [arm.name for arm in load_plan(study_file(tmp_path, grid=grid)).arms]
+    names = [arm.name for arm in load_plan(study_file(tmp_path, set={"stages": "sft+grpo"}, grid=grid)).arms]
     assert names == [f"model={owner}/model, grpo.steps=1, sft.steps=2" for owner in "ab"]
 
 
@@ -342,11 +333,11 @@ def test_a_study_opens_as_tables_sections_and_runs(study):
 
 
 def test_a_study_from_a_dict_keeps_its_folder_as_it_grows_and_names_a_missing_reward(guesser, tmp_path):
-    plan = {"set": SMALL | {"model": guesser}, "grid": {"grpo.kl": [0, 0.1]}, "seeds": [4]}
+    plan = {"set": TINY | {"model": guesser}, "grid": {"grpo.kl": [0, 0.1]}, "seeds": [4]}
     preview = zerorl.ablate(plan, tmp_path / "out", dry_run=True)
     assert preview.to_numpy().tolist() == [["kl=0", 4, "to run", 0], ["kl=0.1", 4, "to run", 0.1]]
     grown = plan | {"grid": {"grpo.kl": [0, 0.1, 0.2]}}
-    assert load_plan(grown, {"seeds": 5}).default_folder == load_plan(plan).default_folder
+    assert load_plan(grown, {"seeds": 5}).usual_folder == load_plan(plan).usual_folder
     with pytest.raises(ZerorlError, match="Cannot load the reward __main__:short"):
         zerorl.ablate(plan, tmp_path / "out", {"reward.custom": "__main__:short"})
     with pytest.raises(ZerorlError, match="workers cannot be 0"):

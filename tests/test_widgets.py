@@ -234,8 +234,8 @@ def test_the_live_view_follows_a_folder_that_another_writer_fills(folder, tmp_pa
 
 
 def test_the_time_left_counts_steps_and_evaluations(tiny_spec):
-    rows = [{"step": 0, "time/eval": 100}, {"step": 1, "time/step": 1, "train/accuracy": 0}]
-    rows.append({"step": 2, "time/step": 3, "train/accuracy": 0, "time/eval": 10})
+    rows = [{"step": 0, "time/eval": 100}, {"step": 1, "time/step": 1, "train/mixed_groups": 0}]
+    rows.append({"step": 2, "time/step": 3, "train/mixed_groups": 0, "time/eval": 10})
     assert live.seconds_left(tiny_spec(), rows[:1]) is None
     assert live.seconds_left(tiny_spec(), rows) == 3 * 2 + 10 + 100
 

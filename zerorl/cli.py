@@ -15,12 +15,13 @@ import typer
 
 import zerorl
 from zerorl.errors import ZerorlError
-from zerorl.plugins.methods import method_builtins
 from zerorl.spec.loading import flatten, load_spec, presets
 from zerorl.spec.run import RunSpec, spec_fields
+from zerorl.system.caches import cache_listing, clear_caches
 from zerorl.system.files import shipped
 from zerorl.system.progress import say
 from zerorl.system.torchrun import torchrun_place
+from zerorl.system.trust import trust_folder
 
 app = typer.Typer(
     help="Reinforcement learning on a base language model with rule-based rewards.",
@@ -30,6 +31,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Let a folder from elsewhere run its code, load its pickles and use your key.")
+]
 
 
 def _settings_help(prefix: str = "") -> str:
@@ -61,9 +65,11 @@ def run(
     start: Annotated[
         str | None, typer.Option("--from", metavar="RUN[@STEP]", help="Begin with this run's weights and prompt.")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Train through the notebook and write a report. The same command resumes a broken run."""
     from zerorl.experiment.experiment import start_of_branch
+    from zerorl.experiment.identity import check_folder
     from zerorl.experiment.results import load_run
     from zerorl.notebook import default_folder
     from zerorl.plugins.loading import export_plugins
@@ -84,13 +90,11 @@ def run(
     overrides |= {"model": start_of_branch(start)} if start else {}
     name = name or _preset_for_this_machine()
     spec = load_spec(name, overrides)
-    for stage in ("sft", *method_builtins("stage")):
-        if stage not in spec.stages and any(key.startswith(f"{stage}.") for key in overrides):
-            raise ZerorlError(f"The {stage} settings do nothing while stages is {spec.stages}. Add {stage} to stages.")
-    if idle := spec.why_idle(overrides):
-        raise ZerorlError(idle)
+    spec.check_trusted(trust)
     folder = RunFolder(out or default_folder(name, spec))
-    folder.check(spec)
+    if trust:
+        trust_folder(folder.path)
+    check_folder(folder, spec)
     if folder.complete(spec):
         say(f"The run in {folder.path} is already finished.")
     else:
@@ -113,11 +117,12 @@ def evaluate(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the result goes. Default: under runs/.")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Score a model without training it, and write a report. A run is scored with its own prompt and sets."""
     from zerorl.experiment.score_model import evaluate
 
-    result = evaluate(model, settings, out)
+    result = evaluate(model, settings, out, trust=trust)
     print(f"{result!r}\nReport: {result.path / 'report.html'}")
 
 
@@ -155,19 +160,19 @@ def ablate(
         int | None, typer.Option(min=1, metavar="N", help="Runs at once, each with its own GPU or cores.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask cluster instead.")] = None,
+    trust: Trust = False,
 ) -> None:
     """Run every arm of a study with every seed, and write one report. The same command resumes a broken study."""
     from zerorl.study import ablate as study
-    from zerorl.study.executors import locally, on_cluster, worker_shares
+    from zerorl.study.executors import locally, on_cluster
     from zerorl.study.forecast import forecast
     from zerorl.study.plan import load_plan
 
     if workers and scheduler:
         raise ZerorlError("Give --workers or --scheduler, not both: a cluster has its own workers.")
     plan = load_plan(name, settings)
-    shares = worker_shares(workers or 1, {arm.spec.device for arm in plan.arms})
-    out = out or plan.default_folder
-    jobs = study.jobs_of(plan, out)
+    shares = study.shares_of(plan, workers or 1)
+    out, jobs = study.prepare(plan, out, trust)
     if dry_run:
         print(study.listing(plan, jobs, out), *forecast(plan, out, len(shares)), sep="\n")
         return
@@ -251,6 +256,18 @@ def problems(
     say(repr(found))
     for row in stage_rows(found.stages) if dropped else (problem.as_row() for problem in found):
         print(json.dumps(row))
+
+
+@app.command()
+def cache(
+    clear: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Remove this cache, or all; repeatable.")
+    ] = None,
+) -> None:
+    """Show what is cached between runs, and how large it is. Run folders are no part of it."""
+    if clear:
+        print(f"Removed {clear_caches(clear) / 1e6:,.1f} MB.")
+    print(cache_listing())
 
 
 def main() -> None:

@@ -16,6 +16,10 @@ class DivergedError(ZerorlError):
     """The model's numbers stopped being finite."""
 
 
+class ChangedError(ZerorlError):
+    """A folder holds the result of other inputs than today's."""
+
+
 class PluginError(ZerorlError):
     """A user's function or class could not be loaded, raised an error, or returned something unusable."""
 

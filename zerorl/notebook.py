@@ -6,20 +6,19 @@ dotted one would not run. So that cell is rewritten: any name but the notebook's
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from zerorl.errors import ZerorlError
+from zerorl.experiment.default_folders import run_folder_for
 from zerorl.plugins.loading import record_code
 from zerorl.seeds import derive
-from zerorl.spec.loading import KEYS, SECTIONS, Overrides, flatten, load_spec, suggest
+from zerorl.spec.loading import KEYS, SECTIONS, Overrides, base_spec, flatten, suggest
 from zerorl.spec.run import RunSpec
-from zerorl.store.code import source_hash
-from zerorl.store.run_folder import RunFolder, read_versioned
+from zerorl.store.run_folder import read_versioned
 
 __all__ = ["accept_settings", "default_folder", "your_runs", "your_study"]
 _before: set[str] = set()  # the names that the kernel had before the parameters cell
@@ -58,26 +57,16 @@ def merge(overrides: Overrides, settings: Mapping[str, Any], own: list[str]) -> 
 
 
 def default_folder(name_or_path: str | os.PathLike[str], spec: RunSpec) -> Path:
-    """`runs/NAME`, with a suffix that depends on the changed settings and on the plug-ins' code.
+    """The folder under `runs/` that holds this spec's run on today's data, weights and code, or else a new one.
 
-    The same command finds the same folder, also after a change to a setting that cannot change the result.
+    Its name is the preset's, with a suffix that depends on the changed settings and on the plug-ins' code.
     """
-    base, flat = load_spec(name_or_path).flat(), spec.flat()
-
-    def named(keys: Iterable[str], code: list[tuple[str, Any]]) -> Path:
-        changed = sorted((key, flat[key]) for key in keys if flat[key] != base[key]) + code
-        suffix = f"-seed{spec.seed}" if changed == [("seed", spec.seed)] else f"-{derive(changed) % 16**6:06x}"
-        return Path("runs", Path(name_or_path).stem + (suffix if changed else ""))
-
-    digests = [(name, found.digest) for name, found in record_code(spec.user_code).items()]
-    in_cell = any(name.startswith("__main__:") for name in spec.user_code)
-    # Format 1 counted every setting, and only the text of a cell's code. Such a run is still found where it is.
-    earlier = RunFolder(named(flat, [("reward", source_hash(spec.user_code))] if in_cell else []))
-    if earlier.exists():
-        with suppress(ZerorlError):
-            earlier.check(spec)
-            return earlier.path
-    return named(spec.identity(), digests)
+    spec.check_trusted()
+    base = base_spec(name_or_path).identity()
+    changed = sorted((key, value) for key, value in spec.identity().items() if value != base[key])
+    changed += [(name, found.digest) for name, found in record_code(spec.user_code).items()]
+    suffix = f"-seed{spec.seed}" if changed == [("seed", spec.seed)] else f"-{derive(changed) % 16**6:06x}"
+    return run_folder_for(spec, Path(name_or_path).stem, suffix if changed else "")
 
 
 def your_runs() -> list[Path]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Outcome = Literal["correct", "wrong", "no_answer", "hedged", "timeout", "error", "no_gold"]
@@ -12,6 +12,16 @@ Stop = Literal["end_token", "stop_string", "length"]
 
 STRICT_FORMS = ("box", "hashes", "tag")
 UNGRADED = ("timeout", "error", "no_gold")
+
+
+SOURCE_COLUMNS = "zerorl_source_columns"
+
+
+class ChatQuestion(str):
+    """A question that came as several messages. As a string it is their text, and a chat template gets the messages."""
+
+    messages: list[dict[str, str]]
+    """Each with its `role` and `content`. The last is the user's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +40,15 @@ class Problem:
     """The source's other columns, by their own names."""
     grader: str | None = None
     """Set if a method judges the responses, as `KIND:DETAILS`. Then `answer` is only one of the right ones."""
+    source_columns: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The columns that the fields above were read from, unchanged, for TRL's rewards. Episode files leave them out."""
 
-    def as_row(self) -> dict[str, Any]:
+    def as_row(self, with_source: bool = False) -> dict[str, Any]:
         """The problem as a row that loads as the same problem, except that no row can name a `grader`."""
-        row = {name: value for name, value in asdict(self).items() if name not in ("numbers", "extra", "grader")}
+        row = {name: getattr(self, name) for name in ("id", "question", "answer", "solution", "level", "subject")}
+        row |= {"question": self.question.messages} if isinstance(self.question, ChatQuestion) else {}
         row |= {"numbers": self.numbers} if self.numbers else {}
+        row |= {SOURCE_COLUMNS: self.source_columns} if with_source and self.source_columns else {}
         return row | {name: value for name, value in self.extra.items() if name not in row}
 
     def _repr_html_(self) -> str:
@@ -119,6 +133,10 @@ class ToolResult:
     failed: bool
 
 
+class TruncatedText(str):
+    """A reply that ran into the length limit. The grader, also when a plug-in calls it, ignores its unfinished end."""
+
+
 @dataclass(slots=True)
 class Turn:
     """One prompt and what the model wrote. `ids` are as sampled; `text` is cut at the stop rule."""
@@ -144,6 +162,11 @@ class Turn:
     server_tokens: int | None = None
     """Set if a server wrote the turn: its length there. Then `ids` are made from its text, and `entropy` is unknown."""
 
+    @property
+    def reply(self) -> str:
+        """The text as an environment or the grader is given it."""
+        return TruncatedText(self.text) if self.stop == "length" else self.text
+
 
 @dataclass(slots=True)
 class Episode:
@@ -159,6 +182,8 @@ class Episode:
     """Each part of the reward before its weight."""
     reward: float | None = None
     """The weighted sum. It is None if a part could not score the episode, which then has no advantage."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """What TRL reward functions passed to `log_extra`, by column."""
 
     @property
     def response(self) -> str:
@@ -168,7 +193,7 @@ class Episode:
             text += turn.text
             for result in turn.tool_results or ():
                 text = text.removesuffix("\n") + f"\n```output\n{result.output}\n```\n"
-        return text
+        return TruncatedText(text) if self.truncated else text
 
     @property
     def truncated(self) -> bool:

@@ -10,12 +10,12 @@ prompt:
   style: plain
   stop: ["\n"]
 grpo:
-  steps: 10
+  steps: 8
   learning_rate: 2e-5
   schedule: linear
-  # The first few steps decide between equations and bare answers. With 12 problems, noise often chose the latter.
-  prompts_per_step: 32
+  # The first few steps decide between equations and bare answers. With 32 problems, noise can choose the latter.
+  prompts_per_step: 80
   samples_per_prompt: 8
-  temperature: 0.7
+  temperature: 0.6
 eval:
   samples: 0

@@ -10,6 +10,7 @@ metric: reflection
 base: word-problems
 set:
   max_new_tokens: 72
+  grpo: {steps: 10, prompts_per_step: 32, temperature: 0.7}
   eval: {limit: 200, samples: 1, shots: 0}
   reflection.probes: true
 arms:

@@ -12,3 +12,4 @@ arms:
 baseline: smollm
 compare: [[qwen-rl, qwen], [qwen-rl, smollm-rl]]
 seeds: [0, 1, 2]
+in_distribution: [heldout]

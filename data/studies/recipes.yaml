@@ -12,3 +12,4 @@ arms:
   rloo: {recipe: rloo}
 baseline: grpo
 seeds: [0, 1, 2]
+in_distribution: [heldout]

@@ -19,3 +19,4 @@ arms:
   rl: {stages: grpo}
 compare: [[rl, sft], [rl, sft-on-own-samples]]
 seeds: [0, 1, 2, 3, 4]
+in_distribution: [heldout]

@@ -9,6 +9,7 @@ prediction: >
 base: word-problems
 set:
   # SFT draws 320 problems, as RL does. Its learning rate was chosen on 280 of the training problems, with seed 99.
+  grpo: {steps: 10, prompts_per_step: 32, temperature: 0.7}
   sft: {steps: 20, examples_per_step: 16, learning_rate: 6e-5}
   eval: {sets: [heldout, stories@1-2], shots: 0, every: 20}
 arms:
@@ -18,3 +19,4 @@ arms:
   rl: {stages: grpo}
 compare: [[rl, sft-on-answers], [rl, sft-on-own-samples]]
 seeds: [0, 1, 2]
+in_distribution: [heldout]

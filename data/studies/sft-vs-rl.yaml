@@ -16,3 +16,4 @@ arms:
 baseline: untrained
 compare: [[rl, sft], [rl, few-shot]]
 seeds: [0, 1, 2]
+in_distribution: [heldout]

@@ -18,6 +18,7 @@ import zerorl
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
 from zerorl.generate.generator import Sampling, open_generator
+from zerorl.notebook import default_folder
 from zerorl.records import Problem
 from zerorl.spec.loading import dump_spec
 
@@ -246,6 +247,15 @@ def test_an_agent_sends_its_turns_as_messages(server, agent_spec, tmp_path):
         ("user", "assistant", "user"),
         ("<explore>on</explore><action>right</action>", "At 1."),
     )
+
+
+def test_a_score_is_kept_only_while_the_server_gives_the_same_answers(server, served, here):
+    first = zerorl.run(spec := served(), default_folder("quickstart", spec))
+    assert default_folder("quickstart", spec) == first.path
+    server.answer = lambda body: " The answer is 0."
+    with pytest.raises(ZerorlError, match="The served model of the run"):
+        zerorl.run(spec, first.path)
+    assert "solves 0.0%" in repr(zerorl.run(spec, default_folder("quickstart", spec)))
 
 
 @pytest.mark.slow

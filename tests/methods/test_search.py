@@ -156,7 +156,10 @@ def test_a_teacher_with_another_tokenizer_is_refused(tiny_spec, guesser, tmp_pat
     words.add_tokens(["new"])
     words.save_pretrained(shutil.copytree(guesser, tmp_path / "teacher"))
     with pytest.raises(ZerorlError, match="another tokenizer"):
-        steps.prepare_task(tiny_spec({"verifier.labels": "rollouts", "verifier.teacher": tmp_path / "teacher"}), None)
+        steps.prepare_task(
+            tiny_spec({"reward.verifier": 1, "verifier.labels": "rollouts", "verifier.teacher": tmp_path / "teacher"}),
+            None,
+        )
 
 
 def test_a_run_searches_before_and_after_training_and_reports_it(searched):

@@ -44,6 +44,16 @@ INTERRUPTED = {
     "sft-then-grpo": ("quickstart", TINY | SFT | {"reward.random": 1, "grpo.kl": 0.1}),
     "agent": ("household", GAME),
 }
+SINCE_FORMAT_2 = {
+    "closure": ("quickstart", TINY | {"grpo.advantage": lambda group: [episode.reward - 0.2 for episode in group]}),
+    "documented-loss": ("quickstart", TINY | {"grpo.loss": "theirs:loss", "keep_checkpoints": "all"}),
+}
+LOSS = '''SIGN = -1
+
+def loss(inputs):
+    """REINFORCE."""
+    return SIGN * inputs.advantages * inputs.logp
+'''
 STUDY = {
     "set": TINY | {"grpo.steps": 2},
     "arms": {"none": {"stages": "none"}, "rl": {"reward.custom": "mine:short"}},
@@ -124,11 +134,12 @@ def store():
     tiny.save_walker("walker")
     shutil.copy(worlds.__file__, "worlds.py")
     Path("mine.py").write_text(REWARD)
+    Path("theirs.py").write_text(LOSS)
     expected = {"runs": {}, "unbroken": {}, "folders": {}}
-    for name, (preset, settings) in (FINISHED | INTERRUPTED).items():
+    for name, (preset, settings) in (FINISHED | INTERRUPTED | SINCE_FORMAT_2).items():
         spec = zerorl.load_spec(preset, settings)
         folder = import_module("zerorl.notebook").default_folder(preset, spec)
-        if name in INTERRUPTED:
+        if name not in FINISHED:
             expected["unbroken"][name] = contents(zerorl.run(spec, "unbroken"))
             shutil.rmtree("unbroken")
             interrupt(spec, folder)
@@ -136,6 +147,9 @@ def store():
             zerorl.run(spec, folder)
         expected["folders"][name] = str(folder)
         expected["runs"][name] = contents(zerorl.load_run(folder))
+    zerorl.run(
+        zerorl.load_spec("quickstart", TINY | {"grpo.steps": 1}), "runs/branch", start=expected["folders"]["grpo"]
+    )
     study = zerorl.ablate(STUDY)
     expected["study"] = {
         "folder": str(study.path),

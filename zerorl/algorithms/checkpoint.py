@@ -5,12 +5,14 @@ holds the rest and marks those parts as whole. Any trainer loads either kind, wi
 """
 
 import copy
+import io
 import pickle
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
@@ -20,6 +22,8 @@ from zerorl.algorithms.grpo import Grpo
 from zerorl.errors import ZerorlError, brief
 from zerorl.store.run_folder import SHARDS
 from zerorl.system.files import remove, replacing
+from zerorl.system.integrity import is_intact_archive, is_intact_folder, seal
+from zerorl.system.trust import is_trusted, trust_file, untrusted
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 DAMAGE = (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError)
@@ -27,11 +31,14 @@ DAMAGE = (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pic
 
 def save_checkpoint(path: Path, trainer: Grpo, step: int) -> None:
     """Replace the last checkpoint, which stays whole until this one is."""
-    state: dict[str, Any] = {"step": step}
+    state: dict[str, Any] = {"step": step, "plugins": trainer.plugin_state}
+    _check_loadable(trainer.plugin_state.get("states", {}))
     if trainer.learner is trainer.policy:
         state |= {"weights": trainer.policy.trainable(), "optimizer": trainer.optimizer.state_dict()}
     else:
         save_shards(_shards(path, step), trainer)
+        seal(_shards(path, step))
+        trust_file(_shards(path, step) / ".metadata")
         state["updates"] = int(trainer.optimizer.state[trainer.weights[0]]["step"])
     if trainer.learned_advantage:
         state["critic"] = trainer.learned_advantage.state_dict()
@@ -56,9 +63,12 @@ def load_checkpoint(path: Path, trainer: Grpo) -> int:
     """The step that `trainer` is now at: 0 if there is no checkpoint."""
     if not path.exists():
         return 0
+    if not trainer.policy.processes.rank:
+        _check_intact(path)
     trainer.policy.processes.broadcast_call("load_checkpoint", path.absolute())
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        state = _read(path, mmap=True)
+        trainer.plugin_state = copy.deepcopy(state.get("plugins", {}))
         if "weights" in state:
             _load_whole(state, trainer)
         else:
@@ -67,9 +77,50 @@ def load_checkpoint(path: Path, trainer: Grpo) -> int:
         if trainer.learned_advantage:
             trainer.learned_advantage.load_state_dict(copy.deepcopy(state["critic"]))  # It must not keep the file open.
     except DAMAGE as error:
-        raise ZerorlError(f"{path} is damaged or is another model's. Delete it to train from step 1.") from error
+        raise _damaged(path) from error
     trainer.refresh()
     return state["step"]
+
+
+def _read(file: Path | io.BytesIO, mmap: bool = False) -> Any:
+    """Unlike a pickle, this can run no code. Besides tensors and plain values, it reads a plug-in's NumPy arrays."""
+    builders: list[Any] = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]]
+    with torch.serialization.safe_globals([*builders, *{type(np.dtype(code)) for code in "?bhilqBHILQefd"}]):
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
+
+
+def _check_loadable(states: dict[str, Any]) -> None:
+    for name, state in states.items():
+        try:
+            torch.save(state, buffer := io.BytesIO())
+            _read(io.BytesIO(buffer.getvalue()))
+        except (pickle.PickleError, TypeError, AttributeError) as error:
+            raise ZerorlError(
+                f"A checkpoint cannot hold the state_dict() of {name}. Return only numbers, text, tensors and arrays, "
+                "in plain lists and dicts."
+            ) from error
+
+
+def _check_intact(path: Path) -> None:
+    """Rank 0 does this alone, before the others begin to load."""
+    if not is_intact_archive(path):
+        raise _damaged(path)
+    try:
+        state = _read(path, mmap=True)
+        shards = None if "weights" in state else _shards(path, state["step"])
+    except DAMAGE as error:
+        raise _damaged(path) from error
+    if shards and not (is_intact_folder(shards) and (shards / ".metadata").is_file()):
+        raise _damaged(path)
+    if shards and not is_trusted(shards / ".metadata"):
+        raise untrusted(path.parent, f"load the pickle {shards / '.metadata'}, unless that file is damaged")
+
+
+def _damaged(path: Path) -> ZerorlError:
+    return ZerorlError(
+        f"{path} is damaged or is another model's. Restore it from a copy.\n"
+        "Delete it to train an unfinished run from step 1, or branch from a finished one with --from."
+    )
 
 
 def _shards(path: Path, step: int) -> Path:

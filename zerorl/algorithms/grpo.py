@@ -72,6 +72,8 @@ class Grpo:
         self.learned_advantage = estimator(policy, grpo) if estimator else None
         self.budget = policy.hardware.batch_tokens(spec.batch_tokens, spec.max_new_tokens)
         """The tokens in one forward and backward pass. It halves whenever memory runs out."""
+        self.plugin_state: dict[str, Any] = {}
+        """What a checkpoint holds of the user's plug-ins."""
         self.ran_out = False
         """Whether it has."""
         self.changed = False
@@ -109,7 +111,7 @@ class Grpo:
             episodes = task.rollout(self.generator, task.batch(spec, step, refill), grpo.samples_per_prompt, sampling)
             for episode in episodes:
                 episode.group += refill * grpo.prompts_per_step
-            assign_rewards(episodes, spec, step + refill * grpo.steps, parts=rewards, prompt=task.prompt)
+            assign_rewards(episodes, spec, step, parts=rewards, prompt=task.prompt, refill=refill)
             sampled += episodes
             useful = [group for group in groups(sampled) if not grpo.refills or _is_mixed(group)]
             if len(useful) >= grpo.prompts_per_step:

@@ -25,11 +25,12 @@ from zerorl.algorithms.checkpoint import load_checkpoint, save_shards
 from zerorl.algorithms.grpo import Grpo
 from zerorl.algorithms.sharding import ShardedGrpo
 from zerorl.errors import PluginError, ZerorlError
-from zerorl.plugins.loading import EXPORTED, export_plugins
+from zerorl.plugins.loading import export_plugins
 from zerorl.policy.distributed import Processes
 from zerorl.policy.hardware import choose_hardware
 from zerorl.policy.model import Policy, load_policy
 from zerorl.spec.run import RunSpec
+from zerorl.system.handover import hand_over
 from zerorl.system.torchrun import LONGEST_WAIT, torchrun_place
 from zerorl.system.workers import exit_with_parent
 
@@ -52,6 +53,7 @@ def open_trainer(policy: Policy, spec: RunSpec) -> Iterator[Grpo]:
     place = torchrun_place()
     with nullcontext(place.store()) if place else _local_workers(policy, spec) as store:
         if place:
+            store.set("plugins", export_plugins(spec.user_code))
             _give_order(store, policy, spec)
         with _process_group(store, 0, policy, spec) as trainer:
             yield trainer
@@ -65,8 +67,8 @@ def serve(store: Any, rank: int, gpu: int) -> None:
     if not (settings := json.loads(store.get("order"))):
         return
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "plugins").write_bytes(store.get("plugins"))
-        os.environ[EXPORTED] = str(Path(scratch, "plugins"))
+        if store.check(["plugins"]):
+            os.environ |= hand_over(store.get("plugins"), Path(scratch))
         if choose_hardware(settings["device"]).device.type == "cuda":
             settings["device"] = f"cuda:{gpu}"
             torch.cuda.set_device(gpu)
@@ -89,7 +91,6 @@ def dismiss(store: Any) -> None:
 def _give_order(store: Any, policy: Policy, spec: RunSpec) -> None:
     # The model is the one that this stage began from, which after SFT is not the spec's own.
     own = {"model": policy.model.name_or_path, "precision": policy.hardware.precision}
-    store.set("plugins", export_plugins(spec.user_code))
     store.set("order", json.dumps(spec.model_dump(mode="json") | own))
 
 
@@ -119,7 +120,7 @@ def _local_workers(policy: Policy, spec: RunSpec) -> Iterator[Any]:
             yield store
             return
         _give_order(store, policy, spec)
-        workers = _start(folder, spec.processes)
+        workers = _start(folder, spec.processes, hand_over(export_plugins(spec.user_code), folder))
         stack.callback(workers.close)
         try:
             while store.add("ready", 0) < spec.processes - 1:
@@ -130,10 +131,10 @@ def _local_workers(policy: Policy, spec: RunSpec) -> Iterator[Any]:
             raise
 
 
-def _start(folder: Path, processes: int) -> Any:
+def _start(folder: Path, processes: int, env: dict[str, str]) -> Any:
     command = ("-P", "-m", __name__, str(folder / "store"), str(torch.get_num_threads()), str(os.getpid()))
     arguments = {rank - 1: (*command, str(rank)) for rank in range(1, processes)}
-    envs: dict[int, dict[str, str]] = {index: {} for index in arguments}
+    envs = dict.fromkeys(arguments, env)
     logs = DefaultLogsSpecs(str(folder / "logs"), redirects=Std.ERR)
     for logger in ("torch.distributed.elastic", "torch.distributed.elastic.multiprocessing.api"):
         logging.getLogger(logger).setLevel(logging.CRITICAL)

@@ -16,6 +16,7 @@ from zerorl.errors import DivergedError, ZerorlError
 from zerorl.policy.model import Policy, full_disk_as_oserror
 from zerorl.records import Episode
 from zerorl.spec.run import RunSpec
+from zerorl.system.integrity import is_intact_folder, seal
 from zerorl.system.interrupts import deferring_interrupt
 from zerorl.system.progress import bar, show_step
 
@@ -119,6 +120,9 @@ class _Steps(TrainerCallback):
             control.should_training_stop |= self.interrupted.is_set()
             show_step(self.progress, self.stage, state.global_step, f"loss {log['loss']:.3f}")
 
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        seal(Path(args.output_dir, f"checkpoint-{state.global_step}"))
+
 
 def _last_checkpoint(scratch: Path) -> str | None:
     """The trainer writes its state file last, so a checkpoint is whole if that file is."""
@@ -126,4 +130,7 @@ def _last_checkpoint(scratch: Path) -> str | None:
     for file in scratch.glob("checkpoint-*/trainer_state.json"):
         with suppress(ValueError):
             steps[json.loads(file.read_text())["global_step"]] = str(file.parent)
-    return steps[max(steps)] if steps else None
+    last = steps[max(steps)] if steps else None
+    if last and not is_intact_folder(Path(last)):
+        raise ZerorlError(f"{last} is damaged. Delete it to train this stage from its first step.")
+    return last

@@ -29,10 +29,17 @@ class Arm:
     def first(self) -> Summary:
         return next(iter(self.runs.values()))
 
-    def scores(self, name: str, mode: str = "greedy", score: Score = accuracy, at_start: bool = False) -> pd.DataFrame:
+    def scores(
+        self, name: str, mode: str = "greedy", score: Score = accuracy, at_start: bool = False, needs_gold: bool = True
+    ) -> pd.DataFrame:
         """`score` of each problem's final or first episodes, as [seeds, problems]. Empty if there are none."""
         when = Summary.before if at_start else Summary.final
-        rows = {seed: by_problem(when(run, name, mode), score) for seed, run in self.runs.items() if name in run.sizes}
+        runs = {
+            seed: run
+            for seed, run in self.runs.items()
+            if name in run.sizes and (run.is_graded(name) or not needs_gold)
+        }
+        rows = {seed: by_problem(when(run, name, mode), score) for seed, run in runs.items()}
         return pd.DataFrame.from_dict({seed: row for seed, row in rows.items() if row}, orient="index").dropna(axis=1)
 
     def series(self, key: str) -> pd.DataFrame:

@@ -42,11 +42,12 @@ class History:
         return [row[key] for row in self.rows if key in row]
 
     def recent(self, key: str) -> float:
-        return fmean(self.series(key)[-WINDOW:])
+        """NaN, which meets no threshold, if the run does not log it."""
+        return fmean(self.series(key)[-WINDOW:] or [math.nan])
 
 
 def current_findings(history: History) -> list[Finding]:
-    if not history.series("train/accuracy"):
+    if not history.series("train/mixed_groups"):
         return []
     about_accuracy = (_out_of_reach, _shaping_only, _reward_without_accuracy) if history.series("train/no_gold") else ()
     learns_from_rewards = history.spec.grpo_steps and history.spec.grpo.learns_from_rewards

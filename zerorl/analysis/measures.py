@@ -49,8 +49,8 @@ class Measure:
         return " points" if self.is_share else f" {self.own_unit}".rstrip()
 
 
-def _greedy(value: Callable[[Episode], float | None]) -> Callable[[Arm, str], pd.DataFrame]:
-    return lambda arm, name: arm.scores(name, score=lambda group: value(group[0])).astype(float)
+def _greedy(value: Callable[[Episode], float | None], needs_gold: bool = False) -> Callable[[Arm, str], pd.DataFrame]:
+    return lambda arm, name: arm.scores(name, score=lambda group: value(group[0]), needs_gold=needs_gold).astype(float)
 
 
 def reflection_share(arm: Arm, name: str, at_start: bool = False) -> pd.DataFrame:
@@ -60,7 +60,7 @@ def reflection_share(arm: Arm, name: str, at_start: bool = False) -> pd.DataFram
     def share(group: Sequence[Episode]) -> float:
         return fmean(any(hit.tier == "strict" for hit in own_hits(markers, e.response, e.problem)) for e in group)
 
-    return arm.scores(name, "sampled" if spec.eval.samples else "greedy", share, at_start)
+    return arm.scores(name, "sampled" if spec.eval.samples else "greedy", share, at_start, needs_gold=False)
 
 
 def _gain(arm: Arm, name: str) -> pd.DataFrame:
@@ -69,7 +69,7 @@ def _gain(arm: Arm, name: str) -> pd.DataFrame:
 
 MEASURES = {
     "accuracy": Measure("greedy accuracy", Arm.scores),
-    "strict": Measure("greedy accuracy under strict extraction", _greedy(lambda episode: episode.verdict.strict)),
+    "strict": Measure("greedy accuracy under strict extraction", _greedy(lambda e: e.verdict.strict, needs_gold=True)),
     "pass@1": Measure("sampled accuracy (pass@1)", lambda arm, name: arm.scores(name, "sampled")),
     "pass@k": Measure(
         "the share of problems that any sample solves (pass@k)",

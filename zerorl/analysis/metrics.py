@@ -14,6 +14,11 @@ def accuracy(episodes: Sequence[Episode]) -> float:
     return fmean(episode.verdict.correct for episode in episodes)
 
 
+def has_gold(episodes: Sequence[Episode]) -> bool:
+    """Whether the episodes were judged right or wrong. If not, they have no accuracy."""
+    return any(episode.verdict.outcome != "no_gold" for episode in episodes)
+
+
 def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
     outcomes = [episode.verdict.outcome for episode in episodes]
     turns = [turn for episode in episodes for turn in episode.turns]
@@ -28,6 +33,8 @@ def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
     }
     if any(turn.server_tokens is not None for turn in turns):
         del figures["entropy"]
+    if not has_gold(episodes):
+        del figures["strict"]
     figures |= {"no_gold": outcomes.count("no_gold") / len(episodes)} if "no_gold" in outcomes else {}
     return {f"{prefix}/{name}": value for name, value in figures.items()}
 
@@ -51,14 +58,12 @@ def marker_metrics(episodes: Sequence[Episode], names: tuple[str, ...], prefix: 
 
 def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     grouped = groups(episodes)
-    row = {
-        "train/accuracy": accuracy(episodes),
-        "train/mixed_groups": fmean(len({e.reward for e in group} - {None}) > 1 for group in grouped),
-        "train/all_right": fmean(accuracy(group) == 1 for group in grouped),
-        "train/all_wrong": fmean(accuracy(group) == 0 for group in grouped),
-        "train/tokens": sum(episode.tokens for episode in episodes),
-        **describe(episodes, "train"),
-    }
+    row = {"train/mixed_groups": fmean(len({e.reward for e in group} - {None}) > 1 for group in grouped)}
+    if has_gold(episodes):
+        row["train/accuracy"] = accuracy(episodes)
+        row["train/all_right"] = fmean(accuracy(group) == 1 for group in grouped)
+        row["train/all_wrong"] = fmean(accuracy(group) == 0 for group in grouped)
+    row |= {"train/tokens": sum(episode.tokens for episode in episodes)} | describe(episodes, "train")
     return row | reward_metrics(episodes, "train/reward", "reward")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.analysis.arms import Arm, paired
+from zerorl.analysis.comparable import unstated_difference
 from zerorl.analysis.crossed import ALPHA, judge, mean_change, mean_score
 from zerorl.analysis.measures import MEASURES, Measure, find_measure
 from zerorl.analysis.summary import Summary, points, quoted
@@ -41,16 +42,23 @@ class Outcome:
         self.arms: dict[str, Arm] = {}
         """The arms that have a finished run."""
         self.missing: list[tuple[str, int, str]] = []
-        """Each run that has not finished: its arm, its seed and why."""
+        """Each run that has not finished or cannot be compared: its arm, its seed and why."""
+        self.has_other_inputs = False
+        compared: list[Summary] = []
         for arm in info["arms"]:
             runs = {}
             for seed in info["seeds"]:
                 folder = RunFolder(path / study_run(arm["folder"], seed))
-                if folder.finished():
-                    runs[seed] = Summary(folder)
-                else:
+                if not folder.finished():
                     why = info["errors"].get(study_run(arm["folder"], seed), "It has not finished.")
                     self.missing.append((arm["name"], seed, why))
+                elif changed := unstated_difference(run := Summary(folder), arm, compared):
+                    self.has_other_inputs = True
+                    why = f"It is left out, since {changed} changed between the study's runs. Run the study again."
+                    self.missing.append((arm["name"], seed, why))
+                else:
+                    runs[seed] = run
+                    compared.append(run)
             if runs:
                 self.arms[arm["name"]] = Arm(arm["name"], runs, arm["settings"])
         if (
@@ -62,9 +70,12 @@ class Outcome:
         leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
         self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))
 
-    def inside(self, name: str) -> bool:
-        """Whether the set is of the kind that was trained on."""
-        return name in self.info["in_distribution"]
+    def distribution(self, name: str) -> str:
+        """A set's label. It has none unless the study names sets of the kind trained on, or it is `heldout`."""
+        named = [given for given in self.info["in_distribution"] if given in self.sets]
+        if name in named or (name == "heldout" and not named):
+            return "in distribution"
+        return "out of distribution" if named else ""
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -116,7 +127,7 @@ class Outcome:
         if self.baseline is None:
             return f"No verdict: the baseline, {quoted(self.info['baseline'])}, has no finished run."
         if not (scores := self.measure.scores(self.baseline, self.sets[0])).size:
-            return f"No verdict: the baseline has no figures for {self.measure.label}."
+            return " ".join([f"No verdict: the baseline has no figures for {self.measure.label}.", *self.remarks()])
         if len(self.info["arms"]) > 1:
             return "No verdict: no other arm has a finished run with the baseline's seeds, problems and measure."
         if self.is_about_accuracy:
@@ -145,7 +156,16 @@ class Outcome:
         """What must be said beside the verdict."""
         said = [method.study_verdict(self) for method in self.methods]
         if not all(arm.first.has_gold for arm in self.arms.values()):
-            said.append("The problems have no gold answers, so accuracy says nothing. Read the plug-ins' metrics.")
+            said.append(
+                "The problems have no gold answers, so there is no accuracy. Set metric=reward for a verdict."
+                if self.is_about_accuracy
+                else ""
+            )
+        for arm in self.arms.values():
+            said += [
+                f"{quoted(arm.name)} was trained on {n:,} problems of {name}."
+                for name, n in arm.first.trained_on.items()
+            ]
         return list(filter(None, said))
 
     def mismatches(self) -> dict[str, list[str]]:

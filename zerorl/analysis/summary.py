@@ -80,11 +80,20 @@ class Summary:
 
     @property
     def has_gold(self) -> bool:
-        return not self.rows or self.rows[0].get(f"eval/{self.lead}/no_gold") != 1
+        return not self.lead or self.is_graded(self.lead)
+
+    def is_graded(self, name: str) -> bool:
+        """Whether the run has this set, and its responses were judged right or wrong."""
+        return name in self.sizes and (not self.rows or self.rows[0].get(f"eval/{name}/no_gold") != 1)
+
+    @property
+    def trained_on(self) -> dict[str, int]:
+        """The evaluation sets that are not held out, each with how many of its problems the model may have seen."""
+        return {name: count for name, count in self.info.get("trained_on", {}).items() if count}
 
     def last_step(self, name: str) -> int:
         """The latest step at which the set was evaluated."""
-        return max((row["step"] for row in self.rows if f"eval/{name}/greedy" in row), default=0)
+        return max((row["step"] for row in self.rows if f"eval/{name}/length" in row), default=0)
 
     def before(self, name: str, mode: str = "greedy") -> list[Episode]:
         return self.episodes(0, name, mode) if self.rows else []
@@ -126,6 +135,8 @@ class Summary:
         before, after = self.before(self.lead), self.after(self.lead)
         noun = self.spec.phrase("problems", "problems")
         problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} {noun}"
+        if count := self.trained_on.get(self.lead):
+            problems = f"{len(before):,} {noun} of {self.lead}, {count:,} of which it was trained on"
         if not before:
             return "Nothing has been evaluated yet."
         if not self.has_gold:
@@ -163,6 +174,11 @@ class Summary:
             said.append(f"This run has not finished ({self.info['status']}). {self.info['error'] or ''}".strip())
         for name, step in self.info.get("mended", ()):
             said.append(f"{name} failed, and was changed after step {step}.")
+        if (step := self.info.get("grader_changed_after")) is not None:
+            said.append(f"The grader changed after step {step}. The earlier evaluations were graded again.")
+        said += [
+            f"{n:,} problems of {name} were trained on." for name, n in self.trained_on.items() if name != self.lead
+        ]
         if (extended := self.info.get("extended")) and self.spec.grpo.schedule != "constant":
             said.append(f"The run was planned for {extended[0]} steps and then extended, so its learning rate jumps.")
         before, after, few_shot = self.before(self.lead), self.after(self.lead), self.before(self.lead, "few_shot")

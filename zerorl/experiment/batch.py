@@ -3,6 +3,7 @@
 The notebook's kernel is the run's process. Jupyter ends it when the process that started it is gone.
 """
 
+import json
 import os
 import signal
 import sys
@@ -19,11 +20,12 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from zerorl.errors import ZerorlError
-from zerorl.plugins.loading import EXPORTED
 from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder
-from zerorl.system.files import shipped, write_text
+from zerorl.system.files import shipped, write_json
+from zerorl.system.handover import hand_over
 from zerorl.system.progress import TERMINAL
+from zerorl.system.redaction import redact_values
 
 OUR_ERRORS = ("ZerorlError", "DivergedError", "PluginError")
 SHUTDOWN_SECONDS = 30
@@ -45,8 +47,7 @@ def execute(
     """
     with tempfile.TemporaryDirectory() as scratch:
         executed, kernels = Path(scratch, "train.ipynb"), list[Any]()
-        Path(scratch, "plugins").write_bytes(plugins)
-        variables = {**os.environ, **(env or {}), EXPORTED: str(Path(scratch, "plugins"))}
+        variables = {**os.environ, **(env or {}), **hand_over(plugins, Path(scratch))}
         variables |= {TERMINAL: "1"} if not log and sys.stderr.isatty() else {}
 
         class OwnKernel(AsyncKernelManager):
@@ -125,5 +126,8 @@ def _keep(executed: Path, folder: RunFolder, spec: RunSpec) -> None:
     # The folder may turn out to be another writer's, or its disk full. The run's own outcome is then the news.
     if executed.exists() and folder.exists():
         with suppress(ZerorlError), folder.locked():
-            folder.check_settings(spec)
-            write_text(folder.notebook, executed.read_text(encoding="utf-8"))
+            if folder.spec() == spec:
+                notebook = json.loads(executed.read_text(encoding="utf-8"))
+                for cell in (cell for cell in notebook["cells"] if "outputs" in cell):
+                    cell["outputs"] = redact_values(cell["outputs"], spec.model_dump_json())
+                write_json(folder.notebook, notebook)

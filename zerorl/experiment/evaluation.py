@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from zerorl import __version__
 from zerorl.analysis.markers import choose_markers
-from zerorl.analysis.metrics import accuracy, behaviour_metrics, describe, reward_metrics
+from zerorl.analysis.metrics import accuracy, behaviour_metrics, describe, has_gold, reward_metrics
 from zerorl.errors import PluginError
+from zerorl.experiment.identity import acting_plugins, episodes_key, problems_digest
 from zerorl.experiment.probes import CUES, continue_after_answer
 from zerorl.generate.generator import Generator, Sampling, open_generator
 from zerorl.generate.task import Task
 from zerorl.plugins.metrics import collecting_metrics
+from zerorl.plugins.state import keeping_states
 from zerorl.records import Episode
 from zerorl.rewards.scoring import assign_rewards
 from zerorl.seeds import derive
@@ -48,7 +49,8 @@ class Evaluation:
                     episodes = self._episodes(name, mode)
                     self._reward(episodes, name, mode)
                 self.folder.write_episodes(self.step, name, mode, episodes)
-                scores["pass@1" if mode == "sampled" else mode] = accuracy(episodes)
+                if has_gold(episodes):
+                    scores["pass@1" if mode == "sampled" else mode] = accuracy(episodes)
                 if mode == "greedy":
                     row |= describe(episodes, f"eval/{name}") | behaviour_metrics(episodes, self.spec, f"eval/{name}")
                     row |= reward_metrics(episodes, f"eval/{name}/reward", f"eval/{name}/reward")
@@ -68,9 +70,7 @@ class Evaluation:
         """A name under which a study may keep what depends on this model and on `more`; None outside a study."""
         if self.weights is None or self.folder.shared is None:
             return None
-        spec = self.spec
-        model = (__version__, self.weights, spec.device, spec.precision, bool(spec.lora.rank), spec.eval_max_new_tokens)
-        return f"{derive(model, spec.conditions, *more):016x}"
+        return episodes_key(self.spec, self.weights, bool(self.spec.lora.rank), self.spec.eval_max_new_tokens, *more)
 
     def _plan(self) -> Iterator[tuple[str, list[str]]]:
         """Every set is followed greedily throughout. The rest is done before training and at the end of each stage."""
@@ -88,13 +88,14 @@ class Evaluation:
         spec, task = self.spec, self.task
         prompt = (task.few_shot_prompts, task.few_shot_room) if mode == "few_shot" else task.prompt
         decoding = None if mode in ("greedy", "few_shot") else (mode, spec.eval.samples, self._sampling(name, mode))
-        key = self.shared_key(prompt, task.sets[name].kept, decoding, mode == "banned" and spec.reflection.markers)
+        problems = problems_digest(task.sets[name], with_columns=bool(acting_plugins(spec)))
+        key = self.shared_key(prompt, problems, decoding, mode == "banned" and spec.reflection.markers)
         if not key or not self.folder.shared:
             return self._sample(name, mode)
         with exclusive(self.folder.shared / f"eval-{key}.jsonl") as file:
             if not file.exists():
                 write_episodes(file, self._sample(name, mode))
-            return read_episodes(file)
+            return [replace(episode, problem=task.sets[name][episode.group]) for episode in read_episodes(file)]
 
     def _sampling(self, name: str, mode: str) -> Sampling:
         spec, settings = self.spec, self.spec.eval
@@ -135,7 +136,9 @@ class Evaluation:
         """A benchmark may lack a column that a reward reads. That costs the set its rewards, and not the run."""
         try:
             if mode in ("greedy", "sampled"):
-                assign_rewards(episodes, self.spec, max(0, self.step - self.spec.sft_steps), prompt=self.task.prompt)
+                step = max(0, self.step - self.spec.sft_steps)
+                with keeping_states(self.spec.user_code):
+                    assign_rewards(episodes, self.spec, step, prompt=self.task.prompt)
         except PluginError as error:
             say(f"Warning: the {mode} responses on {name} get no rewards. {error}")
 

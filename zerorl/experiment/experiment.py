@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
@@ -15,27 +15,35 @@ from typing import TYPE_CHECKING, Any
 from zerorl import __version__
 from zerorl.analysis.episode_index import update_index
 from zerorl.analysis.summary import Summary
-from zerorl.errors import DivergedError, PluginError, ZerorlError
+from zerorl.errors import ChangedError, DivergedError, PluginError, ZerorlError
 from zerorl.experiment.evaluation import Evaluation, announcement
-from zerorl.experiment.preparation import prepare_task
+from zerorl.experiment.identity import Identity, changed_plugins, check_folder, check_inputs, check_settings, identify
+from zerorl.experiment.preparation import checked_task, with_model
+from zerorl.experiment.regrading import regrade_evaluations, regrading_change
 from zerorl.experiment.results import Run, RunLike
 from zerorl.experiment.trackers import tracking
 from zerorl.generate.generator import open_generator
 from zerorl.generate.task import Task
+from zerorl.plugins.fingerprint import Fingerprint
 from zerorl.plugins.loading import running
 from zerorl.plugins.methods import method_builtins
-from zerorl.policy.pretrained import model_identity, save_stop_rules, weights_digest
+from zerorl.plugins.opened_files import files_read
+from zerorl.plugins.state import keeping_states
+from zerorl.policy.pretrained import save_stop_rules
 from zerorl.problems.funnel import stage_rows
 from zerorl.report.run_page import write_report
 from zerorl.spec.loading import load_spec
 from zerorl.spec.run import RunSpec
-from zerorl.spec.saved_models import is_run
-from zerorl.store.code import save_code
+from zerorl.spec.saved_models import STARTING_MODEL, is_run
+from zerorl.store.code import save_code, source_file
+from zerorl.store.lineage import question_key, questions_in, save_trained_on, trained_on
 from zerorl.store.run_folder import Metrics, RunFolder
 from zerorl.system.files import remove, replacing, write_json, write_lines
 from zerorl.system.interrupts import brief_interrupt
 from zerorl.system.memory import release_frames
 from zerorl.system.progress import in_live_notebook, say
+from zerorl.system.redaction import redact
+from zerorl.system.trust import trust_folder
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
@@ -45,12 +53,19 @@ STAGES = {"sft": "zerorl.experiment.sft_stage:run_sft", "grpo": "zerorl.experime
 """A stage is a function of the `Experiment`. It trains `policy`, logs its steps, and can be called again to resume."""
 
 
-def run(spec: RunSpec | str | os.PathLike[str], out: str | os.PathLike[str], *, start: RunLike | None = None) -> Run:
+def run(
+    spec: RunSpec | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    start: RunLike | None = None,
+    trust: bool = False,
+) -> Run:
     """Evaluate, train and report into the folder `out`. A broken run resumes, and a finished one is only opened.
 
     `start` is a run, its folder or `"RUN@STEP"` to branch from: training begins with its weights and its prompt.
+    `trust` vouches for a folder from elsewhere: `out`, or the one that the spec was read from.
     """
-    return Experiment(load_spec(spec, {"model": start_of_branch(start)} if start else None), out).finish()
+    return Experiment(load_spec(spec, {"model": start_of_branch(start)} if start else None), out, trust=trust).finish()
 
 
 def start_of_branch(start: RunLike) -> str:
@@ -61,16 +76,26 @@ def start_of_branch(start: RunLike) -> str:
 
 
 class Experiment:
-    def __init__(self, spec: RunSpec, out: str | os.PathLike[str]) -> None:
+    def __init__(self, spec: RunSpec, out: str | os.PathLike[str], *, trust: bool = False) -> None:
         self.spec = spec
         self.folder = RunFolder(out)
-        self.folder.check(spec)
+        if trust:
+            trust_folder(self.folder.path)
+        spec.check_trusted(trust)
+        check_folder(self.folder, spec)
         self.track: Callable[[], None] = lambda: None
         """Sends what the folder has logged to TensorBoard or Weights & Biases."""
+        self._reopen: Callable[[], None] | None = None
+        self._code: dict[str, Fingerprint] = {}
+        self._trained_on: dict[Path, set[str]] = {}
+
+    @cached_property
+    def _checked_task(self) -> Task:
+        return checked_task(self.spec, lambda: self.policy)
 
     @cached_property
     def task(self) -> Task:
-        return replace(prepare_task(self.spec, lambda: self.policy), history=self.folder.metrics)
+        return replace(with_model(self._checked_task, self.spec, lambda: self.policy), history=self.folder.metrics)
 
     @cached_property
     def policy(self) -> "Policy":
@@ -110,6 +135,7 @@ class Experiment:
                 if not self.folder.finished(self.spec):
                     self._check_evaluations()
                     self._run_stages()
+                    self.before_change()
                     update_index(self.folder)
                     self.folder.update(status="finished")
                     for stage in method_builtins("stage"):
@@ -129,12 +155,29 @@ class Experiment:
         """Score the policy as the model of `step`. Runs of a study that give the same `weights` share the episodes."""
         return Evaluation(self.spec, self.task, self.folder, lambda: self.policy, step, weights).run()
 
-    def save_model(self, path: Path, write: Callable[[Path], None]) -> None:
-        """Save a model with the prompt that it was trained with. `write` is the policy's `save` or `save_copy`."""
-        with replacing(path) as partial:
-            write(partial)
-            save_stop_rules(partial, self.task.prompt, self.task.tokenizer)
-            write_json(partial / "prompt.json", asdict(self.task.prompt) | {"settings": self.spec.prompt.model_dump()})
+    def save_model(self, path: Path, write: Callable[[Path], None], examples: Path | None = None) -> None:
+        """Save a model with its prompt and the problems that it has trained on, which include those of `examples`.
+
+        `write` is the policy's `save` or `save_copy`.
+        """
+        files = [examples] if examples else self.folder.training_files(self.spec.last_step)
+        for file in set(files) - self._trained_on.keys():
+            self._trained_on[file] = questions_in([file])
+        with replacing(path) as model:
+            write(model)
+            save_stop_rules(model, self.task.prompt, self.task.tokenizer)
+            write_json(model / "prompt.json", asdict(self.task.prompt) | {"settings": self.spec.prompt.model_dump()})
+            save_trained_on(model, trained_on(self.spec.model).union(*self._trained_on.values()))
+
+    def before_change(self) -> None:
+        """Call this before a step is logged or saved. A finished run is untouched until its extension has a step."""
+        if reopen := self._reopen:
+            self._reopen = None
+            reopen()
+        info = self.folder.info()
+        files = {name: files_read(found) | info.get("files", {}).get(name, {}) for name, found in self._code.items()}
+        if files != info.get("files", {}):
+            self.folder.update(files=files)
 
     def drop_policy(self) -> None:
         vars(self).pop("policy", None)
@@ -143,10 +186,12 @@ class Experiment:
         if not self.folder.metrics():
             with self._writing():
                 if not self.folder.metrics():
-                    self.folder.log({"step": 0} | self._evaluate_start())
+                    row = {"step": 0} | self._evaluate_start()
+                    self.before_change()
+                    self.folder.log(row)
 
     def _evaluate_start(self) -> Metrics:
-        return self.evaluate(0, model_identity(self.spec))
+        return self.evaluate(0, weights=STARTING_MODEL)
 
     def _check_evaluations(self) -> None:
         """The report will need these files. Those of step 0 can be made again, since that model is at hand."""
@@ -170,21 +215,29 @@ class Experiment:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         """Hold the folder, make sure that it is this run's, and record in it how the work ended."""
-        spec, folder, inputs = self.spec, self.folder, input_hashes(self.spec, self.task)
-        with folder.locked(), running(spec.user_code) as code:
-            folder.check(spec)
-            if not folder.metrics():
-                self._create(inputs)
-            folder.check_inputs(inputs)
-            if not folder.finished(spec):
-                step = max((row["step"] for row in folder.metrics()), default=0)
-                folder.reopen(spec, inputs | save_code(folder.path, folder.info(), code, step))
+        spec, folder, task = self.spec, self.folder, self.task
+        with folder.locked(), running(spec.user_code) as self._code, keeping_states(spec.user_code):
+            identity = identify(spec, self._checked_task)
+            folder.check_is_ours(spec)
+            if not folder.has_results():
+                self._create(identity)
+            else:
+                check_settings(folder, spec)
+                check_inputs(folder, identity)
+                if folder.info()["data_hash"] != task.hash():
+                    raise ChangedError(
+                        f"data.pass_rate now keeps other problems than it did for {folder.path}. Choose another folder."
+                    )
+                self._reopen = None if folder.finished(spec) else partial(self._record_resumption, identity)
             try:
+                if not folder.finished():
+                    self.before_change()
                 yield
             except DivergedError as error:
                 message = f"{error} at step {folder.metrics()[-1]['step'] + 1 if folder.metrics() else 0}."
-                folder.update(status="failed", error=message)
-                write_report(folder)
+                if not folder.finished():
+                    folder.update(status="failed", error=message)
+                    write_report(folder)
                 kept = f"The last good checkpoint is {folder.checkpoint}. " if folder.checkpoint.exists() else ""
                 raise DivergedError(f"{message}\n{kept}Start a new run with a lower learning rate.") from error
             except BaseException as error:
@@ -202,12 +255,27 @@ class Experiment:
         stopped = isinstance(error, KeyboardInterrupt)
         at_fault = [name for name in self.spec.user_code if isinstance(error, PluginError) and name in str(error)]
         with suppress(ZerorlError):  # The disk may be full.
-            status = "interrupted" if stopped else "failed"
-            self.folder.update(status=status, error=str(error) or None, failed_plugins=at_fault)
+            if not self.folder.finished():
+                message = redact(str(error), self.spec.model_dump_json()) or None
+                self.folder.update(
+                    status="interrupted" if stopped else "failed", error=message, failed_plugins=at_fault
+                )
         if stopped and not in_live_notebook():
             say("Interrupted. The same command goes on from the last finished step.")
 
-    def _create(self, inputs: dict[str, Any]) -> None:
+    def _record_resumption(self, identity: Identity) -> None:
+        """A plug-in that failed may have been mended, and the grader may have changed since formats 1 and 2."""
+        folder, info, step = self.folder, self.folder.info(), self.folder.metrics()[-1]["step"]
+        mended = changed_plugins(folder, identity)
+        changes = identity.record() | save_code(folder.path, identity.code, mended, step)
+        changes["mended"] = [*info.get("mended", ()), *([name, step] for name in mended)]
+        changes["files"] = {name: files for name, files in info.get("files", {}).items() if name not in mended}
+        if "grader" not in info and regrading_change(folder, identity.task):
+            changes["grader_changed_after"] = step
+            regrade_evaluations(folder, identity.task())
+        folder.reopen(self.spec, changes)
+
+    def _create(self, identity: Identity) -> None:
         task, python = self.task, platform.python_version()
         info: dict[str, Any] = {
             "versions": {"zerorl": __version__, "python": python} | {name: version(name) for name in LIBRARIES},
@@ -216,19 +284,27 @@ class Experiment:
             "funnel": task.train.funnel(),
             "notes": task.train.note_lines(),
             "sets": {name: problems.funnel() for name, problems in task.sets.items()},
+            "trained_on": self._count_trained_on(),
+            "data_hash": task.hash(),
+            "leftover_state": [name for name, found in identity.code.items() if found.leftover_state],
             "code": {},
         }
-        self.folder.create(self.spec, info | inputs)
+        self.folder.create(self.spec, info | identity.record())
         self.folder.rewind(-1)
+        for name in identity.code:
+            source_file(self.folder.path, name).unlink(missing_ok=True)
+        self.folder.update(**save_code(self.folder.path, identity.code))
+        for name in info["leftover_state"]:
+            say(f"Warning: {name} begins with variables that an earlier run changed. Define it again to reset them.")
         # Rows that a setting asked to leave out are only counted. Those that were at fault are listed.
         stages = [stage for problems in (task.train, *task.sets.values()) for stage in problems.stages]
         faulty = [stage for stage in stages if stage.name in ("unusable", "duplicate", "overlap", "prompt length")]
         write_lines(self.folder.path / "dropped.jsonl", stage_rows(faulty))
         say(repr(task.train))
 
-
-def input_hashes(spec: RunSpec, task: Task) -> dict[str, Any]:
-    """Digests of what a spec only names. The source's other columns matter only if a plug-in can read them."""
-    extra = task.hash(extra=True) if spec.user_code else None
-    weights = weights_digest(spec.pretrained(needs_weights=True))
-    return {"data_hash": task.hash(), "extra_hash": extra, "model_hash": weights}
+    def _count_trained_on(self) -> dict[str, int]:
+        """For each evaluation set, its problems that the starting model trained on or that this run may draw."""
+        seen, task = trained_on(self.spec.model), self.task
+        if self.spec.trains and not self.spec.data.drop_overlap:
+            seen |= {question_key(problem.question) for problem in task.train}
+        return {name: sum(question_key(p.question) in seen for p in found) for name, found in task.sets.items() if seen}

@@ -14,6 +14,7 @@ from zerorl.errors import DivergedError, PluginError, ZerorlError
 from zerorl.generate.local import LocalGenerator
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.plugins.metrics import collecting_metrics
+from zerorl.plugins.state import PluginStates
 from zerorl.records import Episode
 from zerorl.spec.saved_models import kept_model, kept_models
 from zerorl.store.run_folder import Metrics
@@ -42,7 +43,19 @@ class GrpoStage:
     def run(self) -> None:
         with open_trainer(self.experiment.policy, self.spec) as self.trainer:
             self.done = self.saved = load_checkpoint(self.folder.checkpoint, self.trainer)
+            self._restore_plugins()
             self._resume()
+
+    def _restore_plugins(self) -> None:
+        spec, saved = self.spec, self.trainer.plugin_state
+        self.plugins = PluginStates(spec.user_code)
+        mended = [name for name, step in self.folder.info().get("mended", ()) if step >= spec.sft_steps + self.done]
+        self.plugins.restore(saved, mended)
+        if spec.grpo.loss in saved.get("states", ()) and max(spec.processes, saved["processes"]) > 1:
+            raise ZerorlError(
+                f"The loss {spec.grpo.loss} has state, and a checkpoint holds only the first process's. "
+                "Start a new run with processes=1, which can resume."
+            )
 
     def _resume(self) -> None:
         """Sharded weights are saved by all the processes together, so there an interrupt waits for the step's end."""
@@ -52,6 +65,8 @@ class GrpoStage:
                 f"{self.folder.path / 'metrics.jsonl'} is damaged: it ends at step {logged}, before the checkpoint's. "
                 f"Restore it from a copy, or delete {self.folder.checkpoint} to train again."
             )
+        if self.folder.finished() and logged > spec.sft_steps + self.done:
+            raise ZerorlError(f"{self.folder.checkpoint} is not from the end of its run. Restore it from a copy.")
         if logged > spec.sft_steps:
             say(f"Resuming after step {spec.sft_steps + self.done}.")
         self.folder.rewind(spec.sft_steps + self.done)
@@ -68,6 +83,7 @@ class GrpoStage:
                 self._take_steps(range(self.done + 1, spec.grpo.steps + 1))
         except (KeyboardInterrupt, PluginError):
             if self.done > self.saved and not trainer.changed and not spec.sharded:
+                self.plugins.within_step()
                 with suppress(DivergedError):
                     self._checkpoint()
             raise
@@ -104,14 +120,19 @@ class GrpoStage:
         spec, row = self.spec, self.row
         row |= metrics | self.logged.means() | {"time/step": time.perf_counter() - self.start}
         self.logged.sums.clear()
+        self.experiment.before_change()
         self.folder.write_episodes(row["step"], "train", "training", self.episodes)
         self.folder.log(row)
         self.last_turn = next(episode.turns[0] for episode in self.episodes if episode.tokens)
-        self.done, self.trainer.changed = self.done + 1, False
-        score = f"reward {row.get('train/reward', 0):.3g}, right {row['train/accuracy']:.0%}"
-        show_step(self.progress, spec.method, self.done, f"{score}, mixed groups {row['train/mixed_groups']:.0%}")
+        step = self.done + 1
+        is_due = step % spec.checkpoint_every == 0 or step == spec.grpo.steps
+        self.plugins.after_step(is_due or self.interrupted.is_set())
+        self.done, self.trainer.changed = step, False
+        right = f", right {row['train/accuracy']:.0%}" if "train/accuracy" in row else ""
+        score = f"reward {row.get('train/reward', 0):.3g}{right}, mixed groups {row['train/mixed_groups']:.0%}"
+        show_step(self.progress, spec.method, self.done, score)
         is_interrupted = self.interrupted.is_set()
-        if self.done % spec.checkpoint_every == 0 or self.done == spec.grpo.steps or is_interrupted:
+        if is_due or is_interrupted:
             self._checkpoint()
         if is_interrupted:
             raise KeyboardInterrupt
@@ -126,8 +147,11 @@ class GrpoStage:
             with self.trainer.exact_weights():
                 self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save_copy)
             if spec.keep_checkpoints != "all":
-                for path in list(kept_models(self.folder.path).values())[: -spec.keep_checkpoints]:
+                ends = {spec.sft_steps + steps for steps in (0, *self.folder.info().get("extended", ()))}
+                kept = [path for step, path in kept_models(self.folder.path).items() if step not in ends]
+                for path in kept[: -spec.keep_checkpoints]:
                     remove(path)
+        self.trainer.plugin_state = self.plugins.state_dict() | {"processes": spec.processes}
         save_checkpoint(self.folder.checkpoint, self.trainer, self.done)
         self.saved = self.done
         update_index(self.folder)

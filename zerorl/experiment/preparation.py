@@ -14,6 +14,7 @@ from zerorl.generate.rollout import graded
 from zerorl.generate.task import Task
 from zerorl.plugins.loading import running
 from zerorl.plugins.methods import installed_methods, method_builtins
+from zerorl.plugins.state import keeping_states
 from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
 from zerorl.policy.prompt import Prompt, build_prompt, write_response
 from zerorl.problems.filters import draw, limited
@@ -26,6 +27,7 @@ from zerorl.spec.training import WRITTEN_TRACES
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
 
+MAX_EVALUATED = 2**22
 CHECKED = 32  # The number of problems whose known-right answers go through the reward.
 
 
@@ -34,34 +36,58 @@ def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"] | None) -> Task:
 
     Without it, the task has passed every check, but lacks what it would have learnt from that model.
     """
+    task = checked_task(spec, policy)
+    return with_model(task, spec, policy) if policy else by_pass_rate(task, spec, no_model)
+
+
+def checked_task(spec: RunSpec, policy: Callable[[], "Policy"] | None = None) -> Task:
+    """The task as the spec's files give it, once every check that needs no weights has passed."""
+    spec.check_trusted()
     check_tracker(spec.log_to)
     choose_markers(spec.reflection.markers)
     for method in installed_methods():
         method.check(spec)
     _check_engine(spec)
-    with running(spec.user_code):  # This also finds out that every plug-in can be loaded.
-        own = next(filter(None, (method.task(spec, policy or _no_model) for method in spec.methods)), None)
-        task = own or prepare_problems(spec, policy or _no_model)
+    with running(spec.user_code, is_check=True):  # This also finds out that every plug-in can be loaded.
+        task = method_task(spec, policy) or prepare_problems(spec)
+    if (responses := spec.eval.samples * max(map(len, task.sets.values()), default=0)) > MAX_EVALUATED:
+        raise ZerorlError(
+            f"eval.samples asks for {responses:,} responses to one set, and the limit is {MAX_EVALUATED:,}. "
+            "Lower it, or set eval.limit."
+        )
     if spec.sft_steps and spec.sft.teacher and not spec.sft.teacher_arm:
         teachers_task(task, spec.as_teacher(spec.sft.teacher))
-    return task.with_model(spec, policy) if policy else task
+    return task
 
 
-def _no_model() -> NoReturn:
+def method_task(spec: RunSpec, policy: Callable[[], "Policy"] | None = None) -> Task | None:
+    return next(filter(None, (method.task(spec, policy or no_model) for method in spec.methods)), None)
+
+
+def with_model(task: Task, spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
+    with running(spec.user_code, is_check=True):
+        return by_pass_rate(task.with_model(spec, policy), spec, policy)
+
+
+def no_model() -> NoReturn:
     raise ZerorlError("This task needs the untrained model. Pass a function that gives it.")
+
+
+def problems_of(spec: RunSpec, by_grader: bool = True) -> tuple[Problems, dict[str, Problems]]:
+    train, sets = load_problem_sets(spec, needs_gold := by_grader and bool(spec.reward.correct))
+    for method in spec.methods:
+        train, sets = method.problems(spec, train, sets, needs_gold)
+    return train, sets
 
 
 def prepare_problems(
     spec: RunSpec,
-    policy: Callable[[], "Policy"],
     by_grader: bool = True,
     make_prompt: Callable[..., Prompt] = build_prompt,
     make_task: Callable[..., Task] = Task,
 ) -> Task:
     """The task of answering `data.source`. Unless it is judged `by_grader`, something else will judge the responses."""
-    train, sets = load_problem_sets(spec, needs_gold := by_grader and bool(spec.reward.correct))
-    for method in spec.methods:
-        train, sets = method.problems(spec, train, sets, needs_gold)
+    train, sets = loaded = problems_of(spec, by_grader)
     tokenizer, ends = load_tokenizer(spec.pretrained()), end_ids(spec.pretrained())
     shots, few_shots = (
         worked_examples(train, count, spec.data, spec.prompt, spec.reward.is_strict)
@@ -77,30 +103,39 @@ def prepare_problems(
     room = prompt_room(spec.pretrained(), response_tokens)
     sets = {name: _fitting(problems, prompt, tokenizer, room) for name, problems in sets.items()}
     sets = {name: limited(problems, spec.eval.limit, spec.data.seed) for name, problems in sets.items()}
-    if by_grader and spec.reward.check and spec.grpo_steps and (spec.reward.correct or spec.reward.custom):
+    if (
+        by_grader
+        and spec.reward.check
+        and spec.grpo_steps
+        and (spec.reward.correct or any(spec.reward.custom.values()))
+    ):
         check_reward(spec, prompt, tokenizer, draw(train, CHECKED, spec.data.seed))
     if spec.sft_steps and spec.sft.traces in WRITTEN_TRACES:
         written_examples(spec, train, prompt, 1)
-    task = make_task(train, sets, prompt, tokenizer, tuple(few_shot), room)
-    return replace(task, train=model_filters(task, spec, policy))
+    return by_prompt_length(make_task(train, sets, prompt, tokenizer, tuple(few_shot), room, loaded), spec)
 
 
-def model_filters(task: Task, spec: RunSpec, policy: Callable[[], "Policy"]) -> Problems:
-    """The training problems after the filters that depend on the model: prompt length and pass rate."""
+def by_prompt_length(task: Task, spec: RunSpec) -> Task:
     room = prompt_room(
         spec.pretrained(), 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens
     )
-    problems = _fitting(task.train, task.prompt, task.tokenizer, min(spec.data.max_prompt_tokens or room, room))
+    limit = min(spec.data.max_prompt_tokens or room, room)
+    return replace(task, train=_fitting(task.train, task.prompt, task.tokenizer, limit))
+
+
+def by_pass_rate(task: Task, spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
+    """The problems are played as they will be in training, with any environment or tools."""
     if not spec.data.pass_rate:
-        return problems
+        return task
     from zerorl.experiment.pass_rates import pass_rates
 
-    rates, (low, high) = pass_rates(problems, spec, task, policy), spec.data.pass_rate
-    return problems.sift(
+    rates, (low, high) = pass_rates(task.train, spec, task, policy), spec.data.pass_rate
+    kept = task.train.sift(
         "pass rate",
         lambda p: None if low <= rates[p] <= high else f"solved {rates[p]:.0%} of the time",
         f"The rates run from {min(rates.values()):.2f} to {max(rates.values()):.2f}. Widen data.pass_rate.",
     )
+    return replace(task, train=kept)
 
 
 def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequence[Problem]) -> None:
@@ -113,7 +148,9 @@ def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequen
             episodes.append(replace(written_episode(text, problem, prompt, tokenizer), group=group))
     # Controls and length penalties are not meant to prefer right answers.
     others = dict.fromkeys(("random", "majority", "overlong", "repetition", *method_builtins("reward")), 0.0)
-    assign_rewards(episodes, spec.model_copy(update={"reward": spec.reward.model_copy(update=others)}), prompt=prompt)
+    plain = spec.model_copy(update={"reward": spec.reward.model_copy(update=others)})
+    with keeping_states(spec.user_code):
+        assign_rewards(episodes, plain, prompt=prompt)
     pairs = list(zip(episodes[::2], episodes[1::2], strict=True))
     failed = [right for right, wrong in pairs if right.reward is None or right.reward <= (wrong.reward or 0.0)]
     if len(failed) > len(pairs) / 4:

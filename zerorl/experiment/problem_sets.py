@@ -6,12 +6,13 @@ from contextlib import suppress
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import vision_of
 from zerorl.problems.columns import NoGoldError
-from zerorl.problems.filters import apply_filters, by_level, collect, draw, usable, without_overlap
+from zerorl.problems.filters import apply_filters, by_level, collect, distinct, draw, usable, without_overlap
 from zerorl.problems.funnel import Problems
 from zerorl.problems.generated import FAMILIES
 from zerorl.problems.sources import Split, known_name, read_source, set_name
 from zerorl.spec.run import RunSpec
 from zerorl.spec.task import DataSpec, parse_levels
+from zerorl.store.lineage import question_key, trained_on
 
 
 def load_problem_sets(spec: RunSpec, needs_gold: bool) -> tuple[Problems, dict[str, Problems]]:
@@ -27,11 +28,12 @@ def load_problem_sets(spec: RunSpec, needs_gold: bool) -> tuple[Problems, dict[s
         if source != "heldout":
             # A benchmark stays whole: the training filters do not apply to it.
             found = _read_set(source, data.model_copy(update={"levels": levels}), needs_gold)
-            sets[name] = usable(by_level(collect(source, found), levels), needs_gold)
+            sets[name] = distinct(usable(by_level(collect(source, found), levels), needs_gold))
         elif known_name(data.source) in FAMILIES:
-            sets[name] = collect(name, read_source(known_name(data.source), data, "test"))
+            generated = collect(name, read_source(known_name(data.source), data, "test"))
+            sets[name] = _unseen(generated, spec.model)
         else:
-            train, sets[name] = _hold_out(train, data)
+            train, sets[name] = _hold_out(train, data, spec.model)
     try:
         return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
     except ZerorlError:
@@ -69,9 +71,20 @@ def with_levels(entry: str) -> tuple[str, tuple[int, ...] | None]:
     raise ZerorlError(f"'{entry}' is not a set. Name a source and its levels, as in math500@3-5.")
 
 
-def _hold_out(train: Problems, data: DataSpec) -> tuple[Problems, Problems]:
-    chosen = draw(train, min(data.heldout, max(1, len(train) // 5)), data.seed)
+def _unseen(problems: Problems, model: str) -> Problems:
+    """Without those that the model or its ancestors trained on, which can no longer be held out."""
+    if not (seen := trained_on(model)) or seen.isdisjoint(question_key(problem.question) for problem in problems):
+        return problems
+    return problems.sift(
+        "trained on",
+        lambda p: f"{model} was trained on it" if question_key(p.question) in seen else None,
+        "Name other problems in eval.sets, or keep the data.seed and data.heldout of its run.",
+    )
+
+
+def _hold_out(train: Problems, data: DataSpec, model: str) -> tuple[Problems, Problems]:
+    chosen = draw(_unseen(train, model), min(data.heldout, max(1, len(train) // 5)), data.seed)
     questions = {problem.question for problem in chosen}
     advice = "Add problems, or name another set in eval.sets."
     rest = train.sift("held out", lambda p: "held out" if p.question in questions else None, advice)
-    return rest, Problems("heldout", tuple(chosen))
+    return rest, distinct(Problems("heldout", tuple(chosen)))

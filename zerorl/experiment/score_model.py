@@ -2,43 +2,50 @@
 
 import os
 import re
-from pathlib import Path
+from typing import Any
 
 from zerorl.errors import PluginError
+from zerorl.experiment.default_folders import run_folder_for
 from zerorl.experiment.experiment import Experiment
 from zerorl.experiment.results import Run, RunLike
-from zerorl.plugins.loading import find_plugin, record_code
-from zerorl.policy.pretrained import prompt_room, weights_digest
+from zerorl.plugins.loading import find_plugin
+from zerorl.policy.pretrained import prompt_room
 from zerorl.seeds import derive
-from zerorl.spec.loading import Overrides, flatten, load_spec, stored_spec
+from zerorl.spec.idle import refuse_idle
+from zerorl.spec.loading import Overrides, changed_spec, flatten, load_spec, stored_spec
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import is_run, model_label, split_step
 from zerorl.system.progress import say
+from zerorl.system.trust import trust_folder
 
 MAX_NEW_TOKENS = 512  # A model that no run made has no limit of its own, and gets room for a worked solution.
 WITHOUT_TRAINING = {"stages": "none", "data.pass_rate": None, "lora.rank": 0, "log_to": None, "engine": "zerorl"}
 
 
-def evaluate(model: RunLike, overrides: Overrides = None, out: str | os.PathLike[str] | None = None) -> Run:
+def evaluate(
+    model: RunLike, overrides: Overrides = None, out: str | os.PathLike[str] | None = None, *, trust: bool = False
+) -> Run:
     """Score a model's id or folder, a run or `"RUN@STEP"` without training, and write a report.
 
     A run is scored with its own prompt, sets and limits. `overrides` changes any of them, as in
-    `{"eval.sets": "gsm8k"}`. Without `out`, the result goes under `runs/`.
+    `{"eval.sets": "gsm8k"}`. Without `out`, the result goes under `runs/`. `trust` vouches for a run from elsewhere.
     """
     reference = os.fspath(model.path if isinstance(model, Run) else model)
     changes = {"model": reference} | WITHOUT_TRAINING | flatten(overrides) | {"stages": "none"}
+    if trust and is_run(reference):
+        trust_folder(split_step(reference)[0])
     base = _of_run(stored_spec(split_step(reference)[0])) if is_run(reference) else _of_model(changes)
-    spec = load_spec(base, changes)
+    spec = changed_spec(base, changes)
+    refuse_idle(flatten(overrides).keys() - {"stages"}, [spec])
+    spec.check_trusted()
     if out is None:
-        code = [found.digest for found in record_code(spec.user_code).values()]
         label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
-        weights = weights_digest(spec.pretrained(needs_weights=True))
-        out = Path("runs", f"eval-{label}-{derive(spec.identity(), code, weights) % 16**6:06x}")
+        out = run_folder_for(spec, f"eval-{label}", f"-{derive(spec.identity()) % 16**6:06x}")
     return Experiment(spec, out).finish()
 
 
-def _of_model(changes: Overrides) -> RunSpec:
-    spec = load_spec(RunSpec(), changes)
+def _of_model(changes: dict[str, Any]) -> RunSpec:
+    spec = changed_spec(RunSpec(), changes)
     context = 2 * MAX_NEW_TOKENS if spec.is_served else prompt_room(spec.pretrained(), 0)
     return load_spec(RunSpec(), {"max_new_tokens": min(MAX_NEW_TOKENS, context // 2), "eval.shots": 0})
 
@@ -47,6 +54,10 @@ def _of_run(spec: RunSpec) -> RunSpec:
     """The run's spec without the plug-ins that only train, and without rewards that this process cannot load."""
     custom = dict(spec.reward.custom)
     for name in spec.reward.custom.keys() & spec.user_code.keys():
+        if name in spec.untrusted_settings:
+            say(f"Warning: this run comes from elsewhere, so its reward {name} is computed only with --trust.")
+            del custom[name]
+            continue
         try:
             find_plugin(name, "reward")
         except PluginError:
@@ -55,5 +66,7 @@ def _of_run(spec: RunSpec) -> RunSpec:
     changes = {
         f"grpo.{key}": value for key, value in RunSpec().grpo if key in ("loss", "advantage", "samples_per_prompt")
     }
-    nothing_left = not (spec.reward.weights.keys() - spec.reward.custom.keys() or custom)
-    return load_spec(spec, changes | {"reward.custom": custom} | ({"reward.correct": 1} if nothing_left else {}))
+    nothing_left = not (spec.reward.weights.keys() - spec.reward.custom.keys() or any(custom.values()))
+    if nothing_left and spec.untrusted_settings & spec.reward.custom.keys():
+        spec.check_trusted()
+    return changed_spec(spec, changes | {"reward.custom": custom} | ({"reward.correct": 1} if nothing_left else {}))

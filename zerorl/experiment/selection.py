@@ -38,7 +38,7 @@ def select(source: Any, spec: RunSpec, exclude: Iterable[Any] = ()) -> Problems:
 
 
 def _by_model(problems: Problems, spec: RunSpec) -> Problems:
-    from zerorl.experiment.preparation import model_filters
+    from zerorl.experiment.preparation import by_pass_rate, by_prompt_length
     from zerorl.generate.task import Task
     from zerorl.policy.model import load_policy
     from zerorl.policy.pretrained import end_ids, load_tokenizer
@@ -46,7 +46,8 @@ def _by_model(problems: Problems, spec: RunSpec) -> Problems:
 
     tokenizer = load_tokenizer(spec.pretrained())
     prompt = build_prompt(spec.prompt, tokenizer, end_ids(spec.pretrained()))
-    return model_filters(Task(problems, {}, prompt, tokenizer), spec, cache(lambda: load_policy(spec)))
+    task = by_prompt_length(Task(problems, {}, prompt, tokenizer), spec)
+    return by_pass_rate(task, spec, cache(lambda: load_policy(spec))).train
 
 
 def _label(source: Any) -> str:

@@ -7,9 +7,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zerorl import __version__
 from zerorl.algorithms.sft import fine_tune
 from zerorl.errors import ZerorlError
+from zerorl.experiment.identity import acting_plugins, episodes_key, problems_digest
 from zerorl.experiment.traces import in_student_format, teachers_task, written_examples
 from zerorl.generate.generator import Generator, Sampling, open_generator
 from zerorl.generate.local import LocalGenerator
@@ -18,7 +18,6 @@ from zerorl.policy.model import load_policy
 from zerorl.policy.pretrained import model_identity
 from zerorl.records import Episode, groups
 from zerorl.report.exhibits import slug
-from zerorl.seeds import derive
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import sft_folder
 from zerorl.spec.training import WRITTEN_TRACES
@@ -74,9 +73,9 @@ def _new_folder(experiment: "Experiment") -> Path:
         for key, value in spec.identity().items()
         if key.startswith(SFT_READS) or (by_method and not key.startswith(OTHER_STAGES))
     }
-    models = [model_identity(model) for model in (spec, _teacher(experiment)) if model]
-    key = derive(__version__, models, settings, spec.conditions, task.prompt, task.order(spec), task.sft_settings(spec))
-    return shared / f"sft-{key:016x}"
+    teacher = model_identity(found) if (found := _teacher(experiment)) else None
+    problems = problems_digest(task.order(spec), with_columns=bool(acting_plugins(spec)))
+    return shared / f"sft-{episodes_key(spec, teacher, settings, task.prompt, problems, task.sft_settings(spec))}"
 
 
 def _teacher(experiment: "Experiment") -> RunSpec | None:
@@ -100,7 +99,7 @@ def _train(experiment: "Experiment", result: Path) -> None:
     examples = read_episodes(result / "examples.jsonl")
     rows = fine_tune(experiment.policy, examples, experiment.spec, result / "trainer")
     rows[0] |= {"sft/examples": len(examples), "time/traces": json.loads((result / "seconds.json").read_text())}
-    experiment.save_model(result / "model", experiment.policy.save)
+    experiment.save_model(result / "model", experiment.policy.save, result / "examples.jsonl")
     write_json(result / "metrics.json", rows)
 
 

@@ -7,6 +7,20 @@ of a report.
 from zerorl.plugins.methods import Method
 from zerorl.records import Episode, Move, Problem, Turn, Verdict
 from zerorl.seeds import derive
-from zerorl.spec.section import Commas, Fraction, Section, Text
+from zerorl.spec.section import INPUT_PATH, RUNS_CODE, Commas, Fraction, Section, Text
 
-__all__ = ["Commas", "Episode", "Fraction", "Method", "Move", "Problem", "Section", "Text", "Turn", "Verdict", "derive"]
+__all__ = [
+    "INPUT_PATH",
+    "RUNS_CODE",
+    "Commas",
+    "Episode",
+    "Fraction",
+    "Method",
+    "Move",
+    "Problem",
+    "Section",
+    "Text",
+    "Turn",
+    "Verdict",
+    "derive",
+]

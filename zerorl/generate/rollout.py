@@ -10,7 +10,7 @@ from zerorl.generate.generator import Generator, Progress, Sampling, decode
 from zerorl.generate.transcript import Transcript
 from zerorl.grading.grader import grade_problem
 from zerorl.policy.prompt import Prompt
-from zerorl.records import Episode, Problem, Turn, Verdict
+from zerorl.records import Episode, Problem, TruncatedText, Turn, Verdict
 
 
 @dataclass
@@ -77,7 +77,7 @@ def play(
         if not (live := [trajectory for trajectory in trajectories if not trajectory.verdict]):
             break
         acting = [(trajectory, turn) for trajectory, turn in zip(live, actor(live), strict=True) if turn]
-        observations = map_envs(lambda pair: pair[0].env.step(pair[1].text), acting)
+        observations = map_envs(lambda pair: pair[0].env.step(pair[1].reply), acting)
         for (trajectory, turn), seen in zip(acting, observations, strict=True):
             trajectory.turns.append(turn)
             trajectory.observe(seen)
@@ -117,13 +117,13 @@ def answer_problems(
 
 def graded(problem: Problem, group: int, turn: Turn, prompt: Prompt) -> Episode:
     """The one-turn episode of a response that was written elsewhere."""
-    info = MathEnv(problem, prompt.well_formed).step(turn.text).info
+    info = MathEnv(problem, prompt.well_formed).step(turn.reply).info
     return _unless_still_thinking(Episode(problem, group, [turn], info["verdict"], info["formatted"]), prompt)
 
 
 def _unless_still_thinking(episode: Episode, prompt: Prompt) -> Episode:
     """If the prompt opens `<think>` and the token limit comes before it is closed, no number in there is an answer."""
     if episode.truncated and prompt.after.rstrip().endswith("<think>"):
-        episode.verdict = grade_problem(f"<think>{episode.response}", episode.problem)
+        episode.verdict = grade_problem(TruncatedText(f"<think>{episode.response}"), episode.problem)
         episode.formatted = prompt.well_formed(episode.response, episode.verdict)
     return episode

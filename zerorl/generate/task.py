@@ -7,10 +7,10 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from zerorl.generate.generator import Generator, Progress, Sampling
-from zerorl.generate.rollout import answer_problems
+from zerorl.generate.rollout import answer_problems, graded
 from zerorl.policy.prompt import Prompt
 from zerorl.problems.funnel import Problems
-from zerorl.records import Episode, Problem
+from zerorl.records import Episode, Problem, Verdict
 from zerorl.seeds import derive
 from zerorl.system.progress import bar
 
@@ -31,8 +31,8 @@ class Task:
     """The prompts of the few-shot baseline: with all of its examples, then with one fewer, and so on."""
     few_shot_room: int = 0
     """The most tokens that one of those prompts may take."""
-    rollout_settings: object = None
-    """Whatever else decides how a rollout goes, so that cached pass rates are used only where it is the same."""
+    loaded: tuple[Problems, dict[str, Problems]] | None = None
+    """The problems and the sets before any filter that needs the model's tokenizer."""
     history: Callable[[], list[dict[str, Any]]] = list
     """Gives the metrics that the run has logged so far."""
 
@@ -73,6 +73,12 @@ class Task:
     ) -> list[Episode]:
         """`samples` episodes for each problem, grouped by the problem's place in `problems`."""
         return answer_problems(generator, self.prompt, problems, samples, sampling, progress)
+
+    def regrade(self, episode: Episode) -> Verdict | None:
+        """Today's verdict on a stored episode, or None if that would take playing it again."""
+        if len(episode.turns) > 1 or episode.moves:
+            return None
+        return graded(episode.problem, episode.group, episode.turns[0], self.prompt).verdict
 
     def attempts(
         self, generator: Generator, problems: Sequence[Problem], samples: int, sampling: Sampling, purpose: str

@@ -11,9 +11,9 @@ from zerorl.grading import marks
 from zerorl.grading.compare import Comparer, choice
 from zerorl.grading.marks import Mark
 from zerorl.grading.notation import normalize
-from zerorl.grading.own_text import own_text, plain_spaces
+from zerorl.grading.own_text import own_text, plain_spaces, without_run_on
 from zerorl.grading.prose import DOUBT, RETRACTION, VALUE, last_value, stated_value
-from zerorl.records import Form
+from zerorl.records import Form, TruncatedText
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,16 @@ _NAMED = re.compile(r"\b([a-z]) ?= ?\$?\Z")
 _CONCLUDES = re.compile(
     r"\bfinal \Z|(?:\A|[.!\n])[\s*$]*(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my) )?(?:final )?\Z", re.I
 )
+# A point after a digit at the very end may be a decimal point.
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|(?<!\d)[.!?]\Z|\n")
 _NEARBY = 300  # characters within which a phrase bears on a mark
 _MOST_PARTS = 64
 _LONGEST_COMPARED = 300
 
 
 def extract(response: str) -> Extraction:
+    if isinstance(response, TruncatedText) and len(without_run_on(response)) == len(response):
+        return _before_cut(str(response))
     text = own_text(response)
     found = _answer_marks(text)
     for name, rule in RULES.items():
@@ -99,6 +103,26 @@ def side_by_side(gap: str) -> bool:
         return False
     gap = _DECORATION.sub(" ", gap)
     return bool(_SIDE_BY_SIDE.fullmatch(gap) or (len(gap) < 80 and _OFFERS_ANOTHER.search(gap)))
+
+
+def _before_cut(response: str) -> Extraction:
+    """The answer of a response that ran into the length limit: one that was marked or stated in full, and left alone.
+
+    "The answer is 12" may be the start of 125, and a value on which the text happens to stop is no conclusion.
+    """
+    text, whole = own_text(response), extract(response)
+    if "<think>" in text and whole.rule == "unfinished":
+        return whole
+    closed = [mark.end for mark in _delimited(text) if mark.text and mark.form != "hashes"]
+    closed = [end for end in closed if end < len(text) or text.endswith(("}", ">"))]  # \boxed 12 has no end.
+    complete = text[: max([0, *closed, *(end.end() for end in _SENTENCE_END.finditer(text))])]
+    found = extract(complete)
+    if found.parts and found.form != "bare":
+        rest = text[_answer_marks(complete)[-1].end :][-4 * _NEARBY :]
+        is_changing = whole.rule == "retracted" or _CORRECTION.search(rest) or _OFFERS_ANOTHER.search(rest)
+        if whole.parts == found.parts or not is_changing:
+            return found
+    return Extraction(why_none="the length limit cut the response off before an answer was complete", rule="truncated")
 
 
 def _answer_marks(text: str) -> list[Mark]:

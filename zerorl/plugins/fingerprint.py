@@ -1,4 +1,4 @@
-"""Tell whether a plug-in has changed, by what would run: its bytecode, and the values and functions that it reads.
+"""Tell whether a plug-in has changed, by what would run: its bytecode, and the functions and objects that it reads.
 
 The source text cannot tell that. It misses a changed global, and a file may have been edited since it was imported.
 """
@@ -6,44 +6,70 @@ The source text cannot tell that. It misses a changed global, and a file may hav
 import dis
 import hashlib
 import inspect
+import io
+import json
+import os
 import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-_LIBRARY_FOLDERS = (
+from zerorl.system.digests import text_digest
+from zerorl.system.redaction import SECRET_NAME
+
+LIBRARY_FOLDERS = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
     *site.getsitepackages(),
     str(Path(__file__).parent.parent) + "/",
 )
-MAX_DEPTH = 40
-MAX_ELEMENTS = 100_000  # A larger array is known by this many evenly spaced elements, or up to twice as many.
+PLUMBING = {"_thread", "threading", "asyncio", "_asyncio", "concurrent", "multiprocessing", "weakref", "_contextvars"}
+PLUMBING |= {"logging", "tqdm", "IPython", "ipykernel", "socket", "ssl", "requests", "urllib3", "httpcore", "aiohttp"}
+"""Objects of these modules are locks, pools, logs and connections. They hold nothing that decides a result."""
+MAX_DEPTH = 120
+MAX_STRINGS = 2000  # Past these, a plug-in's strings are the cells of a table, and neither paths nor keys.
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     digest: str
     source: str
-    """For people to read: the values that the plug-in reads, and the source of its functions."""
-    opaque: tuple[int, ...] = field(default=(), compare=False)
-    """The ids of the objects that the digest knows only by their type, such as another library's model."""
+    """For people to read: a digest of each value that the plug-in reads, and the source of its functions."""
+    incomparable: dict[int, str] = field(default_factory=dict)
+    """The id and the type of each object whose contents the digest leaves out, such as a database connection."""
+    named_files: tuple[str, ...] = ()
+    """The existing files that its constants and variables name."""
+    leftover_state: bool = False
+    """True if an earlier run in this process changed its variables. `digest` is from before that run."""
+    captured: tuple[str, ...] = field(default=(), repr=False)
+    """The strings in its variables, any of which may be a key."""
+    codes: frozenset[CodeType] = frozenset()
+    cache_clears: tuple[Callable[[], None], ...] = ()
 
 
 def fingerprint(plugin: Any) -> Fingerprint:
-    reader = _Reader()
-    description = reader.describe(plugin)
-    digest = hashlib.sha256(description.encode(errors="backslashreplace")).hexdigest()
+    reader = Reader()
+    digest = text_digest(reader.describe(plugin))
+    paths = {os.path.join(folder, text) for folder in reader.folders for text in [*reader.captured, *reader.constants]}
     return Fingerprint(
-        digest, "\n".join([*dict.fromkeys(reader.values), *dict.fromkeys(reader.sources)]), tuple(reader.opaque)
+        digest,
+        "\n".join([*dict.fromkeys(reader.values), *dict.fromkeys(reader.sources)]),
+        reader.incomparable,
+        tuple(sorted({os.path.abspath(path) for path in paths if os.path.isfile(path)})),
+        captured=tuple(reader.captured),
+        codes=frozenset(reader.codes),
+        cache_clears=tuple(reader.cache_clears),
     )
 
 
@@ -51,8 +77,8 @@ def is_users(module_name: str | None) -> bool:
     """Whether the module is the user's own, as opposed to a part of Python, of zerorl or of an installed library."""
     if module_name == "__main__" or (module := sys.modules.get(module_name or "")) is None:
         return True
-    file = getattr(module, "__file__", None)
-    return bool(file) and not str(file).startswith(_LIBRARY_FOLDERS)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    return bool(file) and not f"{file}/".startswith(LIBRARY_FOLDERS)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -62,26 +88,36 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-class _Reader:
+class Reader:
     """Describes an object as text that is the same in every process, so without addresses or line numbers."""
 
     def __init__(self) -> None:
         self.values: list[str] = []
         self.sources: list[str] = []
-        self.opaque: list[int] = []
+        self.incomparable: dict[int, str] = {}
+        self.captured: set[str] = set()
+        self.constants: set[str] = set()
+        self.folders = {""}
+        """Where a relative path may begin: the working directory, and the folder of each of the user's modules."""
+        self.codes: set[CodeType] = set()
+        self.cache_clears: list[Callable[[], None]] = []
         self.described: dict[int, tuple[Any, str]] = {}
         """Each object that has been met, kept alive so that its id is not used again, and its description."""
-        self.depth = 0
+        self.depth = self.library_depth = 0
 
     def describe(self, value: Any) -> str:
+        if isinstance(value, str | PurePath) and len(self.captured) < MAX_STRINGS and not self.library_depth:
+            self.captured.add(str(value)[:4096])
         if value is None or isinstance(value, int | float | complex | str | bytes | range | PurePath | Enum):
             return repr(value)
-        if id(value) not in self.described and self.depth < MAX_DEPTH:
+        if self.depth == MAX_DEPTH:
+            self.incomparable[id(value)] = f"deeply nested {type(value).__name__}"
+        elif id(value) not in self.described:
             self.described[id(value)] = value, "..."  # This stands for an object inside itself.
             self.depth += 1
-            parts = ", ".join(self._parts(value)).encode(errors="backslashreplace")
+            parts = ", ".join(self._parts(value))
             self.depth -= 1
-            self.described[id(value)] = value, f"{type(value).__name__}({hashlib.sha256(parts).hexdigest()})"
+            self.described[id(value)] = value, f"{type(value).__name__}({text_digest(parts)})"
         return self.described.get(id(value), (None, "..."))[1]
 
     def _parts(self, value: Any) -> list[str]:
@@ -89,18 +125,18 @@ class _Reader:
             return list(map(self.describe, value))
         if isinstance(value, set | frozenset):
             return sorted(map(self.describe, value))
-        if isinstance(value, dict):
+        if isinstance(value, dict | MappingProxyType):
             return list(map(self.describe, value.items()))
         if isinstance(value, CodeType):
-            return [self.describe((value.co_code, value.co_consts, value.co_names, value.co_varnames))]
+            return [self._unseen(self.bytecode(value))]
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, partial):
             return [self.describe(value.func), *self._named({"arguments": value.args, **value.keywords})]
-        if isinstance(value, MethodType):
-            return [self.describe((value.__func__, value.__self__))]
+        if isinstance(value, MethodType | BuiltinMethodType):
+            return self._method(value)
         if isinstance(value, property):
             return [self.describe(value.fget)]
         if isinstance(value, re.Pattern):
@@ -108,6 +144,16 @@ class _Reader:
         if isinstance(value, ModuleType):
             return [value.__name__]
         return self._instance(value)
+
+    def bytecode(self, code: CodeType) -> object:
+        """Instructions hold their constants by value, so a docstring, which none of them loads, does not count."""
+        instructions = list(dis.get_instructions(code))
+        steps = [
+            (this.opname, code.co_consts[this.arg or 0] if this.opcode in dis.hasconst else this.arg)
+            for this, following in pairwise([*instructions, instructions[-1]])
+            if following.argval not in ("__doc__", "__firstlineno__")
+        ]
+        return steps, code.co_names, code.co_varnames, code.co_argcount, code.co_exceptiontable
 
     def _function(self, function: FunctionType) -> list[str]:
         closure = {}
@@ -118,14 +164,21 @@ class _Reader:
             return [function.__qualname__, *self._named(closure)]
         with suppress(OSError, TypeError):  # Code that was given to exec has no source.
             self.sources.append(inspect.getsource(function.__code__))
-        names = dict.fromkeys(name for code in nested_code(function.__code__) for name in code.co_names)
-        read = {name: function.__globals__[name] for name in names if name in function.__globals__} | closure
-        for module_name, module in list(read.items()):
-            if isinstance(module, ModuleType) and is_users(module.__name__):
-                read |= {f"{module_name}.{name}": vars(module)[name] for name in names if name in vars(module)}
+        codes = list(nested_code(function.__code__))
+        constants = {constant for code in codes for constant in code.co_consts if isinstance(constant, str)}
+        self.codes.update(codes)
+        self.constants |= constants
+        self.folders.add(os.path.dirname(function.__globals__.get("__file__") or ""))
+
+        names = list(dict.fromkeys(name for code in codes for name in code.co_names))
         # A name that the code uses as an attribute may also be a global by chance, so only real reads count.
-        loaded = _loaded_globals(function.__code__) | closure.keys()
-        read = {name: value for name, value in read.items() if name.partition(".")[0] in loaded}
+        loaded = _operands(codes, "LOAD_GLOBAL", "LOAD_NAME")
+        read = {name: function.__globals__[name] for name in names if name in loaded and name in function.__globals__}
+        read |= closure | _users_modules(sorted(_operands(codes, "IMPORT_NAME")))
+        read |= _module_attributes(read, names)
+        if {"environ", "getenv"} & set(names):  # A new key changes no result, so it must not end a run.
+            variables = sorted(name for name in constants if name in os.environ and not SECRET_NAME.search(name))
+            read |= {f"${name}": os.environ[name] for name in variables}
         code = (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
         return [self.describe(code), *self._named(read)]
 
@@ -139,33 +192,111 @@ class _Reader:
         }
         return [self.describe(cls.__bases__), *self._named(members, f"{cls.__name__}.")]
 
+    def _method(self, method: Any) -> list[str]:
+        owner = method.__self__
+        is_exported = getattr(sys.modules.get(type(owner).__module__), method.__name__, None) is method
+        if owner is None or isinstance(owner, ModuleType) or is_exported:  # such as torch.mean and random.choice
+            return [method.__name__]
+        return [self.describe((getattr(method, "__func__", method.__name__), owner))]
+
     def _instance(self, value: Any) -> list[str]:
-        library = type(value).__module__.partition(".")[0]
-        state = {f.name: getattr(value, f.name, None) for f in fields(value)} if is_dataclass(value) else {}
-        state = getattr(value, "__dict__", state)
-        if library in ("numpy", "torch") and hasattr(value, "tolist"):
-            stride = max(1, len(flat := value.reshape(-1)) // MAX_ELEMENTS)
-            return [repr(tuple(value.shape)), repr(flat[::stride].tolist())]
-        if library == "pandas" and hasattr(value, "to_csv"):
+        kind, library = type(value), type(value).__module__.partition(".")[0]
+        state = _attributes(value)
+        if library in ("numpy", "torch") and hasattr(kind, "tolist"):
+            return self.array(value)
+        if library == "pandas" and hasattr(kind, "to_csv"):
             return [value.to_csv()]
-        if library in ("fractions", "decimal", "datetime") or type(value).__name__ in ("dtype", "device", "deque"):
+        if library in ("fractions", "decimal", "datetime") or kind.__name__ in ("dtype", "device"):
             return [str(value)]
         if isinstance(value, staticmethod | classmethod) or "__wrapped__" in state:
+            self.cache_clears += [value.cache_clear] if hasattr(kind, "cache_clear") else []
             return [self.describe(value.__wrapped__)]
-        if is_users(type(value).__module__) or library in ("zerorl", "types") or (self.depth == 1 and state):
-            return [self.describe(type(value)), *self._named(dict(state), f"{type(value).__name__}.")]
-        if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
-            return [name]  # A function that is written in C, such as torch.mean.
-        self.opaque.append(id(value))
-        return []
+        if is_users(kind.__module__) or library in ("zerorl", "types") or (self.depth == 1 and state):
+            return [self.describe(kind), *self._named(state, f"{kind.__name__}.")]
+        return [] if library in PLUMBING else self._library_object(value)
+
+    def array(self, array: Any) -> list[str]:
+        if hasattr(array, "detach"):
+            data = array.detach().to_dense().cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+        elif array.dtype.hasobject:
+            return [self.describe(array.tolist())]
+        else:
+            data = array.tobytes()
+        return [repr(tuple(array.shape)), str(array.dtype), hashlib.sha256(data).hexdigest()]
+
+    def _library_object(self, value: Any) -> list[str]:
+        """Another library's object is known by what pickle would store of it."""
+        kind = type(value)
+        if hasattr(kind, "base_url"):  # An API's client. The rest of it is a key and a pool of connections.
+            self.describe([item for item in _attributes(value).values() if isinstance(item, str | dict)])
+            return [str(value.base_url)]
+        if isinstance(value, io.IOBase) and not value.closed and value.writable():
+            return []
+        if kind.__module__ == "tokenizers":  # Each call leaves its own padding and truncation in the tokenizer.
+            with suppress(AttributeError):
+                return [repr(json.loads(value.to_str()) | {"padding": None, "truncation": None})]
+        if inspect.isroutine(value) and not inspect.ismethoddescriptor(value) and hasattr(value, "__name__"):
+            return [value.__name__]
+        try:
+            reduced = value.__reduce_ex__(4)
+        except Exception:  # Pickling runs the library's code.
+            if isinstance(name := getattr(value, "__name__", None), str) and callable(value):
+                return [name]  # A function that is written in C, such as numpy.mean.
+            self.incomparable[id(value)] = f"{kind.__module__}.{kind.__name__}"
+            return []
+        if isinstance(reduced, str):
+            return [reduced]
+        self.describe([item for item in _attributes(value).values() if isinstance(item, str)])
+        return [self._unseen([list(part) if isinstance(part, Iterator) else part for part in reduced])]
+
+    def _unseen(self, value: object) -> str:
+        """Describe what holds no captured strings, such as a function's names or a library's insides."""
+        self.library_depth += 1
+        description = self.describe(value)
+        self.library_depth -= 1
+        return description
 
     def _named(self, values: dict[str, Any], prefix: str = "") -> list[str]:
+        described = {name: self.describe(value) for name, value in values.items()}
         for name, value in values.items():
-            if isinstance(value, int | float | str | list | tuple | dict | set | re.Pattern) and value != ():
-                self.values.append(f"# {prefix}{name} = {value!r:.300}")
-        return [f"{name}={self.describe(value)}" for name, value in values.items()]
+            if not self.library_depth and not callable(value) and not isinstance(value, ModuleType):
+                self.values.append(
+                    f"# {prefix}{name}: {type(value).__name__}, digest {text_digest(described[name])[:8]}"
+                )
+        return [f"{name}={description}" for name, description in described.items()]
 
 
-def _loaded_globals(code: CodeType) -> set[str]:
-    instructions = (instruction for inner in nested_code(code) for instruction in dis.get_instructions(inner))
-    return {instruction.argval for instruction in instructions if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+def _attributes(value: Any) -> dict[str, Any]:
+    if hasattr(value, "__dict__"):
+        return dict(value.__dict__)
+    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
+    names = [member.name for member in fields(value)] if is_dataclass(value) else slots
+    return {name: getattr(value, name, None) for name in names if name != "__weakref__"}
+
+
+def _operands(codes: list[CodeType], *opnames: str) -> set[str]:
+    return {step.argval for code in codes for step in dis.get_instructions(code) if step.opname in opnames}
+
+
+def _users_modules(names: list[str]) -> dict[str, ModuleType]:
+    """Of the modules that a function imports in its body, the user's own."""
+    modules = {}
+    for name in names:
+        with suppress(Exception):  # An import that fails is reported when the plug-in runs.
+            found: Any = find_spec(name.partition(".")[0])
+            origin = found.origin or next(iter(found.submodule_search_locations))
+            if os.path.exists(origin) and not origin.startswith(LIBRARY_FOLDERS):
+                modules[name] = import_module(name)
+    return modules
+
+
+def _module_attributes(values: dict[str, Any], names: list[str], depth: int = 4) -> dict[str, Any]:
+    """Those of `names` that the user's modules among `values` have, and so on for their submodules."""
+    found = {
+        f"{prefix}.{name}": vars(module)[name]
+        for prefix, module in values.items()
+        if isinstance(module, ModuleType) and is_users(module.__name__)
+        for name in names
+        if name in vars(module)
+    }
+    return found | (_module_attributes(found, names, depth - 1) if found and depth else {})

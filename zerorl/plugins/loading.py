@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial, reduce
 from importlib import import_module, invalidate_caches
 from itertools import chain, count
@@ -22,15 +23,15 @@ import psutil
 
 from zerorl.errors import PluginError, ZerorlError, brief
 from zerorl.plugins.fingerprint import Fingerprint, fingerprint, is_users, nested_code
-
-EXPORTED = "ZERORL_PLUGINS"
-"""The environment variable that tells a new process where its parent wrote `export_plugins`."""
+from zerorl.plugins.opened_files import refresh_files, watching_files
+from zerorl.system.handover import handed_over
+from zerorl.system.redaction import remember_captured
 
 _unnamed: dict[str, Any] = {}
 _instances: dict[type, Any] = {}
 _loaded_sources: dict[str, bytes] = {}
 _before_use: dict[str, Fingerprint] = {}
-"""For the digest of a plug-in that changed its own state while it ran, the fingerprint that it had before."""
+"""For the digest of a plug-in that changed its own variables while it ran, the fingerprint that it had before."""
 
 
 def name_of(plugin: Any) -> str:
@@ -39,15 +40,19 @@ def name_of(plugin: Any) -> str:
     with suppress(AttributeError, KeyError):
         if reduce(getattr, qualified.split("."), sys.modules[str(module)]) is plugin:
             return f"{module}:{qualified}"
-    inner = plugin.func if isinstance(plugin, partial) else plugin
-    label = re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
     found = fingerprint(plugin)
-    stem = f"__main__:{label}_{_original(found).digest[:6]}"
-    # Two partials that differ only in their models have one digest, and must not take each other's place.
+    stem = name_by_digest(plugin, _original(found).digest)
+    # Two partials that differ only in a connection have one digest, and must not take each other's place.
     names = chain([stem], (f"{stem}_{number}" for number in count(2)))
-    name = next(name for name in names if name not in _unnamed or fingerprint(_unnamed[name]).opaque == found.opaque)
+    name = next(n for n in names if n not in _unnamed or fingerprint(_unnamed[n]).incomparable == found.incomparable)
     _unnamed[name] = plugin
     return name
+
+
+def name_by_digest(plugin: Any, digest: str) -> str:
+    inner = plugin.func if isinstance(plugin, partial) else plugin
+    label = re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
+    return f"__main__:{label}_{digest[:6]}"
 
 
 def find_plugin(name: str, role: str, folder: Path | None = None) -> Any:
@@ -97,38 +102,45 @@ def record_code(plugins: Mapping[str, str]) -> dict[str, Fingerprint]:
     carried, expected = _from_parent()
     record = {}
     for name, role in plugins.items():
-        if name in carried:
-            record[name] = expected[name]
-            continue
         if (module := sys.modules.get(name.partition(":")[0])) and module.__name__ != "__main__":
             _reload_if_edited(module)
-        record[name] = _original(fingerprint(find_plugin(name, role)))
+        found = record[name] = _original(fingerprint(find_plugin(name, role)))
+        remember_captured(found.captured)
         if (module := sys.modules.get(name.partition(":")[0])) and (source := _read_source(module)):
             _loaded_sources[module.__name__] = source
-        if name in expected and expected[name].digest != record[name].digest:
+        if name in carried:
+            record[name] = replace(expected[name], codes=found.codes, cache_clears=found.cache_clears)
+        elif name in expected and expected[name].digest != found.digest:
             raise PluginError(
                 f"The {role} {name} is not the same in a new process: its file was edited meanwhile, or a value that "
                 "it reads was set after the import or differs at each import. Set such values in the file."
             )
+        refresh_files(record[name])
     return record
 
 
 @contextmanager
-def running(plugins: Mapping[str, str]) -> Iterator[dict[str, Fingerprint]]:
-    """Record the plug-ins, and forgive what they do to their own counters and caches until the block ends."""
+def running(plugins: Mapping[str, str], is_check: bool = False) -> Iterator[dict[str, Fingerprint]]:
+    """Record the plug-ins and the files that they read. What they do to their own variables meanwhile is no edit."""
     record = record_code(plugins)
+    at_start = {name: fingerprint(find_plugin(name, role)).digest for name, role in plugins.items()}
     try:
-        yield record
+        with watching_files(record):
+            yield record
     finally:
         _instances.clear()
         for name, before in record.items():
             with suppress(PluginError):
-                _before_use[fingerprint(find_plugin(name, plugins[name])).digest] = before
+                if (after := fingerprint(find_plugin(name, plugins[name])).digest) not in (
+                    at_start[name],
+                    before.digest,
+                ):
+                    _before_use[after] = replace(before, leftover_state=before.leftover_state or not is_check)
 
 
 def export_plugins(plugins: Mapping[str, str]) -> bytes:
     """What a new process needs in order to run the same code. Only what it cannot import is carried by value."""
-    record = record_code(plugins)
+    record = {name: replace(found, codes=frozenset(), cache_clears=()) for name, found in record_code(plugins).items()}
     pickles = {}
     for name, role in plugins.items():
         try:
@@ -145,15 +157,16 @@ def export_plugins(plugins: Mapping[str, str]) -> bytes:
 
 @cache
 def _from_parent() -> tuple[dict[str, Any], dict[str, Fingerprint]]:
-    if not (file := os.environ.pop(EXPORTED, None)):
+    if not (exported := handed_over()):
         return {}, {}
-    pickles, record, import_path = cloudpickle.loads(Path(file).read_bytes())
+    pickles, record, import_path = cloudpickle.loads(exported)
     sys.path += [folder for folder in import_path if folder not in sys.path]
     return {name: cloudpickle.loads(pickled) for name, pickled in pickles.items()}, record
 
 
 def _original(found: Fingerprint) -> Fingerprint:
-    return _before_use.get(found.digest, found)
+    """A cell that was run again gives new code objects, whatever the digest."""
+    return replace(_before_use.get(found.digest, found), codes=found.codes, cache_clears=found.cache_clears)
 
 
 def _read_source(module: ModuleType) -> bytes | None:

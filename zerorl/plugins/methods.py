@@ -53,7 +53,7 @@ class Method:
         """Raise a `ZerorlError` if the run could not work. This runs for every run, before any weights load."""
 
     def idle_settings(self, spec: "RunSpec") -> Mapping[str, str]:
-        """Called if the method is not used: its sections that then do nothing, each with the reason and the fix."""
+        """Called if the method is not used: the sections or keys that then do nothing, with the reason and the fix."""
         return {}
 
     def model_folder(self, spec: "RunSpec", needs_weights: bool) -> str | None:
@@ -68,7 +68,7 @@ class Method:
         """Change a model that has just been loaded, such as by giving it another attention."""
 
     def other_models(self, spec: "RunSpec") -> list[str]:
-        """Called for every spec: the models that it samples besides the run's own. `spec.as_teacher` opens one."""
+        """Called for every spec: the models that it uses besides the run's own. `spec.as_teacher` opens one."""
         return []
 
     def vision(self, model: str) -> Any:

@@ -1,6 +1,5 @@
 """The small files of a pretrained model: enough to check a spec and measure prompts before any weights load."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from zerorl.errors import ZerorlError, brief
 from zerorl.policy.prompt import Prompt, build_prompt
 from zerorl.seeds import derive
 from zerorl.spec.run import RunSpec
+from zerorl.system.digests import model_digest, text_digest
 from zerorl.system.files import cache_folder, replacing, write_json
 from zerorl.system.locks import exclusive
 
@@ -105,31 +105,12 @@ def save_stop_rules(model: Path, prompt: Prompt, tokenizer: Any) -> None:
     write_json(file, config | {"_from_model_config": False})
 
 
-def model_identity(spec: RunSpec) -> object:
-    """Changes when the untrained model does: a folder's file sizes and times, or a hub model's commit."""
+def model_identity(spec: RunSpec) -> str:
+    """A digest of the untrained model's files or, for a server's model, of what the method knows it by."""
     if own := next(filter(None, (method.model_identity(spec) for method in spec.methods)), None):
-        return own
-    model = spec.pretrained(needs_weights=True)
-    if Path(model).is_dir():
-        files = sorted(file for file in Path(model).resolve().iterdir() if file.is_file())
-        return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    from transformers.utils import cached_file
-
-    with loading(model):
-        return model, Path(cached_file(model, "config.json") or "").parent.name
-
-
-def weights_digest(model: str) -> str | None:
-    """For a folder, a digest of bytes from all over its weight files. Unlike their times, it survives a copy."""
-    if not Path(model).is_dir():
-        return None
-    digest = hashlib.sha256()
-    for path in sorted(Path(model).glob("*.safetensors")):
-        with path.open("rb") as file:
-            for start in range(0, size := path.stat().st_size, max(4096, size // 256)):
-                file.seek(start)
-                digest.update(file.read(4096))
-    return digest.hexdigest()
+        return text_digest(repr(own))
+    with loading(model := spec.pretrained(needs_weights=True)):
+        return model_digest(model)
 
 
 def prompt_room(model: str, response_tokens: int) -> int:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from zerorl.errors import ZerorlError
+from jinja2 import TemplateError
+
+from zerorl.errors import ZerorlError, brief
 from zerorl.plugins.methods import vision_of
-from zerorl.records import Problem, Verdict
+from zerorl.records import ChatQuestion, Problem, Verdict
 from zerorl.spec.task import PromptSpec
 from zerorl.system.images import REFERENCE
 
@@ -57,23 +59,57 @@ class Prompt:
     """Tokens that end a response, the model's own first."""
     between: str = "\n"
     """In an episode of several turns, the text between a reply and the observation that follows it."""
+    messages: tuple[dict[str, str], ...] = field(default=(), repr=False, compare=False)
+    """In the chat style, the messages that `before` and `after` were made from. The last holds `SLOT`."""
+    tools: list[dict[str, Any]] | None = field(default=None, repr=False, compare=False)
 
-    def render(self, question: str) -> str:
+    def render(self, question: str, tokenizer: Any = None) -> str:
+        """With the `tokenizer`, a question that is a conversation goes through its chat template."""
+        if tokenizer and self.messages and isinstance(question, ChatQuestion):
+            return self._render_chat(question.messages, tokenizer)
         return self.before + question + self.after
+
+    def _render_chat(self, conversation: list[dict[str, str]], tokenizer: Any) -> str:
+        """The conversation's system message joins the prompt's own, and its turns follow the prompt's examples."""
+        (*own, frame), (*earlier, last) = self.messages, conversation
+        system = [
+            messages.pop(0)["content"]
+            for messages in (own, earlier)
+            if messages[:1] and messages[0]["role"] == "system"
+        ]
+        messages = [{"role": "system", "content": "\n\n".join(system)}] if system else []
+        messages += [*own, *earlier, {"role": "user", "content": frame["content"].replace(SLOT, last["content"])}]
+        try:
+            return tokenizer.apply_chat_template(messages, tools=self.tools, tokenize=False, add_generation_prompt=True)
+        except TemplateError as error:
+            raise ZerorlError(
+                f"The model's chat template refuses the messages that end in {last['content'][:60]!r}: {brief(error)}."
+            ) from error
+
+    def _encode_as_text(self, tokenizer: Any, question: str) -> list[int]:
+        """A question that spells out a control token must not be able to end its own turn."""
+        frames, contents = [self.before, self.after], [question]
+        if self.messages and isinstance(question, ChatQuestion):
+            frames = self._render_chat([m | {"content": SLOT} for m in question.messages], tokenizer).split(SLOT)
+            contents = [message["content"] for message in question.messages]
+        ids = encode_with_images(tokenizer, frames[0])
+        for content, frame in zip(contents, frames[1:], strict=False):
+            ids += encode_with_images(tokenizer, content, split_special_tokens=True) + encode_with_images(
+                tokenizer, frame
+            )
+        return ids
 
     def encode(self, tokenizer: Any, questions: Sequence[str]) -> list[list[int]]:
         """The token ids of each question's prompt."""
         if not questions:
             return []
         options = {"add_special_tokens": False, "verbose": False}
-        texts = list(map(self.render, questions))
+        texts = [self.render(question, tokenizer) for question in questions]
         encoded = tokenizer(texts, **options).input_ids
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         for i, question in enumerate(questions):
-            # A question that spells out a control token must not be able to end its own turn.
             if any(token in question for token in special):
-                before, after = (encode_with_images(tokenizer, text) for text in (self.before, self.after))
-                encoded[i] = before + encode_with_images(tokenizer, question, split_special_tokens=True) + after
+                encoded[i] = self._encode_as_text(tokenizer, question)
             elif REFERENCE.search(texts[i]):
                 encoded[i] = encode_with_images(tokenizer, texts[i])
         # A chat template writes its own opening token.
@@ -149,8 +185,12 @@ def build_prompt(
     # Qwen's base models end on <|endoftext|> even where the tokenizer names the chat template's token as its end.
     end_ids = [*model_end_ids, tokenizer.get_added_vocab().get("<|endoftext|>"), tokenizer.eos_token_id]
     stop, between = style.stop + spec.stop, "\n"
+    messages = []
     if spec.style == "chat":
-        text, end_of_turn, between = _chat(tokenizer, spec.system, asked, responses, tools)
+        messages += [{"role": "system", "content": spec.system}] if spec.system else []
+        for question, response in zip(asked, [*responses, SLOT], strict=True):
+            messages += [{"role": "user", "content": question}, {"role": "assistant", "content": response}]
+        text, end_of_turn, between = _chat(tokenizer, messages, tools)
         end_ids.append(end_of_turn)
     else:
         text = f"{spec.system}\n\n" if spec.system else ""
@@ -160,7 +200,9 @@ def build_prompt(
             stop += ("\n" + label[0],)  # the model has begun the template again
     before, _, after = text.rpartition(SLOT)
     unique_ids = tuple(dict.fromkeys(i for i in end_ids if i is not None))
-    return Prompt(spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids, between)
+    return Prompt(
+        spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids, between, tuple(messages[:-1]), tools
+    )
 
 
 def _asks_for_box(tokenizer: Any) -> bool:
@@ -169,15 +211,10 @@ def _asks_for_box(tokenizer: Any) -> bool:
     return bool(tokenizer.chat_template) and r"\boxed" in tokenizer.apply_chat_template(message, tokenize=False)
 
 
-def _chat(
-    tokenizer: Any, system: str | None, asked: list[str], responses: list[str], tools: Any
-) -> tuple[str, int | None, str]:
+def _chat(tokenizer: Any, messages: list[dict[str, str]], tools: Any) -> tuple[str, int | None, str]:
     """The conversation as text, the token that closes the assistant's turn, and the text up to the user's next one."""
     if not tokenizer.chat_template:
         raise ZerorlError("This model has no chat template. Set prompt.style to plain, boxed or r1.")
-    messages = [{"role": "system", "content": system}] if system else []
-    for question, response in zip(asked, [*responses, SLOT], strict=True):
-        messages += [{"role": "user", "content": question}, {"role": "assistant", "content": response}]
     closing = tokenizer.apply_chat_template(messages, tokenize=False).rpartition(SLOT)[2]
     closing_ids = tokenizer(closing, add_special_tokens=False).input_ids
     end_of_turn = next((i for i in closing_ids if i in tokenizer.added_tokens_decoder), None)

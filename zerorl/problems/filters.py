@@ -13,9 +13,8 @@ from zerorl.problems.funnel import Problems, Stage
 from zerorl.problems.wrappers import shared_ends
 from zerorl.records import Problem
 from zerorl.seeds import derive
-from zerorl.spec.task import DataSpec
+from zerorl.spec.task import MAX_QUESTION, DataSpec
 
-MAX_QUESTION = 100_000
 _DIAGRAM = re.compile(r"\[asy\]|\\begin\{(?:tikzpicture|asy)\}")
 _ODDITIES: dict[str, Callable[[Problem], object]] = {
     "diagram code": lambda p: _DIAGRAM.search(p.question),
@@ -85,6 +84,18 @@ def usable(problems: Problems, needs_gold: bool = True) -> Problems:
     """Even without `needs_gold`, a source that has some answers loses the rows that lack one, as in any other run."""
     fault = partial(_fault, needs_gold=needs_gold or any(problem.answer for problem in problems))
     return problems.sift("unusable", fault, "Check that data.columns names the question and the final answer.")
+
+
+def distinct(problems: Problems) -> Problems:
+    """Without exact repeats, which some evaluation files hold in order to get several samples of each problem."""
+    first: dict[object, Problem] = {}
+
+    def repeat(problem: Problem) -> str | None:
+        earlier = first.setdefault((" ".join(problem.question.split()), problem.answer, problem.grader), problem)
+        return None if earlier is problem else f"repeats {earlier.id}"
+
+    sifted = problems.sift("duplicate", repeat, "")
+    return sifted if len(sifted) < len(problems) else problems
 
 
 def draw(problems: Iterable[Problem], count: int, seed: int) -> list[Problem]:

@@ -16,7 +16,7 @@ from zerorl.problems.image_cells import StoredImages, with_stored_images
 from zerorl.problems.rows import Reading, read_row, with_gold_from_chat
 from zerorl.problems.tables import MAX_ROWS, Row, check_count
 from zerorl.problems.wrappers import shared_instructions
-from zerorl.records import Problem, json_value
+from zerorl.records import SOURCE_COLUMNS, Problem, json_value
 from zerorl.spec.task import MAX_PROBLEMS, DataSpec
 
 MANY_ROWS = 100_000
@@ -78,6 +78,7 @@ class _Reader:
         self.used: dict[str, None] = {}
 
     def add(self, where: str, nested: dict[str, Any]) -> None:
+        source_columns, given = nested.pop(SOURCE_COLUMNS, None), nested
         if "messages" in nested or "conversations" in nested or "0" in nested:
             nested = with_gold_from_chat(nested)
         row = flat_row(nested)
@@ -108,6 +109,8 @@ class _Reader:
         for cell in images.values() if problem.question else ():  # An image does not make up for a missing question.
             reading.add_images(where, cell)
         problem.extra.update({str(name): json_value(value) for name, value in nested.items() if str(name) not in taken})
+        read = {str(name): value for name, value in given.items() if str(name) in taken and name not in images}
+        problem.source_columns.update(json_value(source_columns or read))
         self.ids[problem.id] += 1
         if self.ids[problem.id] > 1:
             reading.problem = replace(problem, id=f"{problem.id}#{self.ids[problem.id]}")

@@ -14,7 +14,7 @@ from zerorl.grading.extract import extract
 from zerorl.grading.gold import identity
 from zerorl.problems.cells import structured
 from zerorl.problems.columns import USUAL, find_layout, flat_row, named
-from zerorl.problems.conversations import is_conversation, read_message
+from zerorl.problems.conversations import as_context, is_conversation, read_message
 from zerorl.problems.rows import read_row
 from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
 from zerorl.records import Problem
@@ -150,7 +150,7 @@ def _problems(rows: Sequence[Row], question: str | None, answer: str | None) -> 
     roles |= {} if question else {"id": next(iter(named(names, ["doc_id", "problem_id", "question_id"])), None)}
     layout = replace(layout, roles={role: column for role, column in roles.items() if column})
     readings = [read_row(where, row, layout) for where, row in rows]
-    return [replace(r.problem, question=r.context + r.problem.question, solution=None) for r in readings]
+    return [replace(r.problem, question=as_context(r.earlier) + r.problem.question, solution=None) for r in readings]
 
 
 def _not_gold(column: str, rows: Sequence[Row], problems: Sequence[Problem], texts: Sequence[list[str]]) -> str | None:

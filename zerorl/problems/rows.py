@@ -11,9 +11,10 @@ from zerorl.grading.gold import gold_in, identity, is_worked
 from zerorl.problems import countdown
 from zerorl.problems.cells import cell_text, structured
 from zerorl.problems.columns import Layout, has_problems
-from zerorl.problems.conversations import as_context, is_conversation, read_message
+from zerorl.problems.conversations import Message, as_context, is_conversation, read_message
 from zerorl.problems.wrappers import without_known_prompt
-from zerorl.records import Problem
+from zerorl.records import ChatQuestion, Problem
+from zerorl.spec.task import MAX_QUESTION
 from zerorl.system.images import with_images
 
 MEDIA_NOTE = "an image or other media, which was left out"
@@ -25,8 +26,8 @@ class Reading:
     """A row's problem, with what is needed to finish it once the other rows are known."""
 
     problem: Problem
-    """Its question is only what is asked last, without `context`."""
-    context: str = ""
+    """Its question is only what is asked last."""
+    earlier: Sequence[Message] = ()
     """The messages that come before that in a conversation."""
     options: list[str] = field(default_factory=list)
     notes: list[tuple[str, str]] = field(default_factory=list)
@@ -41,10 +42,16 @@ class Reading:
             raise ZerorlError(f"{where}: {error}.") from None
 
     def finished(self) -> Problem:
-        """The problem with its context and its images in its question."""
-        if not self.context and not self.images:
+        """The problem with its earlier messages and its images in its question."""
+        if not self.earlier and not self.images:
             return self.problem
-        return replace(self.problem, question=with_images(self.context + self.problem.question, self.images))
+        context, last = as_context(self.earlier), self.problem.question
+        question = with_images(context + last, self.images)
+        if self.earlier and "<image" not in context:
+            question = ChatQuestion(question)
+            question.messages = [{"role": message.role, "content": message.text} for message in self.earlier]
+            question.messages.append({"role": "user", "content": with_images(last, self.images)})
+        return replace(self.problem, question=question)
 
 
 def with_gold_from_chat(row: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +68,9 @@ def read_row(where: str, row: Mapping[str, Any], layout: Layout, name: str = "",
     """`name` is the id of a row that has none. With `unwrap`, a known prompt is taken off the question."""
     notes: list[tuple[str, str]] = []
     cells = {role: row[column] for role, column in layout.roles.items()}
-    context, cells["question"] = _conversation(structured(cells.get("question")), notes)
+    if isinstance(cells.get("question"), str):  # The filters will drop so long a question. It is not worth parsing.
+        cells["question"] = cells["question"].strip()[: 10 * MAX_QUESTION]
+    earlier, cells["question"] = _conversation(structured(cells.get("question")), notes)
     cells["answer"], numbers = _gold(structured(cells.get("answer")), notes)
     text = {role: cell_text(cell, f"{where}: the {role}") for role, cell in cells.items()}
     answer, solution = _answer_and_solution(text["answer"], text.get("solution", ""))
@@ -70,7 +79,7 @@ def read_row(where: str, row: Mapping[str, Any], layout: Layout, name: str = "",
     if question != text["question"]:
         notes.append(("another tool's prompt around the question, which was taken off", text["question"]))
     if layout.body:
-        context, question = _after_body(row[layout.body], context, question, f"{where}: the {layout.body}", notes)
+        earlier, question = _after_body(row[layout.body], earlier, question, f"{where}: the {layout.body}", notes)
     options = _options(row, layout, f"{where}: an option")
     if options and not all(option in question for option in options):
         question = "\n".join([question, *_lettered(options)])
@@ -85,24 +94,27 @@ def read_row(where: str, row: Mapping[str, Any], layout: Layout, name: str = "",
     problem = Problem(
         text.get("id") or name, question, answer, solution or None, level, text.get("subject") or None, puzzle
     )
-    return Reading(problem, cell_text(context + ".", f"{where}: a message")[:-1], options, notes)
+    earlier = [message._replace(text=cell_text(message.text, f"{where}: a message")) for message in earlier]
+    return Reading(problem, [message for message in earlier if message.text], options, notes)
 
 
-def _conversation(cell: Any, notes: list[tuple[str, str]]) -> tuple[str, Any]:
+def _conversation(cell: Any, notes: list[tuple[str, str]]) -> tuple[list[Message], Any]:
     """The messages before the last one of the user, and that one. Any other cell is all question."""
     if not (isinstance(cell, list | tuple) and cell and all(isinstance(message, dict) for message in cell)):
-        return "", cell
+        return [], cell
     messages = list(map(read_message, cell))
     if any(message.has_media for message in messages):
         notes.append((MEDIA_NOTE, ""))
     if (last := max((i for i, message in enumerate(messages) if message.role == "user"), default=None)) is None:
-        return "", ""
+        return [], ""
     if reply := "".join(message.text for message in messages[last + 1 :]):
         notes.append(("a reply after the last user message, which is not part of the question", reply))
-    return as_context(messages[:last]), messages[last].text
+    return messages[:last], messages[last].text
 
 
-def _after_body(cell: Any, context: str, question: str, what: str, notes: list[tuple[str, str]]) -> tuple[str, str]:
+def _after_body(
+    cell: Any, context: list[Message], question: str, what: str, notes: list[tuple[str, str]]
+) -> tuple[list[Message], str]:
     earlier, last = _conversation(structured(cell), notes)
     if not (body := cell_text(last, what)) or body in question:
         return context, question

@@ -148,7 +148,7 @@ def _in_memory(table: Any, data: DataSpec, split: Split) -> Problems:
 def _numbered(source: str, rows: Iterable[Any]) -> Iterator[Row]:
     for i, row in enumerate(rows):
         if isinstance(row, Problem):
-            row = row.as_row()
+            row = row.as_row(with_source=True)
         elif is_conversation(row):
             row = {"messages": row}
         if not isinstance(row, Mapping):

@@ -25,7 +25,9 @@ HeaderTest = Callable[[Sequence[str]], bool]
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".xml")
 MAX_ROWS = 20_000_000
+MAX_SHEET_ROWS = 2**20  # Excel has no more.
 TITLE_ROWS = 50
+MAX_HEADER = 20_000  # characters of a line in which column names are looked for
 _SPACE = re.compile(r"\s*")
 
 
@@ -141,7 +143,8 @@ def _records(document: Any) -> list[Any] | None:
 def _delimited(path: Path, is_header: HeaderTest) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))
     head = list(islice(lines := text_lines(path), TITLE_ROWS))
-    tried = {d: [next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for line in head] for d in ",;\t|"}
+    starts = [line[:MAX_HEADER] for line in head]
+    tried = {d: [next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for line in starts] for d in ",;\t|"}
     headers = [(i, d) for i in range(len(head)) for d, rows in tried.items() if is_header(rows[i])]
     widest = max(tried, key=lambda d: sum(len(cells) > 1 for cells in tried[d]))
     start, delimiter = headers[0] if headers else (_likeliest_header(tried[widest]), widest)
@@ -214,7 +217,7 @@ def _workbook(path: Path, is_header: HeaderTest, sheet: str | None) -> Iterator[
         for page in book.worksheets:
             page.reset_dimensions()  # some writers record a wrong size
             if sheet in (None, page.title):
-                sheets[page.title] = [tuple(map(_cell, row)) for row in page.iter_rows()]
+                sheets[page.title] = _sheet_rows(path, page)
     except (zipfile.BadZipFile, OSError, KeyError, ValueError, SyntaxError) as error:
         raise ZerorlError(f"{path} is not a readable xlsx workbook: {brief(error)}.") from error
     if not sheets:
@@ -223,7 +226,7 @@ def _workbook(path: Path, is_header: HeaderTest, sheet: str | None) -> Iterator[
         title: i
         for title, rows in sheets.items()
         for i, cells in reversed(list(enumerate(rows[:TITLE_ROWS])))
-        if is_header([str(cell or "") for cell in cells])
+        if is_header([str(cell or "")[:MAX_HEADER] for cell in cells])
     }
     if len(starts) > 1:
         raise ZerorlError(
@@ -233,6 +236,18 @@ def _workbook(path: Path, is_header: HeaderTest, sheet: str | None) -> Iterator[
     start = starts[title] if starts else _likeliest_header(sheets[title][:TITLE_ROWS])
     lines = ((f"{path}, sheet {title}, row {i}", cells) for i, cells in enumerate(sheets[title], 1))
     return _under_header(islice(lines, start, None), is_header, separated=False)
+
+
+def _sheet_rows(path: Path, page: Any) -> list[tuple[Any, ...]]:
+    """Each row up to its last value. openpyxl makes up every row and cell that lies between those in the file."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    rows = []
+    for row in page.iter_rows():
+        filled = [cell for cell in row if cell is not EMPTY_CELL and cell.value is not None]
+        rows.append(tuple(map(_cell, row[: filled[-1].column])) if filled else ())
+        check_count(path, len(rows), MAX_SHEET_ROWS)
+    return rows
 
 
 def _cell(cell: Any) -> Any:

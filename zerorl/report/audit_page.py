@@ -11,9 +11,8 @@ from zerorl.analysis.reflection import TIERS, Response, rates
 from zerorl.analysis.samples import majority_vote, pass_at, some_ks
 from zerorl.records import Problem, Verdict
 from zerorl.report.exhibits import Cell, Chart, Share, Table, export
-from zerorl.report.markup import templates
+from zerorl.report.markup import templates, write_page
 from zerorl.report.reflection_section import helps, transcripts, was_there
-from zerorl.system.files import remove, write_text
 
 WINDOWS = 5
 MAX_POINTS = 200
@@ -45,9 +44,7 @@ def write_audit_report(source: str, steps: Steps, unit: str, remarks: Sequence[s
         questions=questions,
         transcripts=transcripts(windows),
     )
-    write_text(out / "report.html", text)
-    for name in ("tables", "figures"):  # An earlier audit may have left some that this one does not have.
-        remove(out / name)
+    write_page(out / "report.html", text)
     export(out, [grading, *(table for question in questions for table in question.tables)], charts)
     return headline
 

@@ -11,9 +11,8 @@ from zerorl.analysis.run_pairs import RunPair, against_first
 from zerorl.analysis.summary import Summary, score
 from zerorl.errors import ZerorlError
 from zerorl.report.exhibits import Cell, Share, Table, slug
-from zerorl.report.markup import templates
+from zerorl.report.markup import templates, write_page
 from zerorl.store.run_folder import RunFolder
-from zerorl.system.files import write_text
 
 MAX_SETS = 8
 
@@ -23,7 +22,7 @@ def write_comparison(folders: Sequence[RunFolder], out: Path) -> str:
     runs = named_runs(folders)
     repeats = ["A folder was named more than once, and is counted once."] * (len(runs) < len(folders))
     page, said = _render(runs, None, repeats)
-    write_text(out, page)
+    write_page(out, page)
     return "\n".join(said)
 
 
@@ -80,6 +79,7 @@ def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:
             "after": score(run.final(name)),
         }
         for label, run in runs.items()
+        if run.is_graded(name)
     ]
     first, *others = runs.values()
     mismatch = list(dict.fromkeys(key for other in others for key in first.differing_conditions(other, name)))

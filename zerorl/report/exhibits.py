@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from zerorl.analysis.intervals import Estimate
 from zerorl.analysis.plots import pdf, svg
-from zerorl.system.files import replacing, write_text
+from zerorl.system.files import read_json, replacing, write_json
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "\u2212": "$-$", "\n": " ", "\u2013": "--"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -117,13 +117,22 @@ def shown(cell: Cell) -> str:
 
 
 def export(folder: Path, tables: Iterable[Table], charts: Iterable[Chart]) -> None:
+    """Write `tables/` and `figures/`. Of what an earlier export wrote there, and only that, nothing stale is left."""
+    files: dict[str, bytes] = {}
     for table in filter(None, tables):
-        write_text(folder / "tables" / f"{table.name}.csv", table.csv())
-        write_text(folder / "tables" / f"{table.name}.tex", table.latex())
+        files[f"tables/{table.name}.csv"] = table.csv().encode(errors="backslashreplace")
+        files[f"tables/{table.name}.tex"] = table.latex().encode(errors="backslashreplace")
     for chart in charts:
-        write_text(folder / "figures" / f"{slug(chart.title)}.svg", svg(chart.figure))
-        with replacing(folder / "figures" / f"{slug(chart.title)}.pdf") as partial:
-            partial.write_bytes(pdf(chart.figure))
+        files[f"figures/{slug(chart.title)}.svg"] = svg(chart.figure).encode(errors="backslashreplace")
+        files[f"figures/{slug(chart.title)}.pdf"] = pdf(chart.figure)
+    for name, content in files.items():
+        with replacing(folder / name) as partial:
+            partial.write_bytes(content)
+    earlier = read_json(record, "files")["files"] if (record := folder / ".exported.json").exists() else []
+    for file in (*folder.glob("tables/*"), *folder.glob("figures/*")):
+        if (name := file.relative_to(folder).as_posix()) in earlier and name not in files:
+            file.unlink()
+    write_json(record, {"files": list(files)})
 
 
 def slug(name: str) -> str:

@@ -15,8 +15,7 @@ from pydantic import BaseModel, ValidationError
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.verdicts import detectable_size
 from zerorl.errors import ZerorlError
-from zerorl.report.markup import templates
-from zerorl.system.files import write_text
+from zerorl.report.markup import templates, write_page
 from zerorl.system.text import read_text
 
 MAX_REPORT_BYTES = 50 * 2**20
@@ -68,7 +67,7 @@ def write_index(paths: Sequence[Path], out: Path) -> None:
     if any(report.resolve() == out.resolve() for report in reports):
         raise ZerorlError(f"{out} is one of the reports to list. Choose another file with --out.")
     entries = [(_read_entry(report), quote(Path(os.path.relpath(report, out.parent)).as_posix())) for report in reports]
-    write_text(out, templates().get_template("index.html").render(entries=entries))
+    write_page(out, templates().get_template("index.html").render(entries=entries))
 
 
 def _read_entry(report: Path) -> Entry:

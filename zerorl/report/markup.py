@@ -18,6 +18,7 @@ from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import FOLDER as METHODS
 from zerorl.report.exhibits import Addition, Chart, Table, shown
 from zerorl.report.maths import formulas, mathml
+from zerorl.system.files import write_text
 from zerorl.system.images import REFERENCE, open_image
 
 MAX_TYPESET = 30_000
@@ -25,6 +26,7 @@ MAX_SHOWN = 200_000
 MAX_SVG = 100_000
 MAX_SIDE = 512
 _ESCAPED_REFERENCE = REFERENCE.pattern.replace("<", "&lt;").replace(">", "&gt;")
+_OUR_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
 
 
 def prose(text: str, hits: Sequence[Hit] = ()) -> Markup:
@@ -121,3 +123,14 @@ def templates() -> Environment:
     }
     environment.globals |= {"max_rows": 200, "max_columns": 16}
     return environment
+
+
+def write_page(path: Path, text: str) -> None:
+    """A file is replaced only if it is a page of ours, which every release has begun with the same policy."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _OUR_POLICY not in file.read(1024):
+                raise ZerorlError(
+                    f"{path} was not written by zerorl, so it is left as it is. Choose another file with --out."
+                )
+    write_text(path, text)

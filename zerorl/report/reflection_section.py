@@ -83,7 +83,7 @@ def what_changed(arms: Sequence[Arm]) -> Question:
     """Each arm against its own start, and how much of its gain is left when it may not reflect."""
     rows: list[dict[str, Cell]] = []
     said = []
-    for arm in (arm for arm in arms if arm.first.spec.last_step):
+    for arm in (arm for arm in arms if arm.first.spec.last_step and arm.first.has_gold):
         lead, mode = arm.first.lead, "sampled" if arm.first.spec.eval.samples else "greedy"
         row: dict[str, Cell] = {"Arm": arm.name}
         shares, lengths = [], []

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.analysis.arms import Arm
-from zerorl.analysis.metrics import accuracy, custom_metrics, describe
+from zerorl.analysis.metrics import accuracy, custom_metrics, describe, has_gold
 from zerorl.analysis.plots import curves, short_labels
 from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
 from zerorl.report.cards import card, report_link
 from zerorl.report.exhibits import Addition, Chart
-from zerorl.report.markup import templates
+from zerorl.report.markup import templates, write_page
 from zerorl.report.reflection_section import of_arms, transcripts
 from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder
-from zerorl.system.files import write_text
 
 EXAMPLES = 2  # The number of problems shown for each kind of change.
 MAX_CUSTOM_CHARTS = 12
@@ -39,7 +38,7 @@ def write_report(folder: RunFolder, out: Path | None = None) -> None:
         seconds={key: sum(row.get(f"time/{key}", 0) for row in summary.rows) for key in ("step", "eval")},
         tokens=sum(row.get(f"{stage}/tokens", 0) for row in summary.rows for stage in ("train", *spec.stage_steps)),
     )
-    write_text(out or folder.report, text)
+    write_page(out or folder.report, text)
 
 
 def _additions(summary: Summary) -> list[Addition]:
@@ -53,7 +52,9 @@ def _results(summary: Summary) -> dict[str, Any]:
         summary.spec.reflection.probes or any(r.marks("strict") for r in (*arm.untrained, *arm.trained))
     )
     return {
-        "sets": [_set_table(summary, name) for name in summary.sizes if summary.before(name) and summary.has_gold],
+        "sets": [
+            _set_table(summary, name) for name in summary.sizes if summary.before(name) and summary.is_graded(name)
+        ],
         "levels": _by_level(summary) if summary.has_gold else [],
         "changes": _changes(summary) if summary.has_gold else [],
         "questions": of_arms([arm]) if reflects else [],
@@ -81,7 +82,7 @@ def _set_table(summary: Summary, name: str) -> dict[str, Any]:
     rows = [
         {"label": label, "decoding": decoding, "kind": kind, "score": score(episodes), "more": describe(episodes, "")}
         for label, decoding, kind, episodes in candidates
-        if episodes
+        if has_gold(episodes)
     ]
     dropped = [stage for stage in summary.info["sets"][name] if stage["dropped"]]
     return {"name": name, "size": len(before), "rows": rows, "gain": after and gain(before, after), "dropped": dropped}
@@ -103,7 +104,8 @@ def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
     if len(rows) < 2 or not lead:
         return []
     greedy, training = f"{lead[:24]}, greedy", "training samples"
-    groups = {"train/mixed_groups": "mixed rewards", "train/all_wrong": "all wrong", "train/all_right": "all right"}
+    groups = {"train/mixed_groups": "mixed rewards"}
+    groups |= {"train/all_wrong": "all wrong", "train/all_right": "all right"} if summary.has_gold else {}
     limit = summary.spec.phrase("length limit", f"of {summary.spec.max_new_tokens:,} at most")
     labels = short_labels(list(summary.sizes)[:MAX_SETS])
     accuracies = {f"eval/{lead}/greedy": f"{labels[lead]}, greedy", "train/accuracy": training}

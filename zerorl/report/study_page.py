@@ -11,10 +11,9 @@ from zerorl.plugins.methods import method_builtins
 from zerorl.report import reflection_section
 from zerorl.report.exhibits import Chart, export
 from zerorl.report.index_page import entry_of
-from zerorl.report.markup import templates
+from zerorl.report.markup import templates, write_page
 from zerorl.report.study_curves import entropy_against_accuracy, pass_at_k, sweeps
 from zerorl.report.study_tables import tables
-from zerorl.system.files import write_text
 
 # With the limits on table rows, transcripts and image bytes, these keep a page under 10 MB.
 MAX_SETS = 8
@@ -59,7 +58,7 @@ class StudyPage:
 def write_study_report(path: Path, out: Path | None = None) -> Outcome:
     """Write the page, and the study folder's `tables/` and `figures/` unless the page goes elsewhere."""
     page = StudyPage(Outcome(path))
-    write_text(out or path / "report.html", page.text)
+    write_page(out or path / "report.html", page.text)
     if out is None:
         export(path, page.tables, page.charts)
     return page.outcome
@@ -89,7 +88,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
         ]
 
     custom = list(custom_metrics((row for arm in arms for row in arm.first.rows), lead).items())[:MAX_SETS]
-    sampled = any(arm.first.spec.eval.samples > 1 for arm in arms)
+    sampled = any(arm.first.spec.eval.samples > 1 and arm.first.has_gold for arm in arms)
     return {
         "differences": [
             Chart(f"Differences on {name}", "", forest(outcome.on(name), places, reach))

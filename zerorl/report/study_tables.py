@@ -21,7 +21,9 @@ def tables(outcome: Outcome) -> dict[str, Table]:
     makers = {"accuracy": _accuracy, "differences": _differences, "gains": _gains, "levels": _levels}
     makers |= {"decoding": _decoding, "seeds": _seeds, "cost": _cost, "plug-ins": _plugins}
     makers |= {"answer": _answer, "answer-seeds": _answer_seeds, "changes": _changes}
-    return {name: Table(name, make(outcome)) for name, make in makers.items()}
+    graded = any(arm.first.has_gold for arm in outcome.arms.values())
+    shown = makers if graded else ("cost", "plug-ins", "answer", "answer-seeds")
+    return {name: Table(name, make(outcome) if name in shown else []) for name, make in makers.items()}
 
 
 def pass_score(k: int, group: Sequence[Episode]) -> float:
@@ -32,9 +34,9 @@ def _accuracy(outcome: Outcome) -> list[dict[str, Cell]]:
     rows = []
     for arm in outcome.arms.values():
         row: dict[str, Cell] = {"Arm": arm.name, "Seeds": len(arm.runs)}
-        for name in sorted(outcome.sets, key=lambda name: not outcome.inside(name)):
+        for name in sorted(outcome.sets, key=lambda name: outcome.distribution(name) != "in distribution"):
             scores = arm.scores(name).to_numpy(float)
-            title = f"{name} ({'in' if outcome.inside(name) else 'out of'} distribution)"
+            title = f"{name} ({label})" if (label := outcome.distribution(name)) else name
             row[title] = Share(mean_score(scores)) if scores.size else None
         rows.append(row)
     return rows
@@ -94,7 +96,7 @@ def _changes(outcome: Outcome) -> list[dict[str, Cell]]:
     """Each arm that trains against its own step 0."""
     rows = []
     for name in outcome.sets:
-        for arm in (arm for arm in outcome.arms.values() if arm.first.spec.last_step and name in arm.first.sizes):
+        for arm in (arm for arm in outcome.arms.values() if arm.first.spec.last_step and arm.first.is_graded(name)):
             before, after = arm.scores(name, at_start=True), arm.scores(name)
             changes = paired(after, before)
             row: dict[str, Cell] = {"Set": name, "Arm": arm.name}

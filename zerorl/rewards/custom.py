@@ -23,7 +23,7 @@ from zerorl.errors import PluginError
 from zerorl.plugins.loading import blaming, find_callable
 from zerorl.plugins.metrics import log_metric
 from zerorl.problems.columns import find_columns
-from zerorl.records import Episode, groups
+from zerorl.records import ChatQuestion, Episode, groups, json_value
 
 
 class CustomReward:
@@ -78,23 +78,28 @@ class CustomReward:
                 call.cancel()
 
     def _call_as_trl(self, episodes: Sequence[Episode], render: Callable[[str], str], step: int, steps: int) -> Any:
-        """TRL passes texts or, for a conversational data set, messages. Messages are tried if texts fail."""
-        rows = [e.problem.as_row() | {"solution": e.problem.solution or e.problem.answer} for e in episodes]
+        """TRL passes texts or, for a conversational data set, messages. If the one fails, the other is tried."""
+        rows = [
+            problem.as_row() | {"solution": problem.solution or problem.answer} | problem.source_columns
+            for problem in (episode.problem for episode in episodes)
+        ]
         columns: dict[str, Any] = {name: [row.get(name) for row in rows] for name in {n for row in rows for n in row}}
-        for role, names in find_columns(self.required, {}).items():  # Such as ground_truth, which became the answer.
+        for role, names in find_columns(
+            self.required, {}
+        ).items():  # Such as ground_truth, for a source that says answer.
             columns |= {name: columns[role] for name in names if name not in columns}
         columns |= {
             "completion_ids": [[token for turn in episode.turns for token in turn.ids] for episode in episodes],
             "trainer_state": SimpleNamespace(global_step=max(0, step - 1), max_steps=steps),
             "log_metric": log_metric,
-            "log_extra": lambda column, values: None,  # TRL's table of completions has no counterpart here.
+            "log_extra": partial(_log_extra, episodes),
         }
         texts = {
             "prompts": [render(episode.problem.question) for episode in episodes],
             "completions": [episode.response for episode in episodes],
         }
         messages = {
-            "prompts": [[{"role": "user", "content": episode.problem.question}] for episode in episodes],
+            "prompts": [_messages(episode.problem.question) for episode in episodes],
             "completions": [[{"role": "assistant", "content": episode.response}] for episode in episodes],
         }
 
@@ -103,6 +108,9 @@ class CustomReward:
             return _start(partial(self.function, **given)).result()
 
         with blaming(f"The reward {self.name}(completions, ...)"):
+            if any(isinstance(episode.problem.question, ChatQuestion) for episode in episodes):
+                with suppress(TypeError, AttributeError):
+                    return call(messages)
             try:
                 return call(texts)
             except (TypeError, IndexError, AttributeError) as on_texts:
@@ -127,6 +135,17 @@ class CustomReward:
                 f"The reward {self.name} returned {value!r:.60}. It must return a finite number, or None."
             )
         return None if value is None else float(value)
+
+
+def _messages(question: str) -> list[dict[str, str]]:
+    return question.messages if isinstance(question, ChatQuestion) else [{"role": "user", "content": question}]
+
+
+def _log_extra(episodes: Sequence[Episode], column: str, values: Any) -> None:
+    if len(values := json_value(values)) != len(episodes):
+        raise ValueError(f"log_extra needs a value for each of the {len(episodes)} completions, not {len(values)}")
+    for episode, value in zip(episodes, values, strict=True):
+        episode.extra[str(column)] = value
 
 
 def _start(call: Callable[[], Any]) -> Any:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING
 
 from zerorl.grading.gold import identity
-from zerorl.records import Episode, groups
+from zerorl.records import Episode, Outcome, groups
 from zerorl.rewards.custom import CustomReward
 from zerorl.seeds import derive
 from zerorl.spec.task import RewardSpec
@@ -27,13 +28,14 @@ def assign_rewards(
     *,
     parts: Mapping[str, Part] | None = None,
     prompt: "Prompt | None" = None,
+    refill: int = 0,
 ) -> None:
     """Fill in each episode's reward parts and their weighted sum, which stays None if a part cannot score it.
 
     `parts` supplies, by name, the rewards that a method had to train first; `verifier` is short for one of that name.
     With `prompt`, a TRL reward function is given whole prompts in place of the bare questions.
     """
-    weights, coin = spec.reward.weights, Random(derive("random reward", spec.seed, step))
+    weights, coin = spec.reward.weights, Random(derive("random reward", spec.seed, step + refill * spec.grpo.steps))
     known: dict[str, Part] = {
         "correct": lambda group: [correctness(episode, spec.reward) for episode in group],
         "format": lambda group: [float(episode.formatted) for episode in group],
@@ -47,7 +49,7 @@ def assign_rewards(
     grouped = groups(episodes)
     ordered = [episode for group in grouped for episode in group]
     values: dict[str, list[float | None]] = {}
-    required = set(weights)
+    required = {name for name, weight in weights.items() if weight}
     for name in weights:
         if name in known:
             values[name] = [value for group in grouped for value in known[name](group)]
@@ -55,11 +57,21 @@ def assign_rewards(
             custom = CustomReward(name)
             values[name] = custom(ordered, prompt.render if prompt else str, step, spec.grpo.steps)
             if custom.is_trl:  # In TRL, None means that a function does not apply, and the others still count.
-                required.remove(name)
+                required.discard(name)
+            if getattr(custom.function, "is_correctness", False):
+                _judge_by_reward(ordered, name, values[name])
     for i, episode in enumerate(ordered):
         episode.rewards = {name: value for name in values if (value := values[name][i]) is not None}
-        is_scored = bool(episode.rewards) and required <= episode.rewards.keys()
+        is_scored = any(weights[name] for name in episode.rewards) and required <= episode.rewards.keys()
         episode.reward = sum(weights[name] * value for name, value in episode.rewards.items()) if is_scored else None
+
+
+def _judge_by_reward(episodes: Sequence[Episode], name: str, values: Sequence[float | None]) -> None:
+    """Where there is no gold answer, a reward that declares itself the test of correctness gives the verdict."""
+    for episode, value in zip(episodes, values, strict=True):
+        if episode.verdict.outcome == "no_gold" and value is not None:
+            outcome: Outcome = "correct" if value >= 1 else "wrong"
+            episode.verdict = replace(episode.verdict, outcome=outcome, reason=f"the reward {name} gave {value:g}")
 
 
 def correctness(episode: Episode, spec: RewardSpec) -> float | None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from zerorl.spec.section import Commas, Section, Text, TopP
+from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, Commas, Section, Text, TopP
 
 
 class EvalSpec(Section):
@@ -14,7 +14,7 @@ class EvalSpec(Section):
     """Problems from each set at most, drawn with `data.seed`."""
     every: int = Field(10, ge=1)
     """Steps between greedy evaluations of every set."""
-    samples: int = Field(1, ge=0)
+    samples: int = Field(1, ge=0, le=MAX_SAMPLES)
     """Sampled responses per problem before and after training, for pass@k and the majority vote."""
     temperature: float = Field(1.0, gt=0)
     """Temperature of those samples."""
@@ -22,11 +22,11 @@ class EvalSpec(Section):
     """Those samples come from the likeliest tokens that together have this probability."""
     top_k: int = Field(0, ge=0)
     """Those samples come from this many of the likeliest tokens; 0 is no limit."""
-    max_new_tokens: int | None = Field(None, ge=1)
+    max_new_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
     """Length limit of a response in evaluation. Default: that of training."""
     kl: bool = False
     """Measure the KL divergence from the starting model on the samples. This loads a second copy of that model."""
-    shots: int = Field(4, ge=0)
+    shots: int = Field(4, ge=0, le=1000)
     """Worked examples in the few-shot baseline; 0 leaves it out."""
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from pydantic import ValidationError
 
 from zerorl.errors import ZerorlError, nearest
 from zerorl.plugins.loading import name_of
+from zerorl.spec.idle import refuse_idle
 from zerorl.spec.recipes import RECIPES
-from zerorl.spec.run import RunSpec, spec_fields
+from zerorl.spec.run import Origin, RunSpec, spec_fields
 from zerorl.spec.saved_models import find_model, is_run, saved_prompt, split_step
 from zerorl.spec.section import STRING_LIST
 from zerorl.spec.tables import is_table, save_table
@@ -26,11 +28,24 @@ SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS if "." in k
 FREE_TEXT = tuple(key for key in KEYS if key.endswith(("model", "source", "folder", "template", "system", "teacher")))
 STRINGS = tuple(key for key, info in spec_fields() if STRING_LIST in info.metadata)
 MAX_SPEC_BYTES = 2**20
+MAX_VALUES = 100_000
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
 
 class TextLoader(yaml.BaseLoader):
     """Leaves every value but null as text for the spec to convert. YAML's own guesses make 025 into 21."""
+
+    def construct_document(self, node: Any) -> Any:
+        """Aliases of aliases let a few lines stand for billions of values."""
+        waiting, count = [node], 0
+        while waiting:
+            if (count := count + 1) > MAX_VALUES:
+                raise yaml.MarkedYAMLError(problem=f"with its aliases it has over {MAX_VALUES:,} values")
+            if isinstance(inner := waiting.pop(), tuple):
+                waiting += inner
+            elif isinstance(inner.value, list):
+                waiting += inner.value
+        return super().construct_document(node)
 
     def construct_scalar(self, node: Any) -> Any:
         return None if node.style is None and node.value in ("", "~", "null", "None") else node.value
@@ -53,12 +68,43 @@ def load_spec(name_or_path: str | os.PathLike[str] | RunSpec = "quickstart", ove
 
     `overrides` maps dotted keys to values, as in `{"grpo.steps": 5}`, or is a list of `KEY=VALUE` texts.
     """
+    changes = flatten(overrides)
     if isinstance(name_or_path, RunSpec):
-        return build_spec(_apply(name_or_path.flat(), flatten(overrides)))
-    if not isinstance(name_or_path, str | os.PathLike):
+        spec = changed_spec(name_or_path, changes)
+    elif isinstance(name_or_path, str | os.PathLike):
+        spec = _from_file(find_yaml(name_or_path, "presets"), changes)
+    else:
         raise ZerorlError(f"A spec is a preset's name or a YAML file, not {name_or_path!r}.")
+    if changes.keys() != set(KEYS):  # A whole spec has every key, whether or not its run reads it.
+        refuse_idle(changes, [spec])
+    return spec
+
+
+def base_spec(name_or_path: str | os.PathLike[str]) -> RunSpec:
+    """A preset or a file that changes will be laid over, so that a setting which is idle here may yet be used."""
     path = find_yaml(name_or_path, "presets")
-    return build_spec(_apply(_apply({}, flatten(read_yaml(path), f"{path}: ")), flatten(overrides)))
+    if path.name == "spec.yaml" and is_run(str(path.parent)):
+        return stored_spec(path.parent)
+    return build_spec(_apply({}, flatten(read_yaml(path), f"{path}: ")))
+
+
+def changed_spec(spec: RunSpec, changes: Mapping[str, Any]) -> RunSpec:
+    """`changes` are by dotted key, and may be idle. What they name is the user's own word, wherever `spec` is from."""
+    changed = build_spec(_apply(spec.flat(), dict(changes)))
+    return _with_origin(changed, spec._origin.folder, spec._origin.active, changes)
+
+
+def _from_file(path: Path, changes: dict[str, Any]) -> RunSpec:
+    if path.name == "spec.yaml" and is_run(str(path.parent)):
+        return changed_spec(stored_spec(path.parent), changes)
+    written = flatten(read_yaml(path), f"{path}: ")
+    spec = build_spec(_apply(settings := _apply({}, written), changes))
+    if not written.keys() >= {"model", "seed", "stages", "engine"}:  # Such a file is a copy of a whole spec.
+        as_written = [spec]
+        with suppress(ZerorlError):  # The file may need its overrides in order to be a spec.
+            as_written += [build_spec(settings)] if changes else []
+        refuse_idle(written, as_written, f"{path}: ")
+    return spec
 
 
 def stored_spec(run: Path) -> RunSpec:
@@ -66,7 +112,19 @@ def stored_spec(run: Path) -> RunSpec:
     flat: dict[str, Any] = {}
     for name, value in read_yaml(run / "spec.yaml").items():
         flat |= {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
-    return build_spec({key: value for key, value in flat.items() if key in KEYS})
+    spec = build_spec({key: value for key, value in flat.items() if key in KEYS})
+    return _with_origin(spec, run.absolute(), _strings(spec.model_dump()), {})
+
+
+def _with_origin(spec: RunSpec, folder: Path | None, theirs: frozenset[str], own: Mapping[str, Any]) -> RunSpec:
+    spec._origin = Origin(folder, theirs - _strings(own))
+    return spec
+
+
+def _strings(value: Any) -> frozenset[str]:
+    if isinstance(value, Mapping):
+        value = [*value, *value.values()]
+    return frozenset().union(*map(_strings, value)) if isinstance(value, list | tuple) else frozenset([str(value)])
 
 
 def _apply(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -139,6 +197,8 @@ def pairs(settings: Overrides) -> list[tuple[str, Any]]:
 def suggest(key: str, also: Iterable[str] = ()) -> str:
     """The nearest key, judged on whole keys and on their last parts, so that 'stpes' finds 'grpo.steps'."""
     key = key.lower()
+    if key in ("beta", "grpo.beta"):
+        return "For TRL's beta, set 'grpo.kl'."
     key = key.removesuffix("lr") + "learning_rate" if key.rpartition(".")[2] == "lr" else key
 
     def likeness(known: str) -> float:
@@ -211,8 +271,9 @@ def _plain(key: str, value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("[", "{")) and not is_free_text:
         try:
             return yaml.load(value, TextLoader)
-        except (yaml.YAMLError, RecursionError):
+        except (yaml.YAMLError, RecursionError) as error:
+            cause = getattr(error, "problem", None) or "it is nested too deeply"
             raise ZerorlError(
-                f"{key} cannot be {value!r:.80}: write a list as [a, b] and a table as {{a: b}}."
+                f"{key} cannot be {value!r:.80}: write a list as [a, b] and a table as {{a: b}} ({cause})."
             ) from None
     return value

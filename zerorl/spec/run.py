@@ -1,22 +1,33 @@
 """Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, create_model, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, create_model, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import Method, installed_methods, method_builtins
 from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
-from zerorl.spec.section import OPERATIONAL, Section, Text, matching, one_of
+from zerorl.spec.section import MAX_TOKENS, OPERATIONAL, RUNS_CODE, Section, Text, matching, one_of
 from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
 from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec, VllmSpec
+from zerorl.system.trust import is_trusted, trust_folder, untrusted
 
 
 def _count_or_all(value: Any) -> Any:
     return {"true": "all", "false": 0}.get(str(value).lower(), value or 0)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The run folder that a spec was read from, and what that names of code and servers. No spec differs by this."""
+
+    folder: Path | None = field(default=None, compare=False)
+    active: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 class CoreSpec(Section):
@@ -30,7 +41,7 @@ class CoreSpec(Section):
     """What trains the model: none, sft, grpo, a method's stage, or sft and then one of those, as in sft+grpo."""
     recipe: Literal["grpo", "dr-grpo", "dapo", "gspo", "rloo", "ppo"] | None = None
     """Sets the loss's keys as in grpo, dr-grpo, dapo, gspo, rloo or ppo. Keys given beside it or later win."""
-    max_new_tokens: int = Field(48, ge=1)
+    max_new_tokens: int = Field(48, ge=1, le=MAX_TOKENS)
     """Length limit of a response."""
     checkpoint_every: Annotated[int, OPERATIONAL] = Field(10, ge=1)
     """Steps between checkpoints."""
@@ -65,6 +76,7 @@ class CoreSpec(Section):
     vllm: VllmSpec = VllmSpec()
     eval: EvalSpec = EvalSpec()
     reflection: ReflectionSpec = ReflectionSpec()
+    _origin: Origin = PrivateAttr(Origin())
 
     @field_validator("stages")
     @classmethod
@@ -127,7 +139,7 @@ class CoreSpec(Section):
 
     @property
     def other_models(self: Any) -> list[str]:
-        """The models that the run samples besides its own."""
+        """The models that the run uses besides its own."""
         teacher = [self.sft.teacher] if self.sft_steps and self.sft.teacher else []
         return teacher + [model for method in installed_methods() for model in method.other_models(self)]
 
@@ -135,13 +147,26 @@ class CoreSpec(Section):
         """The settings of one GRPO step's rollout, which a method may change as training goes on."""
         return reduce(lambda spec, method: method.at_step(spec, step), self.methods, self)
 
-    def why_idle(self: Any, keys: Iterable[str]) -> str | None:
-        """A message if any of `keys` is a setting of a method that this run does not use."""
-        sections = {key.partition(".")[0] for key in keys}
-        for method in (method for method in installed_methods() if not method.is_used(self)):
-            for section in sections & (reasons := method.idle_settings(self)).keys():
-                return f"The {section} settings do nothing while {reasons[section]}."
-        return None
+    @property
+    def active_settings(self: Any) -> set[str]:
+        """The values by which this spec has code run, or has a key or weights sent somewhere."""
+        flat = self.flat()
+        marked = {flat[key] for key, info in spec_fields(type(self)) if RUNS_CODE in info.metadata and flat[key]}
+        servers = [*self.other_models, self.vllm.url if self.grpo_steps else None]
+        return {*self.user_code, *marked, *(name for name in servers if name and "://" in name)}
+
+    def check_trusted(self, trust: bool = False) -> None:
+        """Refuse what a run folder from elsewhere named, unless the user has vouched for it, or does so now."""
+        if (folder := self._origin.folder) and trust:
+            trust_folder(folder)
+        if named := sorted(self.untrusted_settings):
+            action = "send requests and your key to" if "://" in named[0] else "run the code of"
+            raise untrusted(Path(folder or ""), f"{action} {named[0]}")
+
+    @property
+    def untrusted_settings(self) -> set[str]:
+        folder, active = self._origin.folder, self._origin.active
+        return self.active_settings & active if folder and active and not is_trusted(folder / "spec.yaml") else set()
 
     def phrase(self: Any, name: str, usual: str) -> str:
         """A phrase for messages and reports: the `usual` one, unless a method in use has its own under `name`."""

@@ -1,12 +1,19 @@
 """Find the model that `RUN` or `RUN@STEP` names, and the prompt that it was trained with."""
 
+import hashlib
 import json
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from zerorl.errors import ZerorlError
+from zerorl.system.digests import model_digest
 from zerorl.system.files import read_json, read_lines
+
+STARTING_MODEL = "the starting model"
+"""The key of its digest among the inputs in `run.json`."""
 
 
 def split_step(reference: str) -> tuple[Path, int | None]:
@@ -45,12 +52,38 @@ def find_model(reference: str, spec: Any) -> str:
     folders = {spec.sft_steps: sft, **kept_models(run), spec.last_step: run / "model"}
     models = {at: str(folder) for at, folder in folders.items() if folder.is_dir()} | {0: spec.model}
     if (wanted := spec.last_step if step is None else step) in models:
-        return models[wanted] if wanted or spec.is_served else spec.pretrained(needs_weights=True)
+        return models[wanted] if wanted or spec.is_served else _starting_model(run, spec)
     cause = "has not finished" if step is None else f"has no model of step {step}"
     raise ZerorlError(
         f"The run {run} {cause}. Name one of its steps, as in {run}@{max(models)}: "
         f"{', '.join(map(str, sorted(models)))}.\nA run with keep_checkpoints=all keeps the model of every checkpoint."
     )
+
+
+def _starting_model(run: Path, spec: Any) -> str:
+    """A branch begins in its parent's folder. If the parent has been extended since, those weights have moved."""
+    info, model = read_json(run / "run.json", "format_version"), spec.pretrained(needs_weights=True)
+    for candidate in (model, *map(str, kept_models(Path(model).parent).values())):
+        with suppress(OSError, ValueError):  # A path that is gone is taken for the id of a model on the hub.
+            if began_with(info, candidate):
+                return candidate
+    raise ZerorlError(
+        f"The weights that {run} began with are gone from {spec.model}. Put them back there, or name them directly."
+    )
+
+
+def began_with(info: Mapping[str, Any], model: str) -> bool:
+    """Whether the run with this `run.json` started from the weights that are now in `model`."""
+    if "inputs" in info:
+        return info["inputs"][STARTING_MODEL] == model_digest(model)
+    # Format 2 recorded 256 samples of each weight file, and nothing of a model on the hub. Format 1 recorded nothing.
+    digest = hashlib.sha256()
+    for path in sorted(Path(model).glob("*.safetensors")):
+        with path.open("rb") as file:
+            for start in range(0, size := path.stat().st_size, max(4096, size // 256)):
+                file.seek(start)
+                digest.update(file.read(4096))
+    return info.get("model_hash") in (None, digest.hexdigest())
 
 
 def saved_prompt(model: str) -> dict[str, Any]:

@@ -33,6 +33,14 @@ def one_of(value: str, names: Sequence[str], or_plugin: bool = False) -> str:
 PLUGIN_NAME = r"[\w.]+:[\w.]+"
 OPERATIONAL = "operational"
 """Marks a setting that cannot change a run's result beyond rounding, and so is no part of its identity."""
+INPUT_PATH = "input path"
+"""Marks a setting that names a file or a folder, whose contents are then part of a run's identity."""
+RUNS_CODE = "runs code"
+"""Marks a setting that can make a run execute code or send a key, so that another's spec must be trusted first."""
+MAX_SAMPLES = 16_384
+MAX_EPISODES = 2**20
+"""In one rollout."""
+MAX_TOKENS = 2**22
 Commas = BeforeValidator(_split_commas)
 Text = Annotated[str, Field(min_length=1)]
 STRING_LIST = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())

@@ -25,7 +25,7 @@ def save_table(table: Any) -> str:
     if hasattr(table, "iloc") and not table.columns.is_unique:
         raise ZerorlError(f"The DataFrame has two columns called {table.columns[table.columns.duplicated()][0]!r}.")
     rows = table.to_dict("records") if hasattr(table, "iloc") else table
-    rows = (_with_references(row.as_row() if isinstance(row, Problem) else row) for row in rows)
+    rows = (_with_references(row.as_row(with_source=True) if isinstance(row, Problem) else row) for row in rows)
     text = "".join(json.dumps(json_value(row)) + "\n" for row in rows)
     file = cache_folder() / "tables" / f"table-{hashlib.sha256(text.encode()).hexdigest()[:12]}.jsonl"
     if not file.exists():

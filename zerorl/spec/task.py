@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import PLUGIN_NAME, Commas, Fraction, Section, Strings, Text
+from zerorl.spec.section import MAX_SAMPLES, PLUGIN_NAME, Commas, Fraction, Section, Strings, Text
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
 Role = Literal["question", "answer", "solution", "level", "subject", "id", "image"]
 MAX_PROBLEMS = 1_000_000
+MAX_QUESTION = 100_000  # characters
 
 
 def parse_levels(value: Any) -> tuple[int, ...] | None:
@@ -63,7 +64,7 @@ class DataSpec(Section):
     """Drop training problems that repeat one in an evaluation set."""
     pass_rate: Annotated[tuple[Fraction, Fraction] | None, Commas] = None
     """Keep problems that the untrained model solves this often, such as `[0.1, 0.9]`. Measured once, then cached."""
-    pass_rate_samples: int = Field(8, ge=1)
+    pass_rate_samples: int = Field(8, ge=1, le=MAX_SAMPLES)
     """Samples per problem for that measurement."""
 
     @field_validator("pass_rate")
@@ -124,7 +125,7 @@ class RewardSpec(Section):
     extraction: Literal["lenient", "strict"] = "lenient"
     """With strict, a right answer is rewarded only in a box, after `####` or in answer tags."""
     pay_truncated: bool = True
-    """Whether a right answer is rewarded when the response ran into `max_new_tokens`."""
+    """Whether a right answer that was complete before the response ran into `max_new_tokens` is rewarded."""
     check: bool = True
     """Refuse to start unless known-right answers earn more than known-wrong ones."""
 
@@ -134,9 +135,9 @@ class RewardSpec(Section):
 
     @property
     def weights(self) -> dict[str, float]:
-        """The parts that are in use."""
-        weights = {part: getattr(self, part, 0.0) for part in reward_parts()} | self.custom
-        return {part: weight for part, weight in weights.items() if weight}
+        """The parts that are computed. One of your own with a weight of 0 is logged, and not trained on."""
+        built_in = {part: weight for part in reward_parts() if (weight := getattr(self, part, 0.0))}
+        return built_in | self.custom
 
     @field_validator("custom")
     @classmethod
@@ -147,6 +148,6 @@ class RewardSpec(Section):
 
     @model_validator(mode="after")
     def _rewards_something(self) -> Self:
-        if not self.weights:
+        if not any(self.weights.values()):
             raise ValueError("every reward weight is 0; set reward.correct or another part")
         return self

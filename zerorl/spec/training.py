@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import OPERATIONAL, Commas, Section, Text, TopP, matching, one_of
+from zerorl.spec.section import MAX_EPISODES, MAX_SAMPLES, OPERATIONAL, Commas, Section, Text, TopP, matching, one_of
 
 GROUP_ADVANTAGES = ("normalized", "centered", "leave_one_out")
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -28,7 +28,7 @@ class GrpoSpec(Section):
     """Problems in each rollout."""
     problems: int | None = Field(None, ge=1)
     """Learn from only this many of the training problems, over and over. Each seed draws its own."""
-    samples_per_prompt: int = Field(8, ge=1)
+    samples_per_prompt: int = Field(8, ge=1, le=MAX_SAMPLES)
     """Responses to each problem: the size of a group."""
     temperature: float = Field(1.0, gt=0)
     """Sampling temperature in training."""
@@ -84,6 +84,8 @@ class GrpoSpec(Section):
     def _enough_groups(self) -> Self:
         if self.minibatches > self.prompts_per_step:
             raise ValueError("grpo.minibatches cannot exceed grpo.prompts_per_step")
+        if self.prompts_per_step * self.samples_per_prompt > MAX_EPISODES:
+            raise ValueError(f"grpo.prompts_per_step times grpo.samples_per_prompt can be {MAX_EPISODES:,} at most")
         compares = self.advantage in GROUP_ADVANTAGES and self.learns_from_rewards
         if self.samples_per_prompt == 1 and (compares or self.refills):
             raise ValueError("comparing within a group needs grpo.samples_per_prompt of 2 or more")
@@ -101,11 +103,11 @@ class SftSpec(Section):
     """What writes the traces: a Hugging Face id, a folder, a server's address or, in a study, `arm:NAME`."""
     steps: int = Field(40, ge=1)
     """Updates."""
-    examples_per_step: int = Field(12, ge=1)
+    examples_per_step: int = Field(12, ge=1, le=MAX_EPISODES)
     """Traces in each update."""
     learning_rate: float = Field(3e-5, gt=0)
     """AdamW's first rate, which falls in a line towards 0."""
-    samples: int = Field(4, ge=1)
+    samples: int = Field(4, ge=1, le=MAX_SAMPLES)
     """Attempts at each problem by self or teacher. The first right one is kept."""
     temperature: float = Field(0.7, gt=0)
     """Temperature of those attempts."""

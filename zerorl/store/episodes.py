@@ -27,7 +27,9 @@ def _to_row(episode: Episode) -> dict[str, Any]:
         own = asdict(replace(turn, prompt_ids=turn.prompt_ids[shared:])) | {"shared": shared or None}
         turns.append({key: value for key, value in own.items() if value is not None})
         before = turn.prompt_ids + turn.ids
-    return asdict(replace(episode, turns=[])) | {"turns": turns}
+    row = asdict(replace(episode, turns=[], problem=replace(episode.problem, source_columns={})))
+    del row["problem"]["source_columns"]
+    return {key: value for key, value in row.items() if key != "extra" or value} | {"turns": turns}
 
 
 def to_episode(row: Mapping[str, Any]) -> Episode:
@@ -41,9 +43,8 @@ def to_episode(row: Mapping[str, Any]) -> Episode:
         turns.append(
             Turn(**stored, move=move and Move(**move), tool_results=results and [ToolResult(**r) for r in results])
         )
-    return Episode(
-        problem, row["group"], turns, Verdict(**row["verdict"]), row["formatted"], row["rewards"], row["reward"]
-    )
+    scores = row["formatted"], row["rewards"], row["reward"]
+    return Episode(problem, row["group"], turns, Verdict(**row["verdict"]), *scores, row.get("extra", {}))
 
 
 def episode_row(episode: Episode) -> dict[str, Any]:
@@ -67,6 +68,7 @@ def episode_row(episode: Episode) -> dict[str, Any]:
         "reward": episode.reward,
         "advantage": episode.turns[-1].advantage,
         **{f"reward/{part}": value for part, value in episode.rewards.items()},
+        **{f"extra/{column}": value for column, value in episode.extra.items()},
     }
     if moves := episode.moves:
         row["question"], row["response"] = moves[0].observation, "\n".join(turn.text for turn in episode.turns)

@@ -1,6 +1,8 @@
 """A run folder: plain files, one writer at a time, each file replaced whole. `docs/runs.md` gives the format."""
 
 import os
+import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,17 +12,17 @@ from filelock import FileLock, Timeout
 
 from zerorl.errors import ZerorlError
 from zerorl.records import Episode
-from zerorl.spec.loading import dump_spec, load_spec, stored_spec
+from zerorl.spec.loading import dump_spec, stored_spec
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import kept_model, kept_models
-from zerorl.store.code import check_code
 from zerorl.store.episodes import read_episodes, write_episodes
 from zerorl.system.files import read_json, read_lines, remove, write_json, write_lines, write_text
 from zerorl.system.images import copy_images, run_folders
 from zerorl.system.locks import sole_writer
+from zerorl.system.trust import trust_file
 
-FORMAT_VERSION = 2
-"""Format 2 only adds keys and fields to format 1, so both are read by the same code."""
+FORMAT_VERSION = 3
+"""Each format only adds keys and fields to the one before, so all are read by the same code."""
 SHARDS = "checkpoint-shards"
 Metrics = dict[str, Any]
 
@@ -45,6 +47,9 @@ class RunFolder:
 
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
+
+    def has_results(self) -> bool:
+        return self.exists() and bool(self.metrics())
 
     def finished(self, spec: RunSpec | None = None) -> bool:
         """Whether the run has finished and, if `spec` is given, that asks for no further steps."""
@@ -86,6 +91,11 @@ class RunFolder:
     def episode_file(self, step: int, set_name: str, mode: str) -> Path:
         return self.path / "episodes" / f"{step:05d}-{set_name}-{mode}.jsonl"
 
+    def training_files(self, last_step: int) -> list[Path]:
+        files = sorted(self.path.glob("episodes/[0-9]*-train-*.jsonl"))
+        learnt_from = (file for file in files if re.fullmatch(r"\d+-train-(training|sft|dpo)", file.stem))
+        return [file for file in learnt_from if int(file.name.partition("-")[0]) <= last_step]
+
     def scratch(self, stage: str) -> Path:
         """A folder from which a method's stage can resume. It is removed when the run has finished."""
         return self.path / stage
@@ -94,44 +104,15 @@ class RunFolder:
         """A folder in which a method keeps what it found out about the model of `step`."""
         return self.path / name / f"{step:05d}"
 
-    def check(self, spec: RunSpec) -> None:
-        """Refuse a folder that holds anything but this spec's run. A run with no results yet may be replaced."""
-        self.check_settings(spec)
-        if self.exists() and self.metrics():
-            check_code(self.path, self.info(), spec.user_code)
-
-    def check_settings(self, spec: RunSpec) -> None:
+    def check_is_ours(self, spec: RunSpec) -> None:
+        """A run that was killed as it began may have left only its spec, which is then known by its exact text."""
         if self.path.is_file():
             raise ZerorlError(f"{self.path} is a file. Choose a folder for the run.")
-        if not self.exists():
-            if any(file.name != "spec.yaml" or load_spec(file) != spec for file in self.path.glob("[!.]*")):
-                raise ZerorlError(f"{self.path} holds other files. Choose a new or empty folder for the run.")
-            return
-        if not self.metrics():
-            return
-        stored, asked = self.spec().identity(), spec.identity()
-        extends = spec.grpo_steps > stored["grpo.steps"]
-        differing = [key for key in asked if stored[key] != asked[key] and not (extends and key == "grpo.steps")]
-        if differing:
-            changes = "; ".join(f"{key} is {stored[key]!r} there, not {asked[key]!r}" for key in differing[:3])
-            raise ZerorlError(
-                f"{self.path} holds a run with another spec: {changes}.\n"
-                "Choose another folder with --out, or restore the setting to resume."
-            )
-        if extends and stored["grpo.steps"] and self.finished() and not self.checkpoint.exists():
-            raise ZerorlError(
-                f"{self.path} cannot be extended, since its checkpoint is gone. A study deletes it unless "
-                "keep_checkpoints is set.\nBranch from its final weights with --from, or choose another folder."
-            )
-
-    def check_inputs(self, hashes: Mapping[str, str | None]) -> None:
-        """Refuse data or starting weights that are not those that the run began with."""
-        names, info = {"data_hash": "data", "extra_hash": "data", "model_hash": "starting model"}, self.info()
-        if changed := [names[key] for key, value in hashes.items() if info.get(key, value) != value]:
-            raise ZerorlError(
-                f"The {changed[0]} of the run in {self.path} changed since it began. "
-                "Restore it, or choose another folder with --out."
-            )
+        for file in () if self.exists() else self.path.glob("[!.]*"):
+            if file.name != "spec.yaml" or file.read_bytes() != dump_spec(spec).encode():
+                raise ZerorlError(
+                    f"{self.path} holds other files, such as {file.name}. Choose a new or empty folder for the run."
+                )
 
     def locked(self) -> AbstractContextManager[None]:
         return sole_writer(self.path)
@@ -147,21 +128,32 @@ class RunFolder:
         return False
 
     def create(self, spec: RunSpec, info: Mapping[str, Any]) -> None:
-        write_text(self.path / "spec.yaml", dump_spec(spec))
+        self._write_spec(spec)
         self._write_info({"format_version": FORMAT_VERSION, "status": "running", "error": None, **info})
 
     def reopen(self, spec: RunSpec, changes: Mapping[str, Any]) -> None:
-        """Mark the run as under way with `spec`, which may have more steps. The model of an earlier end is kept."""
+        """Mark the run as under way with `spec`, which may have more steps. An earlier end keeps its results.
+
+        The record of the settings is written last, so that a kill in between does not look like an edited spec.
+        """
         stored, extended = self.spec(), self.info().get("extended", [])
-        if spec.grpo_steps > stored.grpo_steps and self.checkpoint.exists():
-            extended = sorted({*extended, stored.grpo_steps})
-        self.update(**changes, format_version=FORMAT_VERSION, status="running", error=None, extended=extended)
+        if spec.last_step > stored.last_step:
+            extended = sorted({*extended, stored.grpo_steps}) if self.checkpoint.exists() else extended
+            if self.complete():
+                shutil.copyfile(self.report, self.path / f"report-step-{stored.last_step}.html")
+        self.update(
+            **{**changes, "settings": {}},
+            format_version=FORMAT_VERSION,
+            status="running",
+            error=None,
+            extended=extended,
+        )
         self.report.unlink(missing_ok=True)
         if spec.last_step > stored.last_step and self.model.exists():
             kept_model(self.path, stored.last_step).parent.mkdir(exist_ok=True)
             self.model.rename(kept_model(self.path, stored.last_step))
-        if spec != stored:
-            write_text(self.path / "spec.yaml", dump_spec(spec))
+        self._write_spec(spec)
+        self.update(settings=spec.identity())
 
     def update(self, **changes: Any) -> None:
         self._write_info(self.info() | changes)
@@ -187,6 +179,10 @@ class RunFolder:
                 remove(path)
         for path in (path for at, path in kept_models(self.path).items() if at > step):
             remove(path)
+
+    def _write_spec(self, spec: RunSpec) -> None:
+        write_text(self.path / "spec.yaml", dump_spec(spec))
+        trust_file(self.path / "spec.yaml")
 
     def _write_info(self, info: Mapping[str, Any]) -> None:
         write_json(self.path / "run.json", info)

@@ -2,54 +2,83 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError
-from zerorl.experiment.experiment import input_hashes
-from zerorl.experiment.preparation import prepare_task
+from zerorl.experiment.preparation import checked_task
 from zerorl.generate.task import Task
+from zerorl.grading.version import GRADER_DIGEST
 from zerorl.plugins.loading import export_plugins
 from zerorl.report.study_page import write_study_report
-from zerorl.spec.loading import load_spec
 from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import FORMAT_VERSION, RunFolder, read_versioned, study_run
-from zerorl.study.executors import Ended
+from zerorl.study.executors import Ended, check_memory, worker_shares
+from zerorl.study.folders import check_run, default_folder, only_adds, runs_of, take_finished_runs
 from zerorl.study.job import Job
 from zerorl.study.plan import Plan, PlannedArm
 from zerorl.system.files import write_json
 from zerorl.system.locks import sole_writer
 from zerorl.system.progress import bar, say
+from zerorl.system.redaction import redact
+from zerorl.system.trust import trust_folder
+
+
+def shares_of(plan: Plan, workers: int) -> list[dict[str, str]]:
+    """Each local worker's environment, once it is known that the machine has room for all of them."""
+    shares = worker_shares(workers, {arm.spec.device for arm in plan.arms})
+    check_memory([arm.spec for arm in plan.arms for _ in plan.file.seeds], workers)
+    return shares
+
+
+def prepare(plan: Plan, out: Path | None, trust: bool = False) -> tuple[Path, list[Job]]:
+    """The study's folder, and every run in it, once all are known to be able to start."""
+    for arm in plan.arms:
+        arm.spec.check_trusted(trust)
+    out = out or default_folder(plan)
+    if trust:
+        trust_folder(out)
+    return out, jobs_of(plan, out)
 
 
 def jobs_of(plan: Plan, out: Path) -> list[Job]:
-    """Every run, once all are known to be able to start. An arm's seeds come together, so workers seldom wait."""
+    """An arm's seeds come together, so workers seldom wait."""
     if (out / "study.json").exists():
         read_versioned(out / "study.json")
     elif out.is_file() or any(out.glob("[!.]*")):
         raise ZerorlError(f"{out} holds other files. Choose a new or empty folder for the study.")
     env = {name: value for name, value in os.environ.items() if name.startswith("ZERORL_")}
-    jobs = []
+    plugins, jobs = {}, []
+    for arm in plan.arms:  # All are exported first, since a check may change a plug-in's variables.
+        with _naming(arm):
+            plugins[arm.name] = export_plugins(arm.spec.user_code)
     for arm in plan.arms:
-        try:
-            jobs += _jobs_of_arm(arm, plan.file.seeds, out.resolve(), env)
-        except ZerorlError as error:
-            raise ZerorlError(f"Arm '{arm.name}': {error}") from None
+        with _naming(arm):
+            jobs += _jobs_of_arm(plan, arm, out.resolve(), env, plugins[arm.name])
     return jobs
 
 
-def _jobs_of_arm(arm: PlannedArm, seeds: Sequence[int], root: Path, env: dict[str, str]) -> list[Job]:
-    jobs, folders, plugins = [], [], export_plugins(arm.spec.user_code)
-    for seed in seeds:
-        spec, folder = load_spec(arm.spec, {"seed": seed}), RunFolder(root / study_run(arm.folder, seed))
-        folder.check(spec)
-        folders.append(folder)
+@contextmanager
+def _naming(arm: PlannedArm) -> Iterator[None]:
+    try:
+        yield
+    except ZerorlError as error:
+        raise ZerorlError(f"Arm '{arm.name}': {error}") from None
+
+
+def _jobs_of_arm(plan: Plan, arm: PlannedArm, root: Path, env: dict[str, str], plugins: bytes) -> list[Job]:
+    jobs = []
+    for seed in plan.file.seeds:
+        check_run(plan, root, arm, seed)
+        spec, out = arm.with_seed(seed).model_dump(mode="json"), root / study_run(arm.folder, seed)
         label, log = f"{arm.name}, seed {seed}", root / "logs" / f"{arm.folder}-seed{seed}.log"
-        jobs.append(Job(label, spec.model_dump(mode="json"), str(folder.path), str(log), os.getcwd(), env, plugins))
-    if not all(folder.complete(arm.spec) for folder in folders):
-        checked_task(arm.spec, [folder for folder in folders if folder.metrics()])
+        jobs.append(Job(label, spec, str(out), str(log), os.getcwd(), env, plugins))
+    if any(state(job) != "finished" for job in jobs):
+        checked_arm(arm.spec)
     return jobs
 
 
@@ -73,31 +102,50 @@ def listing(plan: Plan, jobs: Sequence[Job], out: Path) -> str:
 
 def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Sequence[Job]], Ended]) -> Outcome:
     errors: dict[str, str] = {}
+    info: dict[str, Any] = {"format_version": FORMAT_VERSION, **plan.describe(), "errors": errors}
 
     def record() -> None:
-        info = {"format_version": FORMAT_VERSION, **plan.describe(), "errors": errors}
         write_json(out / "study.json", info)
 
     with sole_writer(out):
+        # A base model that has to be pretrained is made now, and gets all the cores.
+        identities = [arm.identity for arm in plan.arms]
+        _keep_earlier_report(plan, out, jobs)
+        record()
+        if out.parent == plan.usual_folder.parent and out.name.startswith(plan.usual_folder.name):
+            take_finished_runs(plan, out)
+        graders = {run.info().get("grader") for *_, run in runs_of(plan, out) if run.has_results()} | {GRADER_DIGEST}
+        for entry, identity in zip(info["arms"], identities, strict=True):
+            code = {name: found.digest for name, found in identity.code.items()}
+            entry["identity"] = {"inputs": identity.inputs, "code": code, "graders": sorted(filter(None, graders))}
         record()
         (out / "logs").mkdir(exist_ok=True)
         left = [job for job in jobs if state(job) != "finished"]
         say(f"{len(left)} of {len(jobs)} runs to do in {out}. Each run's own progress is in {out / 'logs'}.")
         if left:
             specs = [RunSpec.model_validate(job.spec) for job in left]
-            for spec in specs:  # A base model that has to be pretrained is the first stage, and gets all the cores.
-                spec.pretrained(needs_weights=True)
             steps = sum(spec.last_step + 1 for spec in specs)
             with bar("steps", steps, _steps_done(left)) as shown, closing(_teachers_first(left, executor)) as ended:
                 for batch in ended:
                     for job, error in batch:
                         say(f"{job.label}: {f'failed. {error}' if error else 'finished.'}")
                         if error:
-                            errors[Path(job.out).relative_to(out.resolve()).as_posix()] = error
+                            errors[Path(job.out).relative_to(out.resolve()).as_posix()] = redact(
+                                error, json.dumps(job.spec)
+                            )
                             record()
                     if (done := _steps_done(left)) != shown.n:
                         shown.update(done - shown.n)
         return write_study_report(out)
+
+
+def _keep_earlier_report(plan: Plan, out: Path, jobs: Sequence[Job]) -> None:
+    """A plan that drops an arm or a seed, asks another question or extends its runs will not show the same."""
+    if (report := out / "report.html").exists():
+        is_extended = any(RunFolder(job.out).finished() and state(job) != "finished" for job in jobs)
+        if is_extended or not only_adds(plan, read_versioned(out / "study.json")):
+            kept = next(path for n in count(1) if not (path := out / f"report-earlier-{n}.html").exists())
+            say(f"The study in {out} was another. Its report is kept as {report.rename(kept)}.")
 
 
 def _teachers_first(jobs: Sequence[Job], executor: Callable[[Sequence[Job]], Ended]) -> Ended:
@@ -112,12 +160,7 @@ def _steps_done(jobs: Sequence[Job]) -> int:
     return sum(file.read_bytes().count(b"\n") for file in files if file.exists())
 
 
-def checked_task(spec: RunSpec, begun: Sequence[RunFolder] = ()) -> Task:
-    """All that a run checks before it loads weights. Pass rates take a model, so they wait for the run."""
-    task = prepare_task(load_spec(spec, {"data.pass_rate": None}), None)
-    if not task.sets:
+def checked_arm(spec: RunSpec) -> Task:
+    if not (task := checked_task(spec)).sets:
         raise ZerorlError(f"A study compares scores on evaluation sets, and a run with stages={spec.stages} has none.")
-    inputs = input_hashes(spec, task) if begun else {}
-    for folder in begun:
-        folder.check_inputs({"model_hash": inputs["model_hash"]} if spec.data.pass_rate else inputs)
     return task

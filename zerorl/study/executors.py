@@ -7,12 +7,13 @@ import time
 from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from itertools import count
+from itertools import accumulate, count
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from zerorl.errors import ZerorlError, brief
+from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder
 from zerorl.study.job import Job, run_job
 from zerorl.system.progress import say
@@ -21,6 +22,7 @@ Ended = Generator[list[tuple[Job, str | None]], None, None]
 """Jobs, each with why it failed or None."""
 ATTEMPTS = 3
 CONNECT_SECONDS = 15
+PROCESS_BYTES = 500 * 10**6  # Python with torch and transformers, before any model.
 
 
 class _Attempt(NamedTuple):
@@ -47,6 +49,27 @@ def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
             raise ZerorlError(f"--workers {workers} needs a GPU for each, and this machine has {len(gpus)}.")
         shares = [share | {"CUDA_VISIBLE_DEVICES": gpu} for share, gpu in zip(shares, gpus, strict=False)]
     return shares
+
+
+def check_memory(runs: Sequence[RunSpec], workers: int) -> None:
+    """Workers on the CPU share one memory, and the system kills a process when that is full."""
+    if workers == 1:
+        return
+    from zerorl.policy.footprint import capacity, footprint
+    from zerorl.policy.hardware import choose_hardware
+
+    needs: dict[int, int] = {}
+    for spec in {id(spec): spec for spec in runs}.values():
+        hardware = choose_hardware(spec.device, spec.precision)
+        is_local = hardware.device.type != "cuda" and not spec.is_served
+        needs[id(spec)] = PROCESS_BYTES + (spec.processes * sum(footprint(spec, hardware).values()) if is_local else 0)
+    totals = list(accumulate(sorted((needs[id(spec)] for spec in runs), reverse=True)[:workers]))
+    if len(totals) > 1 and totals[-1] > (available := capacity(choose_hardware("cpu"))):
+        fitting = max(1, sum(total <= available for total in totals))
+        raise ZerorlError(
+            f"{workers} workers need at least {totals[-1] / 1e9:.1f} GB, with up to {totals[0] / 1e9:.1f} GB for a "
+            f"run, and this machine has {available / 1e9:.1f} GB. Use {fitting} at most."
+        )
 
 
 def locally(jobs: Sequence[Job], shares: Sequence[dict[str, str]]) -> Ended:

@@ -12,7 +12,7 @@ from zerorl.analysis.outcome import Outcome, compared_pairs, depends_on_seed, se
 from zerorl.generate.task import Task
 from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder, study_run
-from zerorl.study.ablate import checked_task
+from zerorl.study.ablate import checked_arm
 from zerorl.study.plan import Plan, PlannedArm
 
 # Without finished runs, two arms are taken to disagree on a quarter of the answers, a third of that with every seed.
@@ -28,7 +28,7 @@ STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
 def forecast(plan: Plan, out: Path, workers: int) -> list[str]:
     """Sentences about a study whose runs have been checked. A finished study gets none."""
     left = [arm for arm in plan.arms if not all(run.complete(arm.spec) for run in _runs(plan, arm, out))]
-    tasks = {arm.name: checked_task(arm.spec) for arm in left}
+    tasks = {arm.name: checked_arm(arm.spec) for arm in left}
     return list(filter(None, [_power(plan, tasks, out), _time(plan, tasks, out, workers)])) if tasks else []
 
 

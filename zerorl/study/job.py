@@ -1,7 +1,8 @@
 """One run of a study, as something that can be sent to another thread or machine and carried out there."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 from zerorl.errors import ZerorlError, brief
 from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import SHARDS, RunFolder
-from zerorl.system.files import remove
+from zerorl.system.files import remove, write_text
 from zerorl.system.locks import exclusive, sole_writer
+from zerorl.system.redaction import redact
 
 GRACE_SECONDS = 30  # An earlier attempt at the run may take this long to wind up.
 
@@ -35,7 +37,11 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
     if not Path(job.log).parent.is_dir() or not Path(job.cwd).is_dir():
         return f"This worker cannot see {Path(job.log).parent} and {job.cwd}. Use a shared file system."
     spec, folder = RunSpec.model_validate(job.spec), RunFolder(job.out)
-    with exclusive(Path(job.log)) as file, file.open("a", encoding="utf-8", errors="backslashreplace") as log:
+    with (
+        exclusive(Path(job.log)) as file,
+        _redacting(file, spec),
+        file.open("a", encoding="utf-8", errors="backslashreplace") as log,
+    ):
         try:
             with sole_writer(folder.path, GRACE_SECONDS):
                 pass
@@ -52,3 +58,15 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
         folder.checkpoint.unlink(missing_ok=True)  # It is three times the model's size, and serves only to go on.
         remove(folder.path / SHARDS)
     return None
+
+
+@contextmanager
+def _redacting(log: Path, spec: RunSpec) -> Iterator[None]:
+    """The run's process writes to the log directly, and a plug-in may print anything."""
+    try:
+        yield
+    finally:
+        with suppress(OSError, ZerorlError):
+            text = log.read_text(encoding="utf-8", errors="replace")
+            if (redacted := redact(text, spec.model_dump_json())) != text:
+                write_text(log, redacted)

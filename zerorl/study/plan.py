@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -13,10 +14,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from zerorl.analysis.measures import MEASURES
 from zerorl.errors import ZerorlError, nearest
+from zerorl.experiment.default_folders import RUNS
+from zerorl.experiment.identity import Identity, identify
 from zerorl.plugins.loading import find_plugin, name_of
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
-from zerorl.spec.loading import KEYS, Overrides, find_yaml, flatten, load_spec, pairs, read_yaml, reworded
+from zerorl.spec.idle import refuse_idle
+from zerorl.spec.loading import KEYS, Overrides, base_spec, changed_spec, find_yaml, flatten, pairs, read_yaml, reworded
 from zerorl.spec.run import RunSpec
 from zerorl.spec.section import Commas
 from zerorl.spec.tables import is_table, save_table
@@ -58,8 +62,8 @@ class StudyFile(BaseModel):
     """The arm that the others are compared with. Default: the first."""
     compare: tuple[tuple[str, str], ...] = Field((), max_length=MAX_ARMS)
     """Further pairs of arms to compare, such as `[[rl, sft]]`."""
-    in_distribution: Annotated[tuple[str, ...], Commas] = ("heldout",)
-    """The evaluation sets that are of the kind trained on. The report labels the others out of distribution."""
+    in_distribution: Annotated[tuple[str, ...], Commas] = ()
+    """The evaluation sets of the kind trained on. If there are any, the others are labelled out of distribution."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +74,24 @@ class PlannedArm:
     settings: dict[str, Any]
     """The keys on which the arms differ."""
 
+    def with_seed(self, seed: int) -> RunSpec:
+        return self.spec.model_copy(update={"seed": seed})
+
+    @cached_property
+    def identity(self) -> Identity:
+        """Of the arm's inputs, which all its seeds share, as they were when this was first asked for."""
+        return identify(self.spec)
+
 
 @dataclass(frozen=True)
 class Plan:
     name: str
     file: StudyFile
     arms: list[PlannedArm]
-    default_folder: Path
-    """The same for the same spec overrides, so that more seeds or another baseline keep the finished runs."""
+    stem: str
+    """How the names of its default folders begin."""
+    usual_folder: Path
+    """The first choice of folder. It is the same for more arms or seeds, so that those keep the finished runs."""
 
     @property
     def varied(self) -> list[str]:
@@ -96,38 +110,34 @@ class Plan:
 def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = None) -> Plan:
     """An override is a key of the study, a key of every arm's spec, or `arms.NAME.KEY` for one arm."""
     if isinstance(study, Mapping):  # a new arm or seed must find the same folder
-        settings = study.get("set")
-        path, written = Path(f"study-{_suffix(study.get('base'), _identity(settings))}"), dict(study)
-        earlier = f"study-{_suffix(study.get('base'), settings)}"
+        path, written = Path(f"study-{_suffix(study.get('base'), _identity(study.get('set')))}"), dict(study)
     else:
         written = read_yaml(path := find_yaml(study, "studies"))
-        earlier = path.stem
     given = dict(pairs(overrides))
     own = {key: given.pop(key) for key in StudyFile.model_fields if key in given}
     if isinstance(own.get("seeds"), str | int):
         own["seeds"] = str(own["seeds"]).strip("[]")
     file = _study_file(path, written | own)
-    suffix, earlier_suffix = (
-        f"-{_suffix(sorted(changes.items()), own.get('base'))}" if changes or "base" in own else ""
-        for changes in (_identity(given), given)
-    )
-    # Format 1 named the folder after every setting. Such a study is still found where it is.
-    folder = Path("runs", earlier + earlier_suffix)
-    folder = folder if (folder / "study.json").exists() else Path("runs", path.stem + suffix)
+    decisive = sorted(_identity(given).items())
+    folder = RUNS / (path.stem + (f"-{_suffix(decisive, own.get('base'))}" if decisive or "base" in own else ""))
     aimed = {key: given.pop(key) for key in list(given) if key.startswith("arms.")}
     everywhere = flatten(given)
     beside = path.parent / file.base
-    base = load_spec(load_spec(beside if beside.is_file() else file.base), flatten(file.set, f"{path}, set: "))
+    common = flatten(file.set, f"{path}, set: ")
+    base = changed_spec(base_spec(beside if beside.is_file() else file.base), common)
 
-    specs = {}
+    specs, as_written = {}, {}
     for name, changes in _arms(path, file).items():
         mine = flatten({k.removeprefix(f"arms.{name}."): aimed.pop(k) for k in list(aimed) if _is_for(k, name)})
-        if "seed" in {**flatten(file.set), **changes, **everywhere, **mine}:
+        if "seed" in {**common, **changes, **everywhere, **mine}:
             raise ZerorlError("A study gives each run its seed. List them under seeds, as in seeds=0,1,2.")
         if replaced := sorted(changes.keys() & everywhere.keys()):
             say(f"Warning: --set replaces the {', '.join(replaced)} that the arm '{name}' has of its own.")
         try:
-            specs[name] = load_spec(load_spec(base, changes), everywhere | mine)
+            as_written[name] = changed_spec(base, changes)
+            specs[name] = changed_spec(as_written[name], everywhere | mine)
+            refuse_idle(mine, [specs[name]])
+            refuse_idle(flatten(file.arms.get(name)), [specs[name], as_written[name]])
         except ZerorlError as error:
             raise ZerorlError(f"Arm '{name}': {error}") from None
     for key in aimed:
@@ -135,26 +145,25 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
     for name in filter(None, [file.baseline, *(name for pair in file.compare for name in pair)]):
         if name not in specs:
             raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
+    refuse_idle(everywhere, specs.values())
+    refuse_idle({*common, *file.grid}, [*specs.values(), *as_written.values(), base], f"{path}: ")
     _check_arms(path, specs)
     if file.metric.startswith("pass@") and not all(spec.eval.samples for spec in specs.values()):
         raise ZerorlError(f"{path}: the metric {file.metric} needs eval.samples of 1 or more in every arm.")
-    return Plan(path.stem, file, _planned(specs, base), folder)
+    return Plan(path.stem, file, _planned(specs, base), "study" if isinstance(study, Mapping) else path.stem, folder)
 
 
 def _check_arms(path: Path, specs: dict[str, RunSpec]) -> None:
-    """Find their teachers and their plug-ins, and warn of arms that differ only in what has no effect."""
+    """Find their teachers, and the plug-ins that are beside the study file."""
     for name, spec in specs.items():
         if teacher := spec.sft_steps and spec.sft.teacher_arm:
             if teacher not in specs:
                 raise ZerorlError(f"Arm '{name}': there is no arm '{teacher}' to learn from. {nearest(teacher, specs)}")
             if not specs[teacher].last_step or (specs[teacher].sft_steps and specs[teacher].sft.teacher_arm):
                 raise ZerorlError(f"Arm '{name}': its teacher, '{teacher}', must train, and not from another arm.")
-        for plugin, role in spec.user_code.items():
+        for plugin, role in spec.user_code.items() if not spec.untrusted_settings else ():
             if (path.parent / f"{plugin.partition(':')[0]}.py").is_file():
                 find_plugin(plugin, role, path.parent)
-    varied = _varied(specs.values())
-    if all(idle := [spec.why_idle(varied) for spec in specs.values()]):
-        say(f"Warning: the arms differ in settings that have no effect. {idle[0]}")
 
 
 def _identity(settings: Any) -> Any:

@@ -17,7 +17,7 @@ from zerorl.report.study_page import StudyPage
 from zerorl.spec.loading import Overrides
 from zerorl.store.run_folder import read_versioned, study_run
 from zerorl.study import ablate as running
-from zerorl.study.executors import locally, worker_shares
+from zerorl.study.executors import locally
 from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
 from zerorl.system.interrupts import brief_interrupt
@@ -77,16 +77,16 @@ def ablate(
     *,
     dry_run: bool = False,
     workers: int = 1,
+    trust: bool = False,
 ) -> Study | pd.DataFrame:
     """As `zerorl ablate`, for a shipped study, a YAML file or the same content as a dict.
 
     With `dry_run`, check every run, print a forecast of power and time, and return a table of the runs. A failed run
-    is named in the study's verdict.
+    is named in the study's verdict. `trust` vouches for a folder from elsewhere.
     """
     plan = load_plan(study, overrides)
-    shares = worker_shares(workers, {arm.spec.device for arm in plan.arms})
-    folder = Path(out).expanduser() if out else plan.default_folder
-    jobs = running.jobs_of(plan, folder)
+    shares = running.shares_of(plan, workers)
+    folder, jobs = running.prepare(plan, Path(out).expanduser() if out else None, trust)
     if dry_run:
         for sentence in forecast(plan, folder, workers):
             say(sentence)

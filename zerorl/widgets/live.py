@@ -136,7 +136,7 @@ class Live(View):
 
 def seconds_left(spec: RunSpec, rows: list[Metrics]) -> float | None:
     """At the pace of the last five steps. The final evaluation is taken to be as long as the first."""
-    paces = [row["time/step"] for row in rows if "train/accuracy" in row][-5:]
+    paces = [row["time/step"] for row in rows if "train/mixed_groups" in row][-5:]
     if not paces:
         return None
     left = range(rows[-1]["step"] - spec.sft_steps + 1, spec.grpo_steps + 1)

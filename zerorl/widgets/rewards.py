@@ -37,6 +37,7 @@ def playground(spec: Any = None, problem: Problem = PROBLEM, response: str = TRI
 class Playground(View):
     def __init__(self, spec: RunSpec, problem: Problem, response: str) -> None:
         super().__init__(question=problem.question, answer=problem.answer, response=response, example=None)
+        spec.check_trusted()
         record_code(spec.user_code)  # This fails now if a plug-in cannot be loaded.
         self.spec, self.problem = spec, problem
         self.tokenizer = load_tokenizer(spec.pretrained())

@@ -74,7 +74,7 @@ class Agents(Method):
     def task(self, spec: "RunSpec", policy: Any) -> Any:
         from zerorl.methods.agents.preparation import prepare_env
 
-        return prepare_env(spec, policy)
+        return prepare_env(spec)
 
     def advantage(self, spec: "RunSpec") -> Any:
         from zerorl.methods.agents.credit import turn_advantages

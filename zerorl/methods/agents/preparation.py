@@ -29,7 +29,7 @@ SPLITS = ("L0", "L1", "L2", "test", "test_small", "validation")
 """The names that the built-in games give their evaluation sets."""
 
 
-def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
+def prepare_env(spec: RunSpec) -> MultiTurnTask:
     """A class with a method `tasks` is a game. Any other is made once for each episode at a problem."""
     agent = spec.agent
     make = find_plugin(shipped_envs().get(agent.env, agent.env), "environment")
@@ -43,7 +43,7 @@ def prepare_env(spec: RunSpec, policy: Callable[[], Any]) -> MultiTurnTask:
     if _is_game(make):
         return _prepare_games(spec, make, context_tokens)
     _refuse_idle(spec, IDLE_WITHOUT_TAGS, ["agent.method=rlvmr"] * (agent.method == "rlvmr"))
-    task = prepare_problems(spec, policy, by_grader=False)
+    task = prepare_problems(spec, by_grader=False)
     multi_turn = MultiTurnTask(**vars(task), agent=agent, context_tokens=context_tokens)
     multi_turn.make_env(task.train[0], 0).reset()
     return multi_turn

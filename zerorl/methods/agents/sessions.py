@@ -16,6 +16,7 @@ from zerorl.errors import ZerorlError, brief
 from zerorl.methods.agents.observations import checked, texts
 from zerorl.plugins.metrics import add_sums, collecting_metrics
 from zerorl.system.images import REFERENCE
+from zerorl.system.redaction import redact
 from zerorl.system.workers import Worker, WorkerDiedError
 
 
@@ -78,7 +79,7 @@ class RemoteSession:
             self.busy = False
         if failure:
             self._kill()
-            raise EnvError(failure)
+            raise EnvError(redact(failure))
         add_sums(sums)
         return value
 

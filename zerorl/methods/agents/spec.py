@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import OPERATIONAL, PLUGIN_NAME, Commas, Fraction, Section, Text
+from zerorl.spec.section import INPUT_PATH, OPERATIONAL, PLUGIN_NAME, Commas, Fraction, Section, Text
 
 SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "ScienceWorld"}
 
@@ -42,7 +42,7 @@ class AgentSpec(Section):
     """Games that the expert plays for SFT, at most."""
     demonstrated: Annotated[tuple[Text, ...] | None, Commas] = Field(None, min_length=1)
     """The kinds of task that the expert plays for SFT, so that RL must learn the others by itself. Default: all."""
-    conversations: Text | None = None
+    conversations: Annotated[Text | None, INPUT_PATH] = None
     """A file or a hub id with ReAct conversations, for `sft.traces=conversations`."""
     method: Literal["grpo", "gigpo", "rlvmr"] = "grpo"
     """Judge a turn by its episode alone (grpo), also within its state (gigpo), or also within its tag (rlvmr)."""
@@ -60,7 +60,7 @@ class AgentSpec(Section):
     """A method of prompting that stands between the model and the environment."""
     scaffolded: Literal["model", "teacher"] = "model"
     """With teacher, only `sft.teacher` plays in the scaffold, and the model learns its actions without one."""
-    embedder: Text = "sentence-transformers/all-MiniLM-L6-v2"
+    embedder: Annotated[Text, INPUT_PATH] = "sentence-transformers/all-MiniLM-L6-v2"
     """The model by whose embeddings a scaffold retrieves."""
     practice_temperature: float = Field(0.7, ge=0)
     """The temperature at which the untrained model plays the training tasks that fill a scaffold's memory."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from zerorl import ZerorlError
-from zerorl.extend import Commas, Fraction, Method, Section, Text
+from zerorl.extend import INPUT_PATH, RUNS_CODE, Commas, Fraction, Method, Section, Text
 
 
 def _as_text(value: Any) -> Any:
@@ -18,7 +18,7 @@ def _as_text(value: Any) -> Any:
 
 
 class AideSpec(Section):
-    table: Text | None = None
+    table: Annotated[Text | None, INPUT_PATH] = None
     """A file of rows from which to predict a column, or `sklearn:diabetes`, `sklearn:wine` and the like."""
     target: Text = "target"
     """That column."""
@@ -26,7 +26,7 @@ class AideSpec(Section):
     """accuracy for a column of classes, or rmse for one of numbers."""
     seconds: int = Field(20, ge=1, le=3600)
     """Processor time for each script."""
-    recipe: Text | None = None
+    recipe: Annotated[Text | None, INPUT_PATH, RUNS_CODE] = None
     """In place of a table, a preset or a spec's file to improve."""
     fixed: Annotated[dict[str, Any], BeforeValidator(_as_text)] = Field({})
     """Settings for every run of the recipe, such as a low `grpo.steps`."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from zerorl.spec.section import PLUGIN_NAME, Commas, Section, Text, matching
+from zerorl.spec.section import INPUT_PATH, PLUGIN_NAME, RUNS_CODE, Commas, Section, Text, matching
 
 Observe = Literal["text", "screenshot", "both"]
 
@@ -19,26 +19,26 @@ class MiniWobSpec(Section):
 
 
 class AgentBenchSpec(Section):
-    folder: Text | None = None
+    folder: Annotated[Text | None, INPUT_PATH, RUNS_CODE] = None
     """A checkout of THUDM/AgentBench."""
 
 
 class WebShopSpec(Section):
-    folder: Text | None = None
+    folder: Annotated[Text | None, INPUT_PATH] = None
     """The folder of WebShop's data files. Without it, the catalogue is generated."""
     goals: Literal["human", "synthetic"] = "human"
     """With those files, the instructions that people wrote, or those made from a template."""
 
 
 class GaiaSpec(Section):
-    folder: Text | None = None
+    folder: Annotated[Text | None, INPUT_PATH] = None
     """A copy of the data set gaia-benchmark/GAIA."""
     search: Annotated[str, matching(PLUGIN_NAME, "your own function, as module:name")] | None = None
     """A function from a query to the text of its results. Without it, the model cannot search."""
 
 
 class OsWorldSpec(Section):
-    folder: Text | None = None
+    folder: Annotated[Text | None, RUNS_CODE] = None
     """A checkout of xlang-ai/OSWorld."""
     provider: Literal["docker", "vmware", "virtualbox"] = "docker"
     """What runs the virtual machine."""
@@ -49,7 +49,7 @@ class OsWorldSpec(Section):
 
 
 class GymnasiumSpec(Section):
-    id: Text | None = None
+    id: Annotated[Text | None, RUNS_CODE] = None
     """An id for `gymnasium.make`, or one of TextArena's games for one player, as in textarena:FrozenLake-v0."""
     instructions: Text | None = None
     """A text that heads every prompt."""

@@ -29,6 +29,10 @@ class Distill(Method):
     def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
         return {"distill": "no stage has that loss. Set grpo.loss=distill"}
 
+    def other_models(self, spec: "RunSpec") -> list[str]:
+        teacher = spec.distill.teacher
+        return [teacher] if self.is_used(spec) and teacher and "://" not in teacher else []
+
     def check(self, spec: "RunSpec") -> None:
         if not self.is_used(spec):
             return

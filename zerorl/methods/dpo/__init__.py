@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field, field_validator
 
 from zerorl.plugins.methods import Method, method_builtins
-from zerorl.spec.section import Section, one_of
+from zerorl.spec.section import MAX_SAMPLES, Section, one_of
 
 if TYPE_CHECKING:
     from zerorl.spec.run import RunSpec
@@ -22,7 +22,7 @@ class DpoSpec(Section):
     """AdamW's first rate, which falls in a line towards 0."""
     beta: float = Field(0.1, gt=0)
     """Scales the log-ratios against the model that the stage began with. A higher one stays closer to it."""
-    samples: int = Field(8, ge=2)
+    samples: int = Field(8, ge=2, le=MAX_SAMPLES)
     """Attempts at each problem."""
     temperature: float = Field(0.7, gt=0)
     """Temperature of those attempts."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from zerorl.errors import ZerorlError
 from zerorl.methods.endpoint.spec import ADDRESS, IN_WORDS, EndpointSpec, is_address
 from zerorl.plugins.methods import Method
+from zerorl.system.redaction import SECRET_NAME, holds_key
 
 if TYPE_CHECKING:
     from zerorl.spec.run import RunSpec
@@ -40,6 +41,7 @@ class Endpoint(Method):
     def check(self, spec: "RunSpec") -> None:
         if not self.is_used(spec):
             return
+        _refuse_secrets(spec.endpoint.extra)
         if spec.generator == "endpoint":
             _refuse_what_it_cannot_do(spec)
         if not find_spec("openai"):
@@ -66,6 +68,19 @@ class Endpoint(Method):
 
     def extra_work(self, spec: "RunSpec") -> str:
         return "the server's time"
+
+
+def _refuse_secrets(fields: Any, path: str = "endpoint.extra") -> None:
+    """The spec is stored in the run folder and shown in its report."""
+    for name, value in fields.items() if isinstance(fields, dict) else enumerate(fields):
+        is_named = SECRET_NAME.search(str(name)) and not str(name).endswith(("eos_token", "stop_token"))
+        if (is_named and isinstance(value, str | dict | list)) or (isinstance(value, str) and holds_key(value)):
+            raise ZerorlError(
+                f"{path}.{name} looks like a key or a header, and every setting is stored in the run folder.\n"
+                "Put the key in OPENAI_API_KEY, and other headers in OPENAI_CUSTOM_HEADERS."
+            )
+        if isinstance(value, dict | list):
+            _refuse_secrets(value, f"{path}.{name}")
 
 
 def _refuse_what_it_cannot_do(spec: "RunSpec") -> None:

@@ -10,6 +10,7 @@ import openai
 from zerorl.errors import ZerorlError
 from zerorl.methods.endpoint.replies import Reply, Request
 from zerorl.methods.endpoint.spec import EndpointSpec
+from zerorl.system.redaction import redact
 
 KEY = "OPENAI_API_KEY"
 RESUMES = "The same command resumes the run, and asks only for the replies that are missing."
@@ -87,7 +88,9 @@ class Server:
         except openai.AuthenticationError:
             raise ZerorlError(f"{self.url} {f'refuses the key in {KEY}' if self._key else f'needs {KEY}'}.") from None
         except openai.APIError as error:
-            said = " ".join((error.message.replace(self._key, "[key]") if self._key else error.message).split())[:300]
+            said = " ".join(redact(error.message.replace(self._key, "[key]") if self._key else error.message).split())[
+                :300
+            ]
             advice = {
                 **dict.fromkeys((400, 422), "To leave out a field that it refuses, set endpoint.extra={FIELD: null}."),
                 404: "Check the address, which usually ends in /v1, and endpoint.model and endpoint.api.",

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from zerorl.spec.section import OPERATIONAL, Section, Text, matching
+from zerorl.spec.section import OPERATIONAL, RUNS_CODE, Section, Text, matching
 
 # An address is stored in the run folder, so it may hold neither a password nor a query, either of which could be a key.
 ADDRESS = r"https?://[^\s/@?#]+(/[^\s?#]*)?"
@@ -31,7 +31,7 @@ def _typed(value: Any) -> Any:
 
 
 class EndpointSpec(Section):
-    url: Annotated[str, matching(ADDRESS, IN_WORDS)] | None = None
+    url: Annotated[Annotated[str, matching(ADDRESS, IN_WORDS)] | None, RUNS_CODE] = None
     """The address of the server for `generator=endpoint`, such as `http://127.0.0.1:8000/v1`."""
     model: Text | None = None
     """The server's own name for the model. Default: `model` or, for a teacher, the only one that the server lists."""

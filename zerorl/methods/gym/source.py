@@ -15,7 +15,7 @@ from zerorl.grading.own_text import own_text
 from zerorl.grading.workers import ENVIRONMENT, STALLED_SECONDS
 from zerorl.methods.gym import worker
 from zerorl.methods.gym.worker import Key
-from zerorl.records import Form, Problem, Verdict
+from zerorl.records import Form, Problem, TruncatedText, Verdict
 from zerorl.seeds import derive
 from zerorl.spec.task import DataSpec
 from zerorl.system.progress import bar
@@ -89,6 +89,8 @@ def _readings(response: str) -> tuple[Form | None, list[str]]:
         return None, []
     if marked := list(tags(text)) or boxes(text):
         return marked[-1].form, [marked[-1].text] if marked[-1].text else []
+    if isinstance(response, TruncatedText):
+        return "statement", list(extract(response).parts[:1])
     *before, rest = (part.strip() for part in re.split(r"(?i)answer is:?", text))
     readings = [", ".join(extract(text).parts), rest.removesuffix("."), rest]
     return "statement" if before else "bare", list(dict.fromkeys(filter(None, readings)))

@@ -72,9 +72,6 @@ class LongContext(Method):
 
         adapt(policy, spec.context)
 
-    def model_identity(self, spec: Any) -> object:
-        return (spec.pretrained(needs_weights=True), spec.context) if spec.context.has_own_attention else None
-
     def at_step(self, spec: Any, step: int) -> Any:
         limits = spec.context.length_limits
         begun = [first for first in limits if first <= step]

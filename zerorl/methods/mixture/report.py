@@ -16,7 +16,7 @@ def of_run(run: Summary) -> Addition | None:
     if not (labels := short_labels(sorted(part for part, _ in drawn.most_common(MOST_LINES)))):
         return None
     # A part that a step did not draw has a share of 0 there, and no pass rate.
-    rows = [{f"train/share/{part}": 0 for part in labels} | row for row in run.rows if "train/accuracy" in row]
+    rows = [{f"train/share/{part}": 0 for part in labels} | row for row in run.rows if "train/mixed_groups" in row]
     which = f" These are the {MOST_LINES} commonest of {len(drawn)}." * (len(drawn) > MOST_LINES)
     charts = []
     for key, title, note in (

@@ -21,6 +21,9 @@ class Ppo(Method):
     def is_used(self, spec: "RunSpec") -> bool:
         return spec.grpo.advantage == "gae" and bool(spec.grpo_steps)
 
+    def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
+        return {"grpo.gae_lambda": "grpo.advantage is not gae"}
+
     def wording(self, spec: "RunSpec") -> dict[str, str]:
         return {"algorithm": "PPO"}
 

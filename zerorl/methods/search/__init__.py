@@ -21,6 +21,13 @@ class Search(Method):
         learns_from_it = any("search" in getattr(spec, stage).model_dump().values() for stage in spec.stage_steps)
         return bool(spec.search.strategies) or "verifier" in spec.reward.weights or learns_from_it
 
+    def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
+        keys = ["verifier", *(f"search.{key}" for key in SearchSpec.model_fields if key != "strategies")]
+        return dict.fromkeys(keys, "nothing searches. Set search.strategies or reward.verifier")
+
+    def other_models(self, spec: "RunSpec") -> list[str]:
+        return [spec.verifier.teacher] if self.is_used(spec) and spec.verifier.teacher else []
+
     def check(self, spec: "RunSpec") -> None:
         if teacher := spec.verifier.teacher:
             from zerorl.policy.pretrained import check_same_tokens

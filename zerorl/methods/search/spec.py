@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from zerorl.spec.section import Commas, Section, Strings, Text
+from zerorl.spec.section import MAX_SAMPLES, Commas, Section, Strings, Text
 
 Strategy = Literal["vote", "best_of_n", "beam", "graph", "dfsdt", "mcts", "q_star"]
 
@@ -36,11 +36,11 @@ class SearchSpec(Section):
 class VerifierSpec(Section):
     problems: int = Field(256, ge=10)
     """Training problems whose episodes the verifier learns from. A fifth of them choose its weight decay."""
-    samples: int = Field(4, ge=2)
+    samples: int = Field(4, ge=2, le=MAX_SAMPLES)
     """Episodes of each, at `eval.temperature`. As many of each problem in the first set test it."""
     labels: Literal["outcomes", "rollouts", "fitted"] = "outcomes"
     """A partial answer's label: its episodes' outcomes, those of new rollouts from it, or fitted Q-iteration."""
-    rollouts: int = Field(4, ge=1)
+    rollouts: int = Field(4, ge=1, le=MAX_SAMPLES)
     """Rollouts from each partial answer."""
     teacher: Text | None = None
     """A stronger model with the same tokenizer, to write those rollouts."""

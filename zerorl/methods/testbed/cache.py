@@ -6,7 +6,7 @@ from pathlib import Path
 
 from zerorl.errors import ZerorlError
 from zerorl.methods.testbed.blank import write_blank_model
-from zerorl.methods.testbed.spec import PretrainSpec
+from zerorl.methods.testbed.spec import TESTBED, PretrainSpec
 from zerorl.spec.loading import Overrides, load_spec, pairs
 from zerorl.spec.run import RunSpec
 from zerorl.system.files import read_json, replacing, write_json
@@ -24,7 +24,7 @@ def pretrain(overrides: Overrides = None, out: str | os.PathLike[str] | None = N
     `overrides` are the `pretrain` settings, as in `{"backtrack": 0.02}`, and `device`. The model is copied to `out`.
     """
     own = {key if key == "device" else f"pretrain.{key.removeprefix('pretrain.')}": v for key, v in pairs(overrides)}
-    spec = load_spec(RunSpec(), own)
+    spec = load_spec(RunSpec(), own | {"model": TESTBED})
     if out is None:
         return base_model(spec.pretrain, spec.device)
     folder = Path(out).expanduser()

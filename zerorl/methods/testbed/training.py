@@ -18,6 +18,7 @@ from zerorl.policy.model import Policy, full_disk_as_oserror
 from zerorl.policy.pretrained import load_config, load_tokenizer
 from zerorl.records import Turn
 from zerorl.system.files import replacing
+from zerorl.system.integrity import is_intact_archive
 from zerorl.system.progress import bar, say, show_step
 
 CHECKPOINT_EVERY = 100
@@ -85,6 +86,8 @@ def _load(checkpoint: Path, parts: list[Any]) -> list[dict[str, float]]:
     if not checkpoint.exists():
         return []
     try:
+        if not is_intact_archive(checkpoint):
+            raise ValueError("a checksum is wrong")
         log, states = torch.load(checkpoint, map_location="cpu", weights_only=True)
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)

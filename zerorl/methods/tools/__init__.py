@@ -46,7 +46,7 @@ class Tools(Method):
     def task(self, spec: "RunSpec", policy: Any) -> Any:
         from zerorl.methods.tools.task import prepare_tools
 
-        return prepare_tools(spec, policy)
+        return prepare_tools(spec)
 
     def metrics(self, spec: "RunSpec", episodes: Sequence[Episode]) -> dict[str, float]:
         from zerorl.methods.tools.usage import usage

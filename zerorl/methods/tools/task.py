@@ -1,12 +1,12 @@
 """Answer each problem in one response that tool calls interrupt. Each stretch that the model writes is a turn."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zerorl.envs import Observation
 from zerorl.experiment.preparation import prepare_problems
@@ -16,14 +16,10 @@ from zerorl.generate.task import Task
 from zerorl.methods.tools.formats import REQUEST, Format, choose_format
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.methods.tools.toolbox import Toolbox, load_tools, open_toolbox
-from zerorl.plugins.loading import record_code
 from zerorl.policy.pretrained import load_tokenizer, prompt_room
-from zerorl.records import Episode, Problem, ToolResult, Turn
+from zerorl.records import Episode, Problem, ToolResult, Turn, Verdict
 from zerorl.seeds import derive
 from zerorl.spec.run import RunSpec
-
-if TYPE_CHECKING:
-    from zerorl.policy.model import Policy
 
 MOST_AT_ONCE = 8  # Each call that runs may take all of `tool.memory_mb`.
 _ENCODING = Lock()  # A tokenizer keeps `split_special_tokens` in itself, so threads must take turns.
@@ -74,6 +70,10 @@ class ToolTask(Task):
                 threads.shutdown(cancel_futures=True)
         return [self._episode(trajectory, env) for trajectory, env in zip(trajectories, envs, strict=True)]
 
+    def regrade(self, episode: Episode) -> Verdict:
+        words = "".join(self.format.read(turn.text)[0] for turn in episode.turns)
+        return graded(episode.problem, episode.group, replace(episode.turns[-1], text=words), self.prompt).verdict
+
     def _next_turns(
         self, generator: Generator, sampling: Sampling, progress: Progress, live: list[Trajectory]
     ) -> list[Turn | None]:
@@ -115,16 +115,14 @@ def _within(turn: Turn, room: int) -> Turn:
     return replace(turn, ids=turn.ids[:room], logprobs=logprobs, server_tokens=server_tokens, stop="length")
 
 
-def prepare_tools(spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
+def prepare_tools(spec: RunSpec) -> Task:
     tools, model = load_tools(spec.tools), spec.pretrained()
     with open_toolbox(tools, spec.tool):  # A sandbox that does not start is found before any weights load.
         calls = choose_format(tools, spec.tool, spec.prompt.style, load_tokenizer(model))
-    code = record_code({name: "tool" for name in spec.tools if name != "python"})
     make_task = partial(
         ToolTask,
         format=calls,
         settings=spec.tool,
         context_tokens=prompt_room(model, 0),
-        rollout_settings=(spec.conditions, [found.digest for found in code.values()]),
     )
-    return prepare_problems(spec, policy, make_prompt=calls.build_prompt, make_task=make_task)
+    return prepare_problems(spec, make_prompt=calls.build_prompt, make_task=make_task)

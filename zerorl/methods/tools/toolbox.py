@@ -19,6 +19,7 @@ from zerorl.methods.tools.sandbox import Sandbox, open_sandbox
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.plugins.loading import find_plugin
 from zerorl.records import ToolResult
+from zerorl.system.redaction import redact
 
 _ONE_AT_A_TIME = threading.Lock()  # A user's function need not be safe for threads.
 
@@ -128,7 +129,7 @@ class Toolbox:
             faults = [f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in errors.errors()]
             return ToolResult(tool.name, f"Error: {'; '.join(faults)}.", True)
         except Exception as error:
-            return ToolResult(tool.name, f"{type(error).__name__}: {error}", True)
+            return ToolResult(tool.name, redact(f"{type(error).__name__}: {error}"), True)
         if tool.name == "python" and self.sandbox:
             return self.sandbox(value)
         plain = to_jsonable_python(value, fallback=str, bytes_mode="base64")

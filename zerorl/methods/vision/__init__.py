@@ -1,10 +1,12 @@
 """RL on a vision-language model, with a counting task and a game that are given as images."""
 
+import json
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import Method
+from zerorl.system.digests import config_file
 
 if TYPE_CHECKING:
     from zerorl.spec.run import RunSpec
@@ -31,17 +33,17 @@ class VisionMethod(Method):
 
 @lru_cache(maxsize=16)
 def _open_vision(model: str) -> Any:
-    from transformers import AutoConfig
-
     from zerorl.policy.pretrained import loading
 
     with loading(model):
-        config = AutoConfig.from_pretrained(model, trust_remote_code=False)
-    if config.model_type != "idefics3":
+        config = json.loads(config_file(model).read_text(encoding="utf-8"))
+    if config.get("model_type") != "idefics3":
         return None
+    from transformers import AutoConfig
+
     from zerorl.methods.vision.processor import Vision
 
-    return Vision(model, config.image_token_id)
+    return Vision(model, AutoConfig.from_pretrained(model, trust_remote_code=False).image_token_id)
 
 
 METHOD = VisionMethod()

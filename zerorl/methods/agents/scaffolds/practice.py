@@ -6,11 +6,9 @@ from functools import cache, partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from zerorl import __version__
 from zerorl.errors import ZerorlError
+from zerorl.experiment.identity import episodes_key, problems_digest
 from zerorl.generate.generator import Sampling, open_generator
-from zerorl.plugins.loading import record_code
-from zerorl.policy.pretrained import model_identity
 from zerorl.records import Episode, Problem
 from zerorl.seeds import derive
 from zerorl.spec.run import RunSpec
@@ -25,10 +23,8 @@ if TYPE_CHECKING:
 def practise(task: "MultiTurnTask", spec: RunSpec, policy: Callable[[], Any]) -> None:
     """`spec` is that of the model that plays. Practice follows `data.seed`, so a study's seeds share one memory."""
     assert task.scaffold
-    code = [found.digest for found in record_code(spec.user_code).values()]
     sampling = Sampling(spec.max_new_tokens, spec.agent.practice_temperature, spec.data.seed)
-    setting = (__version__, code, model_identity(spec), spec.precision, spec.conditions, task.prompt, sampling)
-    folder = cache_folder() / "practice" / f"{derive(setting):016x}"
+    folder = cache_folder() / "practice" / episodes_key(spec, task.prompt, sampling)
     generator = cache(lambda: open_generator(spec, policy, folder))
 
     def cached(
@@ -36,7 +32,7 @@ def practise(task: "MultiTurnTask", spec: RunSpec, policy: Callable[[], Any]) ->
     ) -> list[Episode]:
         if not problems:
             raise ZerorlError(f"{spec.agent.env} has no training tasks from which {spec.agent.scaffold} could learn.")
-        with exclusive(folder / f"{who}-{derive(problems):016x}.jsonl") as file:
+        with exclusive(folder / f"{who}-{problems_digest(problems, with_columns=True)[:16]}.jsonl") as file:
             if not file.exists():
                 write_episodes(file, play(problems))
             return read_episodes(file)

@@ -1,0 +1,45 @@
+"""Keep keys out of stored text. An error message or a line of a log may quote one, and run folders get shared."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+SECRET_NAME = re.compile(r"(?i)(?:api|access|secret|private|[\W_]|^)(?:key|token)$|secret|passw|credential|auth|header")
+SHORTEST = 8
+_KNOWN_FORMS = re.compile(r"\b(?:sk-|hf_|gh[ops]_)[\w-]{16,}|(?<=Bearer )[\w.~+/=-]{8,}")
+_captured: set[str] = set()
+
+
+def remember_captured(strings: Iterable[str]) -> None:
+    """Any word that a plug-in captured may be a key, unless it is short or could be an ordinary word."""
+    words = (word for string in strings for word in re.findall(rf"\S{{{SHORTEST},}}", string))
+    _captured.update(word for word in words if not re.fullmatch(r"[^\W\d_]{1,15}\W?", word))
+
+
+def environment_secrets() -> list[str]:
+    """The values of the variables that are named like keys. Of a list of headers, each value counts alone."""
+    values = (value for name, value in os.environ.items() if SECRET_NAME.search(name))
+    parts = (line.rpartition(" ")[2] for value in values for line in value.strip().splitlines())
+    return [part for part in parts if len(part) >= SHORTEST and not part.startswith("/")]
+
+
+def holds_key(text: str) -> bool:
+    return bool(_KNOWN_FORMS.search(text)) or any(secret in text for secret in environment_secrets())
+
+
+def redact(text: str, public: str = "") -> str:
+    """`text` without secrets. A captured word that occurs in `public`, such as a run's settings, is not one."""
+    found = [word for word in _captured if word in text and word not in public]
+    for secret in sorted([*found, *environment_secrets()], key=len, reverse=True):
+        text = text.replace(secret, "[hidden]")
+    return _KNOWN_FORMS.sub("[hidden]", text)
+
+
+def redact_values(value: Any, public: str = "") -> Any:
+    """The same for each string in a JSON value."""
+    if isinstance(value, dict):
+        return {key: redact_values(inner, public) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [redact_values(inner, public) for inner in value]
+    return redact(value, public) if isinstance(value, str) else value

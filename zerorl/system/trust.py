@@ -1,0 +1,39 @@
+"""Which specs and pickles this user wrote or vouched for. As in Jupyter, the record is kept outside the run folder."""
+
+import os
+from pathlib import Path
+
+from zerorl.errors import ZerorlError
+from zerorl.system.digests import file_digest
+
+ACTIVE_FILES = ("spec.yaml", ".metadata")
+"""A spec can name code and servers, and the index of a sharded checkpoint is a pickle."""
+
+
+def trust_file(file: Path) -> None:
+    (mark := _mark(file)).parent.mkdir(parents=True, exist_ok=True)
+    mark.touch()
+
+
+def trust_folder(folder: Path) -> None:
+    """Vouch for a run or a study as it is now."""
+    for name in ACTIVE_FILES:
+        for file in folder.rglob(name):
+            trust_file(file)
+
+
+def is_trusted(file: Path) -> bool:
+    return file.is_file() and _mark(file).exists()
+
+
+def untrusted(folder: Path, action: str) -> ZerorlError:
+    return ZerorlError(
+        f"The run in {folder} comes from elsewhere, and using it would {action}.\n"
+        "If you trust it, pass --trust, or trust=True from Python. Its report and tables open without that."
+    )
+
+
+def _mark(file: Path) -> Path:
+    """This is not in the cache, which may be shared between people or emptied at any time."""
+    data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser()
+    return data / "zerorl" / "trusted" / file_digest(file)
