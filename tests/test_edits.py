@@ -18,6 +18,7 @@ import zerorl
 from zerorl.algorithms.grpo import Grpo
 from zerorl.experiment import experiment
 from zerorl.notebook import default_folder
+from zerorl.spec.loading import KEYS
 from zerorl.store.run_folder import RunFolder
 from zerorl.study import results
 from zerorl.system.digests import file_digest
@@ -40,6 +41,7 @@ EDITS = {
     "file": ["0.1", "0.2"],
     "docstring": ["One.", "Two."],
     "grpo.learning_rate": [1e-3, 2e-3],
+    "grpo.schedule": ["constant", "linear"],
     "data.seed": [0, 1],
     "keep_checkpoints": [0, 1],
 }
@@ -66,6 +68,7 @@ class Day(RuleBasedStateMachine):
     def teardown(self):
         os.chdir(Path(self.folder.name).parent)
         self.folder.cleanup()
+        sys.modules.pop("own", None)
 
     def value(self, name):
         return EDITS[name][self.chosen[name]]
@@ -90,7 +93,7 @@ class Day(RuleBasedStateMachine):
 
     @property
     def settings(self):
-        own = {key: self.value(key) for key in ("grpo.learning_rate", "data.seed", "keep_checkpoints")}
+        own = {key: self.value(key) for key in EDITS if key in KEYS}
         own |= {"model": "base", "data.source": "train.jsonl", "data.levels": None, "reward.custom": "own:reward"}
         return TINY | own | {"eval.sets": "heldout,test.jsonl", "eval.samples": 0, "eval.shots": 0, "eval.every": 1}
 
@@ -106,6 +109,9 @@ class Day(RuleBasedStateMachine):
                 with pytest.raises(zerorl.ZerorlError), self.empty_folder() as empty:
                     action(empty)
             event("refused")
+            return
+        if folder and "its learning rate jumps" in (found.path / "report.html").read_text():
+            event("extended under a falling rate, and says so")
             return
         event("compared")
         with self.empty_folder() as empty:
@@ -139,7 +145,7 @@ class Day(RuleBasedStateMachine):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Grpo, "update", dying)
             if not is_saved:
-                patch.setattr(experiment.Experiment, "_record_failure", lambda *_: None)
+                patch.setattr(experiment, "record_failure", lambda *_: None)
             try:
                 self.run(self.spec(), folder)
             except (Killed, KeyboardInterrupt, zerorl.ZerorlError) as error:
@@ -193,4 +199,3 @@ def test_any_day_of_edits_ends_in_a_refusal_or_in_what_an_empty_folder_gives(gue
     )
     with chdir(tmp_path):
         run_state_machine_as_test(Day, settings=options)
-    sys.modules.pop("own", None)

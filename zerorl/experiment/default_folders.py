@@ -49,8 +49,12 @@ def holds_run(folder: RunFolder, spec: RunSpec, identity: Callable[[], Identity]
         check_folder(folder, spec, identity)
     except ChangedError:
         return False
-    # The report names the model, and a run whose plug-in was mended is not what an empty folder would give.
-    return folder.spec().model == spec.model and not changed_plugins(folder, today) and not folder.info().get("mended")
+    # A run that is mended, or is extended under a falling learning rate, is not what an empty folder would give.
+    stored, info = folder.spec(), folder.info()
+    is_extended = stored.grpo_steps != spec.grpo_steps or info.get("extended")
+    if changed_plugins(folder, today) or info.get("mended") or (is_extended and spec.grpo.schedule != "constant"):
+        return False
+    return stored.model == spec.model  # The report names the model.
 
 
 def _is_free(folder: RunFolder) -> bool:

@@ -2,53 +2,45 @@
 
 import gc
 import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
-from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from zerorl import __version__
 from zerorl.analysis.episode_index import update_index
 from zerorl.analysis.summary import Summary
-from zerorl.errors import ChangedError, DivergedError, PluginError, ZerorlError
+from zerorl.errors import ChangedError, DivergedError, ZerorlError
 from zerorl.experiment.evaluation import Evaluation, announcement
-from zerorl.experiment.identity import Identity, changed_plugins, check_folder, check_inputs, check_settings, identify
+from zerorl.experiment.identity import check_folder, check_inputs, check_settings, identify
 from zerorl.experiment.preparation import checked_task, with_model
-from zerorl.experiment.regrading import regrade_evaluations, regrading_change
 from zerorl.experiment.results import Run, RunLike
+from zerorl.experiment.run_record import record_failure, record_files, record_resumption, record_start
 from zerorl.experiment.trackers import tracking
 from zerorl.generate.generator import open_generator
 from zerorl.generate.task import Task
 from zerorl.plugins.fingerprint import Fingerprint
 from zerorl.plugins.loading import running
 from zerorl.plugins.methods import method_builtins
-from zerorl.plugins.opened_files import files_read
 from zerorl.plugins.state import keeping_states
 from zerorl.policy.pretrained import save_stop_rules
-from zerorl.problems.funnel import stage_rows
 from zerorl.report.run_page import write_report
 from zerorl.spec.loading import load_spec
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import STARTING_MODEL, is_run
-from zerorl.store.code import save_code, source_file
-from zerorl.store.lineage import question_key, questions_in, save_trained_on, trained_on
+from zerorl.store.lineage import questions_in, save_trained_on, trained_on
 from zerorl.store.run_folder import Metrics, RunFolder
-from zerorl.system.files import remove, replacing, write_json, write_lines
+from zerorl.system.files import remove, replacing, write_json
 from zerorl.system.interrupts import brief_interrupt
 from zerorl.system.memory import release_frames
 from zerorl.system.progress import in_live_notebook, say
-from zerorl.system.redaction import redact
 from zerorl.system.trust import trust_folder
 
 if TYPE_CHECKING:
     from zerorl.policy.model import Policy
 
-LIBRARIES = ("torch", "transformers", "peft", "trl", "datasets", "math-verify")
 STAGES = {"sft": "zerorl.experiment.sft_stage:run_sft", "grpo": "zerorl.experiment.grpo_stage:run_grpo"}
 """A stage is a function of the `Experiment`. It trains `policy`, logs its steps, and can be called again to resume."""
 
@@ -174,10 +166,7 @@ class Experiment:
         if reopen := self._reopen:
             self._reopen = None
             reopen()
-        info = self.folder.info()
-        files = {name: files_read(found) | info.get("files", {}).get(name, {}) for name, found in self._code.items()}
-        if files != info.get("files", {}):
-            self.folder.update(files=files)
+        record_files(self.folder, self._code)
 
     def drop_policy(self) -> None:
         vars(self).pop("policy", None)
@@ -220,7 +209,8 @@ class Experiment:
             identity = identify(spec, self._checked_task)
             folder.check_is_ours(spec)
             if not folder.has_results():
-                self._create(identity)
+                record_start(folder, identity, task, open_generator(spec, lambda: self.policy, folder.path).describe())
+                say(repr(task.train))
             else:
                 check_settings(folder, spec)
                 check_inputs(folder, identity)
@@ -228,7 +218,7 @@ class Experiment:
                     raise ChangedError(
                         f"data.pass_rate now keeps other problems than it did for {folder.path}. Choose another folder."
                     )
-                self._reopen = None if folder.finished(spec) else partial(self._record_resumption, identity)
+                self._reopen = None if folder.finished(spec) else partial(record_resumption, folder, identity)
             try:
                 if not folder.finished():
                     self.before_change()
@@ -241,7 +231,11 @@ class Experiment:
                 kept = f"The last good checkpoint is {folder.checkpoint}. " if folder.checkpoint.exists() else ""
                 raise DivergedError(f"{message}\n{kept}Start a new run with a lower learning rate.") from error
             except BaseException as error:
-                self._record_failure(error)
+                with suppress(ZerorlError):  # The disk may be full.
+                    if not folder.finished():
+                        record_failure(folder, spec, error)
+                if isinstance(error, KeyboardInterrupt) and not in_live_notebook():
+                    say("Interrupted. The same command goes on from the last finished step.")
                 if type(error).__name__ == "OutOfMemoryError":
                     raise ZerorlError(
                         "The GPU ran out of memory. Lower batch_tokens, and the run resumes. Or start another with "
@@ -250,61 +244,3 @@ class Experiment:
                 raise
             finally:
                 self.task.close()
-
-    def _record_failure(self, error: BaseException) -> None:
-        stopped = isinstance(error, KeyboardInterrupt)
-        at_fault = [name for name in self.spec.user_code if isinstance(error, PluginError) and name in str(error)]
-        with suppress(ZerorlError):  # The disk may be full.
-            if not self.folder.finished():
-                message = redact(str(error), self.spec.model_dump_json()) or None
-                self.folder.update(
-                    status="interrupted" if stopped else "failed", error=message, failed_plugins=at_fault
-                )
-        if stopped and not in_live_notebook():
-            say("Interrupted. The same command goes on from the last finished step.")
-
-    def _record_resumption(self, identity: Identity) -> None:
-        """A plug-in that failed may have been mended, and the grader may have changed since formats 1 and 2."""
-        folder, info, step = self.folder, self.folder.info(), self.folder.metrics()[-1]["step"]
-        mended = changed_plugins(folder, identity)
-        changes = identity.record() | save_code(folder.path, identity.code, mended, step)
-        changes["mended"] = [*info.get("mended", ()), *([name, step] for name in mended)]
-        changes["files"] = {name: files for name, files in info.get("files", {}).items() if name not in mended}
-        if "grader" not in info and regrading_change(folder, identity.task):
-            changes["grader_changed_after"] = step
-            regrade_evaluations(folder, identity.task())
-        folder.reopen(self.spec, changes)
-
-    def _create(self, identity: Identity) -> None:
-        task, python = self.task, platform.python_version()
-        info: dict[str, Any] = {
-            "versions": {"zerorl": __version__, "python": python} | {name: version(name) for name in LIBRARIES},
-            "hardware": open_generator(self.spec, lambda: self.policy, self.folder.path).describe(),
-            "prompt": asdict(task.prompt),
-            "funnel": task.train.funnel(),
-            "notes": task.train.note_lines(),
-            "sets": {name: problems.funnel() for name, problems in task.sets.items()},
-            "trained_on": self._count_trained_on(),
-            "data_hash": task.hash(),
-            "leftover_state": [name for name, found in identity.code.items() if found.leftover_state],
-            "code": {},
-        }
-        self.folder.create(self.spec, info | identity.record())
-        self.folder.rewind(-1)
-        for name in identity.code:
-            source_file(self.folder.path, name).unlink(missing_ok=True)
-        self.folder.update(**save_code(self.folder.path, identity.code))
-        for name in info["leftover_state"]:
-            say(f"Warning: {name} begins with variables that an earlier run changed. Define it again to reset them.")
-        # Rows that a setting asked to leave out are only counted. Those that were at fault are listed.
-        stages = [stage for problems in (task.train, *task.sets.values()) for stage in problems.stages]
-        faulty = [stage for stage in stages if stage.name in ("unusable", "duplicate", "overlap", "prompt length")]
-        write_lines(self.folder.path / "dropped.jsonl", stage_rows(faulty))
-        say(repr(task.train))
-
-    def _count_trained_on(self) -> dict[str, int]:
-        """For each evaluation set, its problems that the starting model trained on or that this run may draw."""
-        seen, task = trained_on(self.spec.model), self.task
-        if self.spec.trains and not self.spec.data.drop_overlap:
-            seen |= {question_key(problem.question) for problem in task.train}
-        return {name: sum(question_key(p.question) in seen for p in found) for name, found in task.sets.items() if seen}
