@@ -22,7 +22,8 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="the processes talk o
 
 
 def helpers():
-    return [child for child in psutil.Process().children() if "zerorl.algorithms.launcher" in child.cmdline()]
+    living = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in living if "zerorl.algorithms.launcher" in child.cmdline()]
 
 
 @posix

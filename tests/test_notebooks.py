@@ -1,5 +1,6 @@
 """Every notebook, executed by plain papermill with a tiny model."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -104,19 +105,22 @@ def test_sft_against_rl(small, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_aha_moment_makes_a_study_or_finds_the_users(small, tmp_path):
+def test_the_aha_moment_makes_a_study_or_reads_the_users(small, tmp_path):
     text = shown("06_aha_moment.ipynb", tmp_path, out="runs/mine", **small)
     assert not lacking(text, "3 of 3 runs to do", "backtracking", "Was it there before training?", "“Wait” forced")
     record = tmp_path / "runs/mine/study.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"name": "aha-moment", "question": "Mine?"}))
     (tmp_path / "notebooks").mkdir()
-    text = shown("06_aha_moment.ipynb", tmp_path / "notebooks")
+    with contextlib.chdir(tmp_path / "notebooks"):
+        assert str(zerorl.notebook.your_study("aha-moment")) == "../runs/mine"
+    text = shown("06_aha_moment.ipynb", tmp_path / "notebooks", folder="../runs/mine")
     assert "Mine?" in text
     assert not (tmp_path / "notebooks/runs").exists()
 
 
 @pytest.mark.slow
 def test_your_own_study(small, tmp_path):
+    del small["overrides"]["sft.steps"]
     text = shown("07_your_study.ipynb", tmp_path, out="mine", **small)
     assert not lacking(
         text, "to run", "cool vs warm", "Where they differ", "grpo.temperature0.70.4", "mine/report.html"

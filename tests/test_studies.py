@@ -314,6 +314,8 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
         small["arms.distilled.sft.teacher"] = teacher = shutil.copytree(guesser, tmp_path / "teacher")
         small["arms.distilled.sft.samples"] = 32
         (teacher / "chat_template.jinja").write_text("Question: {{ messages[0].content.split('\n')[0] }}\nAnswer:")
+    if not any(arm.spec.sft_steps for arm in load_plan(name).arms):
+        small = {key: value for key, value in small.items() if not key.startswith("sft.")}
     outcome = run_study(name, tmp_path / "out", [f"{key}={value}" for key, value in small.items()])
     assert outcome.missing == []
     assert len(Outcome(tmp_path / "out").on(outcome.sets[0])) >= len(outcome.arms) - 1 >= 1

@@ -206,8 +206,8 @@ class Experiment:
         """Hold the folder, make sure that it is this run's, and record in it how the work ended."""
         spec, folder, task = self.spec, self.folder, self.task
         with folder.locked(), running(spec.user_code) as self._code, keeping_states(spec.user_code):
-            identity = identify(spec, self._checked_task)
             folder.check_is_ours(spec)
+            identity = identify(spec, self._checked_task)
             if not folder.has_results():
                 record_start(folder, identity, task, open_generator(spec, lambda: self.policy, folder.path).describe())
                 say(repr(task.train))

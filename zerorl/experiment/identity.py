@@ -20,6 +20,7 @@ from zerorl.generate.task import Task
 from zerorl.grading.version import GRADER_DIGEST
 from zerorl.plugins.fingerprint import Fingerprint
 from zerorl.plugins.loading import record_code, running
+from zerorl.plugins.methods import Method
 from zerorl.plugins.opened_files import changed_files, files_read
 from zerorl.policy.pretrained import model_identity
 from zerorl.records import Problem
@@ -98,7 +99,9 @@ def episodes_key(spec: RunSpec, *more: object, roles: Collection[str] = ()) -> s
     plugins = [(found.digest, files_read(found, named_only=True)) for found in code.values()]
     if any(found.incomparable or found.leftover_state for found in code.values()):
         return secrets.token_hex(8)  # What cannot be compared is never found again.
-    model = model_identity(spec), spec.device, spec.precision, spec.conditions
+    adapting = [method for method in spec.methods if type(method).adapt_policy is not Method.adapt_policy]
+    adapted = [getattr(spec, section) for method in adapting for section in method.sections]  # such as its attention
+    model = model_identity(spec), adapted, spec.device, spec.precision, spec.conditions
     return f"{derive(GRADER_DIGEST, model, _named_inputs(spec, with_models=False), plugins, *more):016x}"
 
 

@@ -36,7 +36,7 @@ def evaluate(
         trust_folder(split_step(reference)[0])
     base = _of_run(stored_spec(split_step(reference)[0])) if is_run(reference) else _of_model(changes)
     spec = changed_spec(base, changes)
-    refuse_idle(flatten(overrides).keys() - {"stages"}, [spec])
+    refuse_idle(flatten(overrides), [spec])
     spec.check_trusted()
     if out is None:
         label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))

@@ -49,7 +49,7 @@ class Fingerprint:
     incomparable: dict[int, str] = field(default_factory=dict)
     """The id and the type of each object whose contents the digest leaves out, such as a database connection."""
     named_files: tuple[str, ...] = ()
-    """The existing files that its constants and variables name."""
+    """The files that its constants and variables name. An empty one is only a flag, such as one that pauses a run."""
     leftover_state: bool = False
     """True if an earlier run in this process changed its variables. `digest` is from before that run."""
     captured: tuple[str, ...] = field(default=(), repr=False)
@@ -66,7 +66,7 @@ def fingerprint(plugin: Any) -> Fingerprint:
         digest,
         "\n".join([*dict.fromkeys(reader.values), *dict.fromkeys(reader.sources)]),
         reader.incomparable,
-        tuple(sorted({os.path.abspath(path) for path in paths if os.path.isfile(path)})),
+        tuple(sorted({os.path.abspath(path) for path in paths if os.path.isfile(path) and os.path.getsize(path)})),
         captured=tuple(reader.captured),
         codes=frozenset(reader.codes),
         cache_clears=tuple(reader.cache_clears),
@@ -232,6 +232,8 @@ class Reader:
             return [str(value.base_url)]
         if isinstance(value, io.IOBase) and not value.closed and value.writable():
             return []
+        if kind.__name__ == "GenerationConfig":  # It holds a hash of itself, which differs in each process.
+            return [value.to_json_string()]
         if kind.__module__ == "tokenizers":  # Each call leaves its own padding and truncation in the tokenizer.
             with suppress(AttributeError):
                 return [repr(json.loads(value.to_str()) | {"padding": None, "truncation": None})]

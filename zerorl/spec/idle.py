@@ -1,21 +1,26 @@
 """Refuse a setting that would do nothing. Every interface comes here through `load_spec` or a study's plan."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import installed_methods, method_builtins
 from zerorl.spec.run import RunSpec
 
+IN_EVERY_RELEASE = {"model", "engine", "device", "data.size", "reward.check", "sft.traces", "grpo.clip_low"}
+"""Keys of every stored spec, which nobody would set all together by hand."""
 SAMPLING = ("grpo.temperature", "grpo.top_p", "grpo.top_k")
 """Pass rates, searches and verifiers sample with these too."""
 
 
-def refuse_idle(keys: Collection[str], specs: Iterable[RunSpec], where: str = "") -> None:
-    """Raise an error for the first of `keys` that does nothing in any of `specs`."""
+def refuse_idle(settings: Mapping[str, Any], specs: Iterable[RunSpec], where: str = "") -> None:
+    """Raise an error for the first of `settings` that does nothing in any of `specs`. A key may always be unset."""
+    if settings.keys() >= IN_EVERY_RELEASE:
+        return  # A copy of a whole spec has every key, whether or not its run reads it.
     idle = [idle_settings(spec) for spec in specs]
-    for key in keys:
+    for key in (key for key, value in settings.items() if value is not None):
         # Changing the stages of a whole recipe, as for an untrained baseline, may leave its GRPO settings in place.
-        if key in SAMPLING or (key.startswith("grpo.") and "stages" in keys):
+        if key in SAMPLING or (key.startswith("grpo.") and "stages" in settings):
             continue
         name = next((name for name in (key.partition(".")[0], key) if all(name in each for each in idle)), None)
         if name:

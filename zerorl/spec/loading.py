@@ -75,8 +75,7 @@ def load_spec(name_or_path: str | os.PathLike[str] | RunSpec = "quickstart", ove
         spec = _from_file(find_yaml(name_or_path, "presets"), changes)
     else:
         raise ZerorlError(f"A spec is a preset's name or a YAML file, not {name_or_path!r}.")
-    if changes.keys() != set(KEYS):  # A whole spec has every key, whether or not its run reads it.
-        refuse_idle(changes, [spec])
+    refuse_idle(changes, [spec])
     return spec
 
 
@@ -99,11 +98,10 @@ def _from_file(path: Path, changes: dict[str, Any]) -> RunSpec:
         return changed_spec(stored_spec(path.parent), changes)
     written = flatten(read_yaml(path), f"{path}: ")
     spec = build_spec(_apply(settings := _apply({}, written), changes))
-    if not written.keys() >= {"model", "seed", "stages", "engine"}:  # Such a file is a copy of a whole spec.
-        as_written = [spec]
-        with suppress(ZerorlError):  # The file may need its overrides in order to be a spec.
-            as_written += [build_spec(settings)] if changes else []
-        refuse_idle(written, as_written, f"{path}: ")
+    as_written = [spec]
+    with suppress(ZerorlError):  # The file may need its overrides in order to be a spec.
+        as_written += [build_spec(settings)] if changes else []
+    refuse_idle(written, as_written, f"{path}: ")
     return spec
 
 

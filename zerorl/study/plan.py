@@ -146,7 +146,7 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
         if name not in specs:
             raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
     refuse_idle(everywhere, specs.values())
-    refuse_idle({*common, *file.grid}, [*specs.values(), *as_written.values(), base], f"{path}: ")
+    refuse_idle(common | file.grid, [*specs.values(), *as_written.values(), base], f"{path}: ")
     _check_arms(path, specs)
     if file.metric.startswith("pass@") and not all(spec.eval.samples for spec in specs.values()):
         raise ZerorlError(f"{path}: the metric {file.metric} needs eval.samples of 1 or more in every arm.")

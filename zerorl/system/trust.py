@@ -1,6 +1,7 @@
 """Which specs and pickles this user wrote or vouched for. As in Jupyter, the record is kept outside the run folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from zerorl.errors import ZerorlError
@@ -8,11 +9,14 @@ from zerorl.system.digests import file_digest
 
 ACTIVE_FILES = ("spec.yaml", ".metadata")
 """A spec can name code and servers, and the index of a sharded checkpoint is a pickle."""
+_trusted_here: set[Path] = set()
 
 
 def trust_file(file: Path) -> None:
-    (mark := _mark(file)).parent.mkdir(parents=True, exist_ok=True)
-    mark.touch()
+    _trusted_here.add(mark := _mark(file))
+    with suppress(OSError):  # With a read-only home folder, trust lasts as long as this process.
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
 
 
 def trust_folder(folder: Path) -> None:
@@ -23,7 +27,7 @@ def trust_folder(folder: Path) -> None:
 
 
 def is_trusted(file: Path) -> bool:
-    return file.is_file() and _mark(file).exists()
+    return file.is_file() and ((mark := _mark(file)) in _trusted_here or mark.exists())
 
 
 def untrusted(folder: Path, action: str) -> ZerorlError:
