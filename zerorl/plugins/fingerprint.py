@@ -37,6 +37,7 @@ LIBRARY_FOLDERS = (
 PLUMBING = {"_thread", "threading", "asyncio", "_asyncio", "concurrent", "multiprocessing", "weakref", "_contextvars"}
 PLUMBING |= {"logging", "tqdm", "IPython", "ipykernel", "socket", "ssl", "requests", "urllib3", "httpcore", "aiohttp"}
 """Objects of these modules are locks, pools, logs and connections. They hold nothing that decides a result."""
+SET_FOR_EACH_WORKER = re.compile(r"_NUM_THREADS$|^CUDA_VISIBLE_DEVICES$|^TMPDIR$|RANK$|^SLURM_|^HOSTNAME$")
 MAX_DEPTH = 120
 MAX_STRINGS = 2000  # Past these, a plug-in's strings are the cells of a table, and neither paths nor keys.
 
@@ -178,6 +179,7 @@ class Reader:
         read |= _module_attributes(read, names)
         if {"environ", "getenv"} & set(names):  # A new key changes no result, so it must not end a run.
             variables = sorted(name for name in constants if name in os.environ and not SECRET_NAME.search(name))
+            variables = [name for name in variables if not SET_FOR_EACH_WORKER.search(name)]
             read |= {f"${name}": os.environ[name] for name in variables}
         code = (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
         return [self.describe(code), *self._named(read)]
