@@ -133,6 +133,7 @@ def without_gold(settings):
     return settings | {"reward.correct": 0, "eval.samples": 2}
 
 
+@pytest.mark.slow
 def test_a_run_without_gold_answers_shows_no_accuracy(without_gold, capsys):
     study = zerorl.ablate(
         {"set": without_gold | {"reward.custom": short}, "grid": {"grpo.kl": [0, 1]}, "seeds": [0, 1]}
@@ -177,6 +178,7 @@ def test_chat_rows_go_through_the_chat_template_with_their_roles(settings, last,
         assert ids.count(tokenizer.convert_tokens_to_ids("<|im_end|>")) == 4
 
 
+@pytest.mark.slow
 def test_a_set_has_no_label_that_the_user_did_not_give(settings):
     sets = [write_lines(Path(f"{name}.jsonl"), problems(name=name, count=4)) for name in ("val", "test")]
     study = {"set": settings | {"eval.sets": sets}, "grid": {"stages": ["none", "grpo"]}, "seeds": [0]}

@@ -58,6 +58,7 @@ def test_inputs_that_are_put_back_or_moved_or_saved_otherwise_are_the_same(setti
     assert zerorl.run(zerorl.load_spec(first.spec, moved | {"grpo.steps": 3}), first.path).metrics.step.max() == 3
 
 
+@pytest.mark.slow
 def test_the_command_does_not_call_a_run_on_other_data_finished(settings):
     first = run(settings)
     write_lines(Path("train.jsonl"), problems(6))
@@ -85,6 +86,7 @@ def test_an_evaluation_follows_its_corrected_test_file(guesser):
     assert "0.0% of 30" in repr(first)
 
 
+@pytest.mark.slow
 def test_a_study_never_compares_arms_that_saw_other_data(settings):
     study = {"set": settings, "arms": {"usual": {}}, "seeds": [0, 1]}
     first = zerorl.ablate(study)
@@ -109,6 +111,7 @@ def test_a_run_whose_data_changed_while_its_study_ran_is_left_out(settings, monk
     assert "the training problems changed between the study's runs" in html.unescape(study.show("verdict").data)
 
 
+@pytest.mark.slow
 def test_a_student_arm_is_not_kept_when_its_teacher_trains_on(settings):
     Path("base/chat_template.jinja").unlink()  # The teacher is then asked as the student is.
     student = {"stages": "sft", "sft.traces": "teacher", "sft.teacher": "arm:rl", "sft.steps": 1, "sft.samples": 8}
@@ -130,6 +133,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("kind", READERS)
+@pytest.mark.slow
 def test_a_study_runs_again_when_an_object_that_its_loss_reads_changes(settings, kind):
     study = {"set": settings, "arms": {"usual": {}, "own": {"grpo.loss": "own:loss"}}, "seeds": [0]}
     Path("own.py").write_text(READERS[kind].replace("X", "1.0"))

@@ -24,6 +24,7 @@ def contents(folder):
     "second",
     [{"question": "And KL?", "arms": {"usual": {}, "kl": {"grpo.kl": 0.1}}}, {"seeds": [5]}, {"question": "Really?"}],
 )
+@pytest.mark.slow
 def test_another_study_on_the_same_settings_gets_another_folder(settings, second):
     study = {"question": "Clip?", "set": settings, "arms": {"usual": {}, "high": {"grpo.clip_high": 1}}, "seeds": [0]}
     first = zerorl.ablate(study)
@@ -34,6 +35,7 @@ def test_another_study_on_the_same_settings_gets_another_folder(settings, second
     assert (zerorl.ablate(study).path, zerorl.ablate(study | second).path) == (first.path, other.path)
 
 
+@pytest.mark.slow
 def test_a_named_study_folder_keeps_the_report_of_what_its_plan_drops(settings):
     zerorl.ablate({"set": settings, "seeds": [0]}, "out")
     first = Path("out/report.html").read_bytes()
@@ -65,6 +67,7 @@ def test_an_extension_keeps_the_model_and_the_report_of_the_earlier_end(settings
     assert (first.path / "report-step-2.html").read_bytes() == report
 
 
+@pytest.mark.slow
 def test_only_a_page_that_zerorl_wrote_is_replaced(settings, finished):
     study = zerorl.ablate({"set": settings, "seeds": [0]}, "study")
     for name, arguments in {

@@ -120,6 +120,7 @@ def become_another_user(monkeypatch):
 MARKING = "open('imported', 'w').close()\ndef reward(response, problem):\n    return 1\n"
 
 
+@pytest.mark.slow
 def test_the_code_of_a_folder_from_elsewhere_runs_only_once_it_is_trusted(settings, monkeypatch):
     Path("own.py").write_text(MARKING)
     theirs = shutil.move(run(settings | {"reward.custom": "own:reward"}).path, "theirs")
