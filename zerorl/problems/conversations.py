@@ -24,7 +24,7 @@ def is_conversation(value: Any) -> bool:
 
 def read_message(message: Mapping[str, Any], usual_role: str = "user") -> Message:
     """The content may be text, or a list of parts such as `{"type": "text", "text": ...}`."""
-    role = str(message.get("role") or message.get("from") or usual_role).lower()
+    role = str(message.get("role") or message.get("from") or usual_role).strip().lower()
     content = next((message[key] for key in ("content", "value", "text") if message.get(key) is not None), "")
     content = content.tolist() if hasattr(content, "tolist") else content
     texts = [_part_text(part) for part in (content if isinstance(content, list) else [content])]
