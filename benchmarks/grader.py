@@ -19,8 +19,8 @@ import zerorl
 from zerorl.problems.sources import read_source
 from zerorl.spec.task import DataSpec
 
-Case = tuple[str, str, bool]
-"""A response, its gold answer and its label."""
+Case = tuple[str, str, str, bool]
+"""A response, its gold answer, its question and its label."""
 GOLDS = ("math_train", "math_test", "math500", "gsm8k_train", "gsm8k_test", "aime24", "amc23", "mawps")
 HOSTILE = {
     "power tower": r"\boxed{9^{9^{9^{9}}}}",
@@ -42,41 +42,42 @@ def rows(file: Path) -> list[dict[str, Any]]:
 
 def labelled_outputs(folder: Path) -> list[Case]:
     cases = [
-        (output["solution"], row["ground_truth"].rpartition("A:")[2].strip(), output["is_correct"])
+        (output["solution"], row["ground_truth"].rpartition("A:")[2].strip(), row["question"], output["is_correct"])
         for row in rows(folder / "gsm8k_gpt3_labelled.jsonl")
         for output in row.values()
         if isinstance(output, dict)
     ]
     for row in rows(folder / "math_cot_100_labelled.jsonl"):
         if row["idx"] not in (3, 72):  # their labels are doubtful and wrong
-            cases += [(text, row["answer"], label) for text, label in zip(row["response"], row["score"], strict=True)]
+            labelled = zip(row["response"], row["score"], strict=True)
+            cases += [(text, row["answer"], row["question"], label) for text, label in labelled]
     return cases
 
 
-def ours(response: str, gold: str) -> bool:
-    return zerorl.grade(response, gold).correct
+def ours(response: str, gold: str, question: str = "") -> bool:
+    return zerorl.grade(response, gold, question).correct
 
 
-def math_verify(response: str, gold: str) -> bool:
+def math_verify(response: str, gold: str, question: str) -> bool:
     return verify(parse(f"${gold}$"), parse(response))
 
 
 def compare(title: str, cases: Sequence[Case]) -> None:
-    graders: dict[str, Callable[[str, str], bool]] = {"zerorl": ours, "math-verify": math_verify}
+    graders: dict[str, Callable[[str, str, str], bool]] = {"zerorl": ours, "math-verify": math_verify}
     print(f"{title}: {len(cases):,}")
     for name, grader in graders.items():
-        grader(r"\boxed{\sqrt{4}}", "2")  # neither is charged for starting up
+        grader(r"\boxed{\sqrt{4}}", "2", "")  # neither is charged for starting up
         start = time.perf_counter()
-        verdicts = [grader(response, gold) for response, gold, _ in cases]
+        verdicts = [grader(*case[:3]) for case in cases]
         rate = len(cases) / (time.perf_counter() - start)
-        misses = [verdict for verdict, case in zip(verdicts, cases, strict=True) if verdict != case[2]]
+        misses = [verdict for verdict, case in zip(verdicts, cases, strict=True) if verdict != case[3]]
         print(f"  {name:<12} {len(cases) - len(misses):,} agree, {sum(misses)} false accepts, {rate:,.0f} a second")
 
 
 def own_solutions(folder: Path) -> None:
     problems = [p for name in GOLDS for p in read_source(folder / f"{name}.jsonl", DataSpec())]
     graded = [p for p in problems if p.answer]
-    failed = [p.id for p in graded if not ours(p.solution or rf"\boxed{{{p.answer}}}", p.answer)]
+    failed = [p.id for p in graded if not ours(p.solution or rf"\boxed{{{p.answer}}}", p.answer, p.question)]
     print(f"Golds against their own solutions: {len(graded) - len(failed):,} of {len(graded):,}; failed: {failed}")
     print(f"  {len(problems) - len(graded)} more rows have no single gold answer, and are dropped on loading")
 
@@ -98,7 +99,7 @@ def main() -> None:
     logging.disable()
     compare("Labelled model outputs", labelled_outputs(folder))
     cases = rows(Path(__file__).parent.parent / "tests" / "cases" / "grader.jsonl")
-    compare("Model-labelled hard cases", [(case["response"], case["gold"], case["correct"]) for case in cases])
+    compare("Model-labelled hard cases", [(case["response"], case["gold"], "", case["correct"]) for case in cases])
     own_solutions(folder)
     hostile()
 

@@ -48,7 +48,7 @@ def main() -> None:
         pretrain(model := save_random_model(Path(scratch, "model"), SMALL))
         rows = (json.dumps({"question": question, "answer": answer}) for question, answer in SUMS.items())
         (problems := Path(scratch, "sums.jsonl")).write_text("\n".join(rows))
-        settings = {"model": model, "data.source": problems, "data.levels": None, "data.heldout": 80, "eval.shots": 0}
+        settings = {"model": model, "data.source": problems, "data.heldout": 80, "eval.shots": 0}
         settings |= {"grpo.steps": 20, "grpo.learning_rate": 1e-4, "grpo.temperature": 1.0}
         for seed in range(3):
             run = zerorl.run(zerorl.load_spec("quickstart", settings | {"seed": seed}), Path(scratch, str(seed)))

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import datasets
 import pandas as pd
 import pytest
 from conftest import read_lines, write_lines
@@ -85,7 +86,7 @@ def test_a_run_folder_is_read_with_other_markers(finished, tmp_path):
     [
         (json.dumps({"prompt": "a", "reply": "b"}), "line 1: no response column among 'prompt', 'reply'"),
         (json.dumps({"response": "b", "step": "last"}), "line 1: the step is 'last'"),
-        ('{"response": "b"}\n{"resp', "line 2: not valid JSON"),
+        ('{"response": "b"}\n{"resp\n{"response": "b"}\n{"resp', "line 2: not valid JSON"),
         ("", "has no responses"),
     ],
 )
@@ -98,6 +99,8 @@ def test_a_bad_file_is_named_and_nothing_is_written(tmp_path, text, message):
 
 def test_real_r1_traces_reflect(real_data, tmp_path):
     assert "100.0% of 5 responses" in audit(real_data / "r1_full_traces_math.jsonl", tmp_path, "default", (), None)
+    assert "wrong to right" not in {row["turn"] for row in read_lines(tmp_path / "graded.jsonl")}
+    assert {float(row["Wrong to right"]) for row in table(tmp_path, "turnarounds")} == {0}
 
 
 def outcomes(rows, tmp_path):
@@ -174,3 +177,103 @@ def test_markers_that_follow_no_stated_answer_are_not_passed_off_as_changing_not
     graded(tmp_path / "rollouts.json", tmp_path / "out")
     page = Page((tmp_path / "out/report.html").read_text()).text
     assert "1 went from wrong to right after it and 0 from right to wrong. That cannot be told for 1 of them" in page
+
+
+def headline(rows, tmp_path, *columns, problems=None):
+    return audit(write_lines(tmp_path / "a.jsonl", rows), tmp_path / "out", "default", columns, problems)
+
+
+@pytest.mark.parametrize(
+    ("response", "expected"),
+    [
+        (r"<think>So the answer is 11.</think>We have 3*3 = 9. Let me check: \boxed{11}", "stayed right"),
+        (r"Fill in $5 + 6 = \boxed{}$. So 5 + 5 = 10. Wait, one more: \boxed{11}", "no answer yet"),
+        (r"Fill in $5 + 6 = \boxed{\phantom{00}}$. Let me check. \boxed{11}", "no answer yet"),
+        (r"Fill in $5 + 6 = \boxed{?}$. Let me check. The answer is 10. Wait, no. \boxed{11}", "wrong to right"),
+        (r"<think>So the answer is 10.</think>Let me check: \boxed{11}", "wrong to right"),
+    ],
+)
+def test_only_a_stated_answer_that_later_changes_is_wrong_to_right(tmp_path, response, expected):
+    file = write_lines(tmp_path / "a.jsonl", [{"response": response, "gold": 11}])
+    assert graded(file, tmp_path / "out") == [(None, "correct", expected)]
+
+
+def test_rows_are_one_problem_only_if_a_question_or_an_id_says_so(tmp_path):
+    rows = [{"response": "2", "gold": 2}] * 3 + [{"response": "1", "gold": 9}]
+    assert "Accuracy is 75.0%, as a mean over 4 problems" in headline(rows, tmp_path)
+    rows = [row | {"problem_id": row["gold"]} for row in rows]
+    assert "Accuracy is 50.0%, as a mean over 2 problems" in headline(rows, tmp_path)
+
+
+@pytest.mark.parametrize("has_verdicts", [True, False])
+def test_an_answer_column_that_follows_the_responses_gets_a_question_whose_advice_works(tmp_path, has_verdicts):
+    rows = [
+        {"question": f"q{i}?", "response": f"The answer is {i}.", "answer": i, "key": i if i < 3 else -1}
+        for i in range(20)
+    ]
+    rows = [row | {"is_correct": row["answer"] == row["key"]} for row in rows] if has_verdicts else rows
+    with pytest.raises(ZerorlError, match="which column is the gold answer\\? The column 'answer' may not be"):
+        headline(rows, tmp_path)
+    assert "Accuracy is 15.0%" in headline(rows, tmp_path, "answer=key")
+    golds = write_lines(tmp_path / "golds.jsonl", [{"question": row["question"], "answer": row["key"]} for row in rows])
+    assert "Accuracy is 15.0%" in headline(rows, tmp_path, problems=str(golds))
+    assert "Accuracy" not in headline(rows, tmp_path, "answer=")
+
+
+def test_the_dumps_own_verdicts_vouch_for_its_golds_and_are_set_beside_ours(tmp_path, capsys):
+    rows = [{"question": f"q{i}", "prediction": f"So {i or 5}.", "answer": i, "is_correct": i > 1} for i in range(40)]
+    rows += [{"question": "hard", "prediction": "So 1.", "answer": 2, "is_correct": False}]
+    assert "Accuracy is 95.1%" in headline(rows, tmp_path)
+    assert (
+        "calls 92.7% of 41 responses right. zerorl accepts 1 that it calls wrong, and rejects 0"
+        in capsys.readouterr().err
+    )
+
+
+def test_a_dump_over_steps_shows_its_first_and_last(tmp_path):
+    rows = [
+        {"step": s, "question": f"q{i}", "response": str(int(i < s)), "gold": 1}
+        for s in range(1, 10)
+        for i in range(10)
+    ]
+    first, last = headline(rows, tmp_path).split("At step ")[1:]
+    assert first.startswith("1, ") and "Accuracy is 10.0%" in first
+    assert last.startswith("9, ") and "Accuracy is 90.0%" in last
+    names = [row["Responses of"] for row in table(tmp_path / "out", "grading")]
+    assert (names[0], names[-1]) == ("step 1", "step 9")
+
+
+def test_a_csv_with_no_response_column_is_told_its_real_header(tmp_path):
+    lines = [
+        ["", "question", "reply", "answer"],
+        *([i, "One,\ntwo, or, three?", "a, b,\nc, d, e, f", 1] for i in range(9)),
+    ]
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(lines)
+    with pytest.raises(ZerorlError, match="no response column among 'question', 'reply', 'answer'"):
+        graded(tmp_path / "a.csv", tmp_path / "out")
+
+
+def test_an_audit_knows_the_options_and_names_a_damaged_row(tmp_path, capsys):
+    rows = [
+        {"question": "Day?", "choices": ["Sunday", "Tuesday"], "gold": "Tuesday", "response": "The answer is B."}
+    ] * 2
+    assert outcomes([*rows, rows[0] | {"gold": "\frac12"}], tmp_path) == ["correct"] * 2
+    assert "line 3: the answer holds" in capsys.readouterr().err
+
+
+def test_a_dump_reads_the_same_however_it_was_saved(tmp_path):
+    frame = pd.DataFrame({"question": ["a", "b"], "responses": [["1", "It's 2."], ["3", "4"]], "gold": [2, 3]})
+    (saved := tmp_path / "saved").mkdir()
+    frame.to_csv(saved / "a.csv")
+    frame.to_json(saved / "a.json")
+    frame.to_excel(saved / "a.xlsx")
+    frame.to_parquet(saved / "a.parquet")
+    datasets.Dataset.from_pandas(frame).save_to_disk(saved / "folder")
+    for source in saved.iterdir():
+        assert [outcome for _, outcome, _ in graded(source, tmp_path / "out")] == [
+            "wrong",
+            "correct",
+            "correct",
+            "wrong",
+        ]

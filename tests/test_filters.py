@@ -3,7 +3,7 @@ import re
 import pytest
 
 from zerorl import ZerorlError, load_problems
-from zerorl.grading.grader import grade_problem
+from zerorl.grading.grader import grade
 from zerorl.problems.filters import usable
 from zerorl.problems.funnel import Problems
 from zerorl.problems.generated import FAMILIES, generate
@@ -81,7 +81,7 @@ def test_generated_problems_are_seeded_distinct_and_solved_by_their_solutions(fa
     assert problems == generate(family, 300) != generate(family, 300, seed=1)
     assert len({problem.question for problem in problems}) == len({problem.id for problem in problems}) == 300
     assert [sum(problem.level == level for problem in problems) for level in range(1, 6)] == [60] * 5
-    assert all(grade_problem(problem.solution, problem).correct for problem in problems)
+    assert all(grade(problem.solution, problem).correct for problem in problems)
     assert generate(family, 60, [3]) == [problem for problem in problems if problem.level == 3]
 
 

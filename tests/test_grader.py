@@ -13,7 +13,6 @@ from zerorl import ZerorlError, grade
 from zerorl.grading import workers
 from zerorl.grading.extract import extract
 from zerorl.grading.gold import answer_type, gold_fault, gold_in
-from zerorl.grading.grader import grade_problem
 from zerorl.problems.sources import read_source
 from zerorl.records import Problem
 from zerorl.spec.task import DataSpec
@@ -29,7 +28,9 @@ def patient(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "case", read_lines(CASES / "grader.jsonl") + read_lines(CASES / "grader_kinds.jsonl"), ids=lambda case: case["kind"]
+    "case",
+    [case for file in sorted(CASES.glob("grader*.jsonl")) for case in read_lines(file)],
+    ids=lambda case: case["kind"],
 )
 def test_labelled_cases(case):
     verdict = grade(case["response"], case["gold"])
@@ -220,10 +221,7 @@ def test_endless_arithmetic_is_stopped_and_the_next_call_works(monkeypatch, answ
 
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="memory is capped on Linux")
 def test_memory_is_capped():
-    assert (
-        "memory limit"
-        in grade(r"\boxed{\operatorname{zeros}(20000, 20000)^{-1} + \operatorname{ones}(20000, 20000)}", "1").reason
-    )
+    assert "memory limit" in grade(r"\boxed{2^{2^{34}}}", "1").reason
 
 
 def test_a_worker_that_dies_is_an_error_and_is_replaced(monkeypatch):
@@ -257,7 +255,7 @@ def test_model_text_is_never_run(tmp_path):
         rf"\begin{{pmatrix}}{code}\end{{pmatrix}}x",
     ):
         assert not grade(rf"\boxed{{{answer}}}", "x+1").correct
-        assert not grade_problem(rf"\boxed{{{answer}}}", Problem("", "", "3", numbers=(1, 2))).correct
+        assert not grade(rf"\boxed{{{answer}}}", Problem("", "", "3", numbers=(1, 2))).correct
     time.sleep(0.1)
     assert not (tmp_path / "ran").exists()
 
@@ -280,13 +278,13 @@ def test_model_text_is_never_run(tmp_path):
     ],
 )
 def test_countdown(response, reason):
-    verdict = grade_problem(response, Problem("", "", "24", numbers=(2, 4, 8)))
+    verdict = grade(response, Problem("", "", "24", numbers=(2, 4, 8)))
     assert reason in verdict.reason
     assert verdict.correct == (reason == "makes the target")
 
 
 def test_countdown_is_exact():
-    assert grade_problem(r"\boxed{8 / (3 - \frac{8}{3})}", Problem("", "", "24", numbers=(3, 3, 8, 8))).correct
+    assert grade(r"\boxed{8 / (3 - \frac{8}{3})}", Problem("", "", "24", numbers=(3, 3, 8, 8))).correct
 
 
 @pytest.mark.parametrize(
@@ -358,7 +356,7 @@ def test_any_text_gets_a_verdict_and_any_usable_gold_equals_itself(text, gold):
         patch.setattr(workers.POOL, "compare", lambda *_: (False, 0.0))
         assert grade(text, "1").reason
         assert grade(rf"\boxed{{{text}}}", gold).reason
-        assert grade_problem(text, Problem("", "", "1", numbers=(1, 0))).reason
+        assert grade(text, Problem("", "", "1", numbers=(1, 0))).reason
         if not gold_fault(gold) and not any(mark in gold for mark in (r"\boxed", "####", "answer", "think")):
             assert grade(rf"\boxed{{{gold} }}", gold).correct
 
@@ -469,4 +467,4 @@ def test_an_answer_with_one_number_changed_is_never_accepted(values, shape, form
 )
 def test_restating_the_question_is_no_answer_in_a_run(question, gold, response, is_right):
     assert grade(response, gold).correct
-    assert grade_problem(response, Problem("p", question, gold)).correct == is_right
+    assert grade(response, Problem("p", question, gold)).correct == is_right

@@ -267,9 +267,7 @@ def test_a_changed_grader_matters_if_it_changes_a_verdict(settings, monkeypatch)
     for module in (identity, regrading):
         monkeypatch.setattr(module, "GRADER_DIGEST", "edited")
     assert run(settings).path == first.path
-    monkeypatch.setattr(
-        sys.modules[rollout.MathEnv.__module__], "grade_problem", lambda *_: Verdict("correct", "5", "")
-    )
+    monkeypatch.setattr(sys.modules[rollout.MathEnv.__module__], "grade", lambda *_: Verdict("correct", "5", ""))
     with pytest.raises(ZerorlError, match=r"The grader of the run .* was (wrong|no_answer), and is now correct"):
         zerorl.run(first.spec, first.path)
     assert run(settings).metrics["eval/heldout/greedy"][0] == 1

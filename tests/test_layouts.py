@@ -8,7 +8,6 @@ from conftest import read_lines, write_lines
 from test_loading import pairs, workbook
 
 from zerorl import ZerorlError, grade, load_problems
-from zerorl.grading.grader import grade_problem
 from zerorl.problems import reading
 
 CUBE = "How many faces does a cube have?"
@@ -98,7 +97,7 @@ def test_tinyzeros_rows_are_countdown_puzzles():
     row = {"data_source": "countdown", "prompt": [user("Make 24.")], "reward_model": {"ground_truth": gold}}
     (problem,) = load_problems([row])
     assert (problem.answer, problem.numbers) == ("24", (3, 5, 9))
-    assert [grade_problem(f"<answer>{e}</answer>", problem).correct for e in ("3 * 5 + 9", "24")] == [True, False]
+    assert [grade(f"<answer>{e}</answer>", problem).correct for e in ("3 * 5 + 9", "24")] == [True, False]
 
 
 def test_placeholder_golds_are_dropped():
@@ -169,7 +168,7 @@ def test_a_large_source_counts_its_copies_and_holds_only_its_distinct_problems(t
 
 def test_a_file_in_another_code_page_is_never_misread(tmp_path):
     (tmp_path / "a.csv").write_bytes("question,answer\nIle to jest pięć plus sześć?,11\n".encode("cp1250"))
-    with pytest.raises(ZerorlError, match=r"'pięć' in Windows-1250. Save it again as UTF-8"):
+    with pytest.raises(ZerorlError, match=r"near .*jest pi.xea.*\nSave it again as UTF-8"):
         load_problems(tmp_path / "a.csv")
 
 

@@ -12,7 +12,7 @@ from project import problems
 import zerorl
 from zerorl import ZerorlError
 from zerorl.policy import footprint
-from zerorl.problems import tables
+from zerorl.problems import grids
 from zerorl.system.files import cache_folder
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -50,8 +50,8 @@ def workbook(edit):
 
 def test_empty_cells_in_the_last_column_are_not_read(monkeypatch):
     file = workbook(lambda xml: re.sub(r'(<row r="(\d+)".*?)</row>', r'\1<c r="XFD\2" s="0"/></row>', xml))
-    cells, read = [], tables._cell
-    monkeypatch.setattr(tables, "_cell", lambda cell: cells.append(1) or read(cell))
+    cells, read = [], grids._cell
+    monkeypatch.setattr(grids, "_cell", lambda cell: cells.append(1) or read(cell))
     assert len(zerorl.load_problems(file)) == 2000
     assert len(cells) < 10_000
 

@@ -11,7 +11,7 @@ from conftest import write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zerorl import ZerorlError, load_problems
+from zerorl import ZerorlError, grade, load_problems
 from zerorl.problems import reading
 from zerorl.problems.sources import read_source, set_name
 from zerorl.spec.task import DataSpec
@@ -61,7 +61,7 @@ def workbook(path, *sheets):
         ("a.tsv", delimited(ROWS, delimiter="\t")),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.replace("\r\n", "\n").replace("\n", "\r\n").encode(encoding))
     assert pairs(tmp_path / name) == ROWS
@@ -157,23 +157,15 @@ GOOD = b'{"question": "a", "answer": "1"}\n'
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", GOOD + b'{"question": "b", "answer": "2"\n' + GOOD, "line 2: not valid JSON"),
-        ("a.jsonl", GOOD + b'{"question": "b', "line 2: not valid JSON"),
-        ("a.jsonl", GOOD + b"\n[1]\n", "line 3: expected an object"),
-        ("a.jsonl", GOOD + b'{"answer": "2"}', "line 2: no question column"),
-        ("a.jsonl", GOOD + b'{"question": "b", "answer": "\\frac12"}', "line 2: .* lost its backslash"),
-        ("a.jsonl", GOOD + b'{"question": "\\ud83d", "answer": "1"}', "line 2: .* half of a Unicode"),
         ("a.jsonl", b'{"question": "a", "answer": "1", "answer": "2"}', "line 1: .* two values"),
         ("a.json", b'[\n{"question": "a", "answer": "1"},\n]', "line 3: not valid JSON|line 2: not valid JSON"),
         ("a.json", b"[" * 100_000, "not valid JSON"),
         ("a.csv", b'question,answer\n"a,1\nb,2\n', "line 2: a quotation mark"),
-        ("a.csv", b'question,answer\n"a\nb",1\nOne, two,3\n', "line 4: 3 cells under 2"),
-        ("a.csv", b"question,answer\na,1\nb\n", "line 3: 1 of 2 cells"),
         ("a.csv", b"question,answer,Answer\na,1,2\n", "two columns are called"),
         ("a.csv", b"question,notes\na,1\n", "no answer column"),
-        ("a.csv", "question,answer\né,1\n".encode() + b"\xe9,2\n", "line 3: byte 0xe9"),
-        ("a.csv", "question,answer\nСколько,1\n".encode("cp1251"), "line 2: .* another encoding"),
-        ("a.csv", b"question,answer\na,1\n\0\0\0", "line 3: a NUL byte"),
+        ("a.csv", "question,answer\nA café?,1\n".encode("cp1252"), r"(?s)near .*caf.xe9.*CSV UTF-8"),
+        ("a.csv", "question,answer\nСколько,1\n".encode("cp1251"), "another encoding"),
+        ("a.arrow", b"question,answer", "not as save_to_disk writes"),
         ("a.csv", b"question,answer\n", "has no rows"),
         ("a.csv", b"", "has no rows"),
         ("a.xlsx", b"question,answer", "not a readable xlsx"),
@@ -186,6 +178,101 @@ def test_a_broken_file_gets_its_name_line_and_cause(tmp_path, name, content, mes
     with pytest.raises(ZerorlError, match=message) as error:
         load_problems(tmp_path / name)
     assert name in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "cause"),
+    [
+        ("a.jsonl", b'{"question": "b", "answer": "2"\n', "not valid JSON"),
+        ("a.jsonl", b'{"question": "b\n', "not valid JSON"),
+        ("a.jsonl", b'{"question": "\\sqrt2", "answer": "1"}\n', "not valid JSON"),
+        ("a.jsonl", b"[1]\n", "expected an object"),
+        ("a.jsonl", b'{"answer": "2"}\n', "no question column"),
+        ("a.jsonl", b'{"question": "b", "answer": "\\frac12"}\n', "lost its backslash"),
+        ("a.jsonl", b'{"question": "\\ud83d", "answer": "1"}\n', "half of a Unicode"),
+        ("a.csv", b"One, two,3\n", "3 cells under 2"),
+        ("a.csv", b"b\n", "1 of 2 cells"),
+        ("a.csv", b"b\0\0,1\n", "a NUL byte"),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 5, 30])
+def test_one_damaged_row_is_left_out_and_named_but_many_refuse_the_file(tmp_path, name, row, cause, place):
+    template, header = (
+        (b"q%d,%d\n", [b"question,answer\n"]) if name == "a.csv" else (b'{"question": "q%d", "answer": %d}\n', [])
+    )
+    good, path = [template % (i, i) for i in range(30)], tmp_path / name
+    path.write_bytes(b"".join([*header, *good[:place], row, *good[place:]]))
+    problems, line = load_problems(path), f"line {place + len(header) + 1}"
+    assert [problem.answer for problem in problems] == list(map(str, range(30)))
+    (reason,) = problems.dropped("damaged").reason
+    assert f"{name}, {line}: " in reason and cause in reason and reason in repr(problems)
+    path.write_bytes(b"".join([*header, *good, *[row] * 5]))
+    with pytest.raises(ZerorlError, match=f"(?s){cause}.*5 of the 35 rows are damaged"):
+        load_problems(path)
+
+
+def test_what_save_to_disk_wrote_loads(tmp_path):
+    dataset = datasets.Dataset.from_list(RECORDS)
+    dataset.save_to_disk(tmp_path / "one", num_shards=2)
+    datasets.DatasetDict(train=dataset.select([0, 1]), test=dataset.select([3])).save_to_disk(tmp_path / "two")
+    assert pairs(tmp_path / "one") == ROWS
+    assert pairs(tmp_path / "two") == pairs(next(tmp_path.glob("two/train/*.arrow"))) == ROWS[:2]
+    assert pairs(f"{tmp_path}/two:test") == pairs(tmp_path / "two/test") == ROWS[3:]
+    assert [p.answer for p in read_source(tmp_path / "two", DataSpec(), "test")] == [ROWS[3][1]]
+    with pytest.raises(ZerorlError, match=r"no split 'dev'\. It has train, test"):
+        load_problems(f"{tmp_path}/two:dev")
+
+
+def test_the_advice_for_any_other_folder_works(tmp_path):
+    (tmp_path / "data").mkdir()
+    for split in ("test", "train"):
+        pd.DataFrame(RECORDS).to_parquet(tmp_path / f"data/{split}-00000.parquet")
+    with pytest.raises(ZerorlError, match="such as") as error:
+        load_problems(tmp_path)
+    named = str(error.value).partition("such as ")[2].partition(".\n")[0]
+    assert "train" in named and pairs(named) == ROWS
+
+
+def test_a_list_of_numbers_is_an_answer_in_order_however_it_was_saved(tmp_path):
+    frame = pd.DataFrame({"question": ["Ranks?", "Ones?"], "answer": [[4, 1, 2], [1, 1]]})
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "a.csv")
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in (frame, *tmp_path.iterdir()):
+        ranks, ones = load_problems(source)
+        assert (ranks.answer, ones.answer) == ("[4, 1, 2]", "[1, 1]")
+        assert [grade(rf"\boxed{{{text}}}", ranks).correct for text in ("[4, 1, 2]", "1, 2, 4")] == [True, False]
+
+
+def test_a_table_or_a_context_is_part_of_the_question():
+    rows = [{"question": "How many pets in all?", "table": f"cats {n}\ndogs {7 - n}", "answer": "7"} for n in (3, 5)]
+    assert [q for q, _ in pairs(rows)] == [f"cats {n}\ndogs {7 - n}\nHow many pets in all?" for n in (3, 5)]
+    assert len(load_problems([*rows, rows[0] | {"question": None}]).dropped("unusable")) == 1
+    row = {"context": "A shop.", "table_title": "Pets", "table": "cats | 3", "question": "Cats?", "answer": 3}
+    assert pairs([row]) == [("A shop.\nPets\ncats | 3\nCats?", "3")]
+    row = {"chart": "cats 3", "task": "Cats?", "answer": 3}
+    assert pairs([row], columns={"question": ["chart", "task"]}) == pairs([row], columns="{question: [chart, task]}")
+    assert pairs([row], columns={"question": ["chart", "task"]}) == [("cats 3\nCats?", "3")]
+    with pytest.raises(ZerorlError, match="no column 'chrat'"):
+        load_problems([row], columns={"question": ["chrat", "task"]})
+    with pytest.raises(ZerorlError, match="one column for each"):
+        load_problems([row], columns={"answer": ["chart", "task"]})
+
+
+def test_the_gold_is_in_whichever_column_is_filled():
+    choice = {"question": "Two?", "options": ["(A)1", "(B)2"], "label": "B", "answer": None}
+    cloze = {"question": "Three?", "options": None, "label": None, "answer": "3"}
+    assert [answer for _, answer in pairs([choice])] == ["B"]
+    assert [answer for _, answer in pairs([choice, cloze])] == ["B", "3"]
+    # Beside an answer, a label is something else, and does not stand in for a missing one.
+    assert pairs([{"question": "a", "answer": "7", "label": 1}, {"question": "b", "answer": "", "label": 0}]) == [
+        ("a", "7")
+    ]
+
+
+def test_a_float_that_a_program_printed_is_matched_by_its_exact_value():
+    (problem,) = load_problems(pd.DataFrame({"question": ["A third?"], "answer": [1 / 3]}))
+    assert [grade(f"The answer is {text}.", problem).correct for text in ("1/3", "0.33")] == [True, False]
 
 
 def test_a_tsv_without_quoting(tmp_path):
@@ -275,6 +362,8 @@ def test_a_cut_jsonl_file_is_never_read_short_in_silence(tmp_path_factory, cut):
     path.write_text(text)
     if text.rstrip().endswith("}"):
         assert pairs(path) == ROWS[: text.count("}")]
+    elif "\n" in text:
+        assert f"line {text.count(chr(10)) + 1}: not valid JSON" in repr(load_problems(path))
     else:
         with pytest.raises(ZerorlError, match=f"line {text.count(chr(10)) + 1}"):
             load_problems(path)

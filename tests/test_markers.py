@@ -85,3 +85,9 @@ def test_markers_on_hard_problems_do_not_pass_for_harm():
     both = with_and_without(found, "strict")
     assert (both.problems, both.with_marker, both.without, both.change.value) == (2, 0.625, 0.375, 0.25)
     assert rates(found[:10], "strict") == (0.5, 0.5, 50)
+
+
+def test_a_keyword_of_your_own_also_counts_inside_another_phrase():
+    found = [hit.marker for hit in reflections("Wait, let me check.", "default,check")]
+    assert found == ["wait", "let me check", "check"]
+    assert [hit.marker for hit in reflections("Wait, go on.", "default,wait,go,go on")].count("go") == 1

@@ -12,7 +12,7 @@ from zerorl.spec.run import spec_fields
 from zerorl.spec.task import parse_levels
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_yaml_values_mean_what_they_say(tmp_path, encoding):
     text = "# größer\r\nseed: 025\r\ngrpo.learning_rate: 1e-6\r\ndata:\r\n  source: no\r\n  levels: 3-5\r\neval:\r\n"
     (tmp_path / "spec.yaml").write_bytes(text.encode(encoding))

@@ -10,6 +10,9 @@ Outcome = Literal["correct", "wrong", "no_answer", "hedged", "timeout", "error",
 Form = Literal["box", "hashes", "tag", "statement", "bare"]
 Stop = Literal["end_token", "stop_string", "length"]
 
+Row = tuple[str, dict[str, Any]]
+"""Where a row of a table is, for messages, and its values by column."""
+
 STRICT_FORMS = ("box", "hashes", "tag")
 UNGRADED = ("timeout", "error", "no_gold")
 
@@ -232,7 +235,7 @@ def groups(episodes: Iterable[Episode]) -> list[list[Episode]]:
 
 
 class Numeral(str):
-    """A number in a JSON file. It is kept as written, since an answer's spelling matters."""
+    """A number in JSON, or an unquoted number or boolean in YAML. It stays as written: its spelling may matter."""
 
 
 def json_value(value: Any) -> Any:

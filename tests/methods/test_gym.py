@@ -6,7 +6,7 @@ import pytest
 
 import zerorl
 from zerorl.errors import ZerorlError
-from zerorl.grading.grader import grade_problem
+from zerorl.grading.grader import grade
 from zerorl.methods.gym import source, worker
 from zerorl.spec.task import DataSpec
 
@@ -42,18 +42,18 @@ def test_problems_are_seeded_and_spread_over_the_generators_own_levels():
 )
 def test_only_a_finished_answer_with_full_credit_is_right(response, outcome):
     problem = first("leg_counting")
-    assert grade_problem(response.format(problem.answer), problem).outcome == outcome
+    assert grade(response.format(problem.answer), problem).outcome == outcome
 
 
 def test_the_scorer_and_not_the_gold_answer_decides():
     problem = first("countdown")
-    assert grade_problem(f"<answer>(({problem.answer}))</answer>", problem).correct
-    assert not grade_problem("<answer>1 + 1</answer>", problem).correct
+    assert grade(f"<answer>(({problem.answer}))</answer>", problem).correct
+    assert not grade("<answer>1 + 1</answer>", problem).correct
 
 
 def test_a_scorer_that_simplifies_still_accepts_its_own_answers():
     problems = source.generate("intermediate_integration", DataSpec(heldout=8), "test")
-    assert [p.answer for p in problems if not grade_problem(f"<answer>{p.answer}</answer>", p).correct] == []
+    assert [p.answer for p in problems if not grade(f"<answer>{p.answer}</answer>", p).correct] == []
 
 
 def attacks(file):
@@ -64,7 +64,7 @@ def attacks(file):
 @pytest.mark.parametrize("name", ["spiral_matrix", "n_queens", "countdown", "simple_integration"])
 def test_an_answer_is_never_run_as_code(name, tmp_path):
     problem = first(name)
-    assert {grade_problem(f"<answer>{code}</answer>", problem).outcome for code in attacks(tmp_path / "x")} == {"wrong"}
+    assert {grade(f"<answer>{code}</answer>", problem).outcome for code in attacks(tmp_path / "x")} == {"wrong"}
     assert not (tmp_path / "x").exists()
 
 
@@ -77,9 +77,9 @@ def test_every_generator_accepts_its_own_answer_and_runs_no_code(tmp_path):
         except ZerorlError:
             refused.add(name)
             continue
-        assert grade_problem(f" The answer is {problem.answer}.", problem).correct, name
+        assert grade(f" The answer is {problem.answer}.", problem).correct, name
         for code in attacks(tmp_path / "x"):
-            grade_problem(f"<answer>{code}</answer>", problem)
+            grade(f"<answer>{code}</answer>", problem)
         assert not (tmp_path / "x").exists(), name
     assert refused == {"boxnet", "rush_hour"}
 
@@ -89,8 +89,8 @@ def test_an_answer_that_stalls_the_scorer_costs_only_itself(monkeypatch):
     problem = first("countdown")
     with monkeypatch.context() as patch:
         patch.setattr(source, "SCORING_SECONDS", 0.5)
-        assert grade_problem("<answer>9**9**9**9</answer>", problem).outcome == "timeout"
-    assert grade_problem(f"<answer>{problem.answer}</answer>", problem).correct
+        assert grade("<answer>9**9**9**9</answer>", problem).outcome == "timeout"
+    assert grade(f"<answer>{problem.answer}</answer>", problem).correct
 
 
 @pytest.mark.parametrize(

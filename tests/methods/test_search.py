@@ -90,7 +90,7 @@ def test_a_stop_string_may_span_two_steps(tiny_spec, tmp_path):
     (state,) = stage.space.start(stage.task.train[:1])
     for text, finished in ((" 3 + 4 = 7\n", False), ("Question: 8", True)):
         (state,) = stage.space.after([(state, Turn([], stage.policy().tokenizer(text).input_ids, "", "length", 0))])
-        assert (state.finished, state.key) == (finished, 7)
+        assert (state.finished, state.key) == (finished, "7")
     assert state.turns[0].text == " 3 + 4 = 7"
 
 

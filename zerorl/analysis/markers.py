@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from zerorl.errors import ZerorlError
@@ -51,6 +51,8 @@ class Markers:
     entries: tuple[tuple[str, str, str], ...]
     """Each phrase, its behaviour and its tier. A phrase that ends in ! counts only as an interjection."""
     pattern: re.Pattern[str]
+    own: tuple["Markers", ...] = ()
+    """The user's own phrases. Each is looked for by itself, so that it also counts inside another."""
 
     def find(self, text: str, question: str = "") -> list[Hit]:
         """The hits in order, but for those in a passage that is copied from `question`."""
@@ -60,7 +62,9 @@ class Markers:
             if not any(len(near) > end - start + 8 and near in question for near in _contexts(text, start, end)):
                 phrase, behaviour, tier = self.entries[(match.lastindex or 1) - 1]
                 hits.append(Hit(phrase.rstrip("!"), behaviour, start, end, tier))
-        return hits
+        for markers in self.own:
+            hits += markers.find(text, question)
+        return sorted(dict.fromkeys(hits), key=lambda hit: hit.start) if self.own else hits
 
 
 def reflections(text: str, markers: str | Iterable[str] = "default") -> list[Hit]:
@@ -85,16 +89,23 @@ def choose_markers(names: tuple[str, ...]) -> Markers:
     lists = {"default": list(known), "strict": [phrase for phrase in known if known[phrase][1] == "strict"]}
     lists |= {name: phrases.split(", ") for name, phrases in PUBLISHED.items()}
     chosen: dict[str, tuple[str, str]] = {}
+    own = []
     for name in filter(None, map(str.strip, names)):
         behaviour, _, phrase = map(str.strip, name.partition(":"))
         if name.lower() in lists:
             chosen |= {phrase: (known | _ELSEWHERE)[phrase] for phrase in lists[name.lower()]}
         elif behaviour in BEHAVIOURS and phrase:
             chosen[phrase] = (behaviour, "strict")
+            own.append(phrase)
         else:
             chosen[name] = (known.get(name.lower(), ("other",))[0], "strict")
+            own.append(name)
     if not chosen or not all(re.search(r"\w", phrase) for phrase in chosen):
         raise ZerorlError(f"Markers are words, or the names of lists: {', '.join(lists)}.")
+    return replace(_markers(chosen), own=tuple(_markers({phrase: chosen[phrase]}) for phrase in dict.fromkeys(own)))
+
+
+def _markers(chosen: dict[str, tuple[str, str]]) -> Markers:
     # Longest first, and in a branch for each initial: trying every phrase at every word is several times slower.
     branches: dict[str, list[str]] = {}
     for phrase in sorted(chosen, key=len, reverse=True):

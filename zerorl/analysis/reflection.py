@@ -1,8 +1,10 @@
 """How much responses reflect, and whether they are the better for it."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,12 +14,13 @@ from zerorl.analysis.crossed import mean_change
 from zerorl.analysis.intervals import Estimate
 from zerorl.analysis.markers import Hit, Markers
 from zerorl.grading.extract import first_answer_end
-from zerorl.grading.grader import grade_problem
+from zerorl.grading.grader import grade
 from zerorl.grading.own_text import without_run_on
 from zerorl.records import UNGRADED, Episode, Problem, Verdict
 
 TIERS = ("strict", "loose")
 TURNS = ("wrong to right", "right to wrong", "stayed right", "stayed wrong", "no answer yet")
+MAX_TRIED = 8  # markers of one response at which an answer is looked for
 
 
 @dataclass(frozen=True)
@@ -79,14 +82,22 @@ def turn(response: Response, tier: str) -> str | None:
     """
     if not response.graded or not (hits := response.marks(tier)):
         return None
-    answered = first_answer_end(response.text)
-    start = next((hit.start for hit in hits if answered is not None and hit.start >= answered), None)
-    before = None if start is None else grade_problem(response.text[:start].replace("<think>", ""), response.problem)
-    if before is None or before.outcome not in ("correct", "wrong"):
+    # Thinking and reply are one text here, or the reply's working would hide an answer that the thinking stated.
+    text = re.sub("</?think>", lambda tag: "\n" * len(tag[0]), response.text)
+    answered = first_answer_end(text)
+    later = (
+        grade(text[: hit.start], response.problem) for hit in hits if answered is not None and hit.start >= answered
+    )
+    before = next((verdict for verdict in islice(later, MAX_TRIED) if _is_stated(verdict)), None)
+    if before is None:
         return "no answer yet"
     if before.correct:
         return "stayed right" if response.correct else "right to wrong"
     return "wrong to right" if response.correct else "stayed wrong"
+
+
+def _is_stated(verdict: Verdict) -> bool:
+    return verdict.form != "bare" and verdict.outcome in ("correct", "wrong")
 
 
 def turns(found: Iterable[Response], tier: str) -> Counter[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import comb
 from statistics import fmean
 
-from zerorl.grading.gold import identity
+from zerorl.grading.votes import ballots
 from zerorl.records import Verdict
 
 
@@ -14,12 +14,13 @@ def pass_at(k: int, verdicts: Sequence[Verdict]) -> float:
     return 1 - comb(wrong, k) / comb(len(verdicts), k)
 
 
-def majority_vote(verdicts: Sequence[Verdict]) -> float:
+def majority_vote(verdicts: Sequence[Verdict], question: str = "") -> float:
     """Whether the commonest answer is right; the chance of that, if several are as common."""
-    votes: dict[object, list[bool]] = {}
-    for verdict in verdicts:
-        if verdict.extracted is not None and verdict.outcome != "hedged":
-            votes.setdefault(identity(verdict.extracted), []).append(verdict.correct)
+    answers = (None if verdict.outcome == "hedged" else verdict.extracted for verdict in verdicts)
+    votes: dict[str, list[bool]] = {}
+    for ballot, verdict in zip(ballots(answers, question), verdicts, strict=True):
+        if ballot is not None:
+            votes.setdefault(ballot, []).append(verdict.correct)
     most = max(map(len, votes.values()), default=0)
     return fmean(fmean(cast) for cast in votes.values() if len(cast) == most) if votes else 0.0
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from zerorl.envs import Observation
-from zerorl.grading.grader import grade_problem
+from zerorl.grading.grader import grade
 from zerorl.records import Problem, Verdict
 
 
@@ -18,5 +18,5 @@ class MathEnv:
         return Observation(self.problem.question)
 
     def step(self, text: str) -> Observation:
-        verdict = grade_problem(text, self.problem)
+        verdict = grade(text, self.problem)
         return Observation("", done=True, info={"verdict": verdict, "formatted": self.well_formed(text, verdict)})

@@ -1,15 +1,17 @@
 """Grade and analyse rollouts that another tool produced. This needs neither torch nor a model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from zerorl.analysis.markers import choose_markers
 from zerorl.analysis.reflection import Response, own_hits, turn
 from zerorl.errors import ZerorlError, nearest
-from zerorl.grading.grader import grade_problem
-from zerorl.problems.rollouts import COLUMNS, Rollout, read_dump
+from zerorl.grading.grader import grade
+from zerorl.problems.rollouts import ROLES, Rollout, read_dump
 from zerorl.problems.sources import read_source
 from zerorl.records import Problem
 from zerorl.report.audit_page import write_audit_report
@@ -29,7 +31,10 @@ def audit(source: Path, out: Path, markers: str, columns: Sequence[str], problem
         raise ZerorlError(f"{out} holds other files. Choose a new or empty folder with --out.")
     if source.resolve() == (out / "graded.jsonl").resolve():
         raise ZerorlError(f"The audit would overwrite {source}. Choose another folder with --out.")
-    rollouts, remarks = _of_run(RunFolder(source)) if RunFolder(source).exists() else read_dump(source, _named(columns))
+    if RunFolder(source).exists():
+        rollouts, remarks = _of_run(RunFolder(source))
+    else:
+        rollouts, remarks = read_dump(source, _named(columns), has_golds=bool(problems))
     if not rollouts:
         raise ZerorlError(f"{source} has no responses.")
     if problems:
@@ -37,19 +42,34 @@ def audit(source: Path, out: Path, markers: str, columns: Sequence[str], problem
         remarks.append(f"The gold answers of the questions that are in {problems} come from there.")
     for remark in remarks:
         say(remark)
+    both: list[tuple[bool, bool]] = []
     counted = all(rollout.tokens is not None for rollout in rollouts)
     steps: dict[int | None, list[Response]] = {}
     lines = []
     with bar("grading", len(rollouts)) as shown:
-        for problem, text, step, tokens, begins_thinking in rollouts:
-            verdict = grade_problem("<think>" * begins_thinking + text, problem) if problem.answer else None
+        for problem, text, step, tokens, begins_thinking, theirs in rollouts:
+            verdict = grade("<think>" * begins_thinking + text, problem) if problem.answer else None
             size = (tokens or 0) if counted else len(text.split())
             response = Response(problem, text, verdict, size, step, own_hits(chosen, text, problem))
             steps.setdefault(step, []).append(response)
             lines.append(_line(response, step))
+            both += [(verdict.correct, theirs)] if verdict and theirs is not None else []
             shown.update()
+    if both:
+        say(agreement := _agreement(both))
+        remarks.append(agreement)
     write_lines(out / "graded.jsonl", lines)
     return write_audit_report(source.resolve().name, steps, "tokens" if counted else "words", remarks, out)
+
+
+def _agreement(verdicts: Sequence[tuple[bool, bool]]) -> str:
+    """`verdicts` pairs ours with the dump's own."""
+    counts = Counter(verdicts)
+    return (
+        f"The dump calls {fmean(theirs for _, theirs in verdicts):.1%} of {len(verdicts):,} responses right. "
+        f"zerorl accepts {counts[True, False]:,} that it calls wrong, "
+        f"and rejects {counts[False, True]:,} that it calls right."
+    )
 
 
 def _line(response: Response, step: int | None) -> dict[str, Any]:
@@ -61,10 +81,10 @@ def _line(response: Response, step: int | None) -> dict[str, Any]:
 
 
 def _named(assignments: Sequence[str]) -> dict[str, str]:
-    roles, named = list(COLUMNS), {}
+    roles, named = list(ROLES), {}
     for assignment in assignments:
-        role, _, name = assignment.partition("=")
-        if role not in roles or not name:
+        role, equals, name = assignment.partition("=")
+        if role not in roles or not equals:
             raise ZerorlError(f"--column takes ROLE=NAME, not '{assignment}'. {nearest(role, roles)}")
         named[role] = name
     return named

@@ -22,7 +22,7 @@ from zerorl.system.files import write_lines
 from zerorl.system.progress import say
 from zerorl.system.redaction import redact
 
-LIBRARIES = ("torch", "transformers", "peft", "trl", "datasets", "math-verify")
+LIBRARIES = ("torch", "transformers", "peft", "trl", "datasets", "sympy")
 
 
 def record_start(folder: RunFolder, identity: Identity, task: Task, hardware: Mapping[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from zerorl.errors import PluginError
@@ -10,9 +11,10 @@ from zerorl.experiment.experiment import Experiment
 from zerorl.experiment.results import Run, RunLike
 from zerorl.plugins.loading import find_plugin
 from zerorl.policy.pretrained import prompt_room
+from zerorl.problems.tables import SUFFIXES
 from zerorl.seeds import derive
 from zerorl.spec.idle import refuse_idle
-from zerorl.spec.loading import Overrides, changed_spec, flatten, load_spec, stored_spec
+from zerorl.spec.loading import FILTERS, Overrides, changed_spec, flatten, load_spec, stored_spec
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import is_run, model_label, split_step
 from zerorl.system.progress import say
@@ -34,8 +36,12 @@ def evaluate(
     changes = {"model": reference} | WITHOUT_TRAINING | flatten(overrides) | {"stages": "none"}
     if trust and is_run(reference):
         trust_folder(split_step(reference)[0])
-    base = _of_run(stored_spec(split_step(reference)[0])) if is_run(reference) else _of_model(changes)
-    spec = changed_spec(base, changes)
+    if is_run(reference):
+        run = split_step(reference)[0]
+        spec = changed_spec(_with_files_found(_of_run(stored_spec(run)), run), changes)
+        spec = spec if "data.source" in changes else _without_lost_source(spec)
+    else:
+        spec = changed_spec(_of_model(changes), changes)
     refuse_idle(flatten(overrides), [spec])
     spec.check_trusted()
     if out is None:
@@ -70,3 +76,28 @@ def _of_run(spec: RunSpec) -> RunSpec:
     if nothing_left and spec.untrusted_settings & spec.reward.custom.keys():
         spec.check_trusted()
     return changed_spec(spec, changes | {"reward.custom": custom} | ({"reward.correct": 1} if nothing_left else {}))
+
+
+def _is_lost(source: str) -> bool:
+    return Path(source).suffix.lower() in SUFFIXES and not Path(source).expanduser().exists()
+
+
+def _with_files_found(spec: RunSpec, run: Path) -> RunSpec:
+    """A run's relative paths began in the directory that it was started in, which is usually above its folder."""
+
+    def found(source: str) -> str:
+        places = (folder / source for folder in run.resolve().parents)
+        return next((str(place) for place in places if place.exists()), source) if _is_lost(source) else source
+
+    return changed_spec(spec, {"data.source": found(spec.data.source), "eval.sets": list(map(found, spec.eval.sets))})
+
+
+def _without_lost_source(spec: RunSpec) -> RunSpec:
+    """The training file is needed only for the held-out set and for worked examples."""
+    if not _is_lost(spec.data.source) or "heldout" in spec.eval.sets or spec.prompt.shots:
+        return spec
+    if spec.eval.shots:
+        say(f"Note: {spec.data.source} is not here to give worked examples, so there is no few-shot score.")
+    return changed_spec(
+        spec, {key: RunSpec().flat()[key] for key in (*FILTERS - {"data.columns"}, "data.source")} | {"eval.shots": 0}
+    )

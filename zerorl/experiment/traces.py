@@ -8,7 +8,7 @@ from typing import Any
 from zerorl.errors import ZerorlError
 from zerorl.generate.generator import encode_text
 from zerorl.generate.task import Task
-from zerorl.grading.grader import grade_problem
+from zerorl.grading.grader import grade
 from zerorl.grading.own_text import own_text
 from zerorl.policy.pretrained import end_ids, load_tokenizer
 from zerorl.policy.prompt import Prompt, build_prompt, write_response
@@ -88,6 +88,6 @@ def _example(problem: Problem, text: str, prompt: Prompt, tokenizer: Any, max_to
     ids = [*encode_text(tokenizer, text), *prompt.end_ids[:1]]
     if len(ids) > max_tokens or prompt.cut(text) != text:
         return []
-    verdict = grade_problem(text, problem)
+    verdict = grade(text, problem)
     turn = Turn(prompt.encode(tokenizer, [problem.question])[0], ids, text, "end_token", 0.0)
     return [Episode(problem, group, [turn], verdict, prompt.well_formed(text, verdict))] if verdict.correct else []

@@ -8,7 +8,7 @@ from zerorl.envs import Env, Observation
 from zerorl.envs.math import MathEnv
 from zerorl.generate.generator import Generator, Progress, Sampling, decode
 from zerorl.generate.transcript import Transcript
-from zerorl.grading.grader import grade_problem
+from zerorl.grading.grader import grade
 from zerorl.policy.prompt import Prompt
 from zerorl.records import Episode, Problem, TruncatedText, Turn, Verdict
 
@@ -124,6 +124,6 @@ def graded(problem: Problem, group: int, turn: Turn, prompt: Prompt) -> Episode:
 def _unless_still_thinking(episode: Episode, prompt: Prompt) -> Episode:
     """If the prompt opens `<think>` and the token limit comes before it is closed, no number in there is an answer."""
     if episode.truncated and prompt.after.rstrip().endswith("<think>"):
-        episode.verdict = grade_problem(TruncatedText(f"<think>{episode.response}"), episode.problem)
+        episode.verdict = grade(TruncatedText(f"<think>{episode.response}"), episode.problem)
         episode.formatted = prompt.well_formed(episode.response, episode.verdict)
     return episode

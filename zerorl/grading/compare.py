@@ -5,15 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from zerorl.grading.notation import RELATION, as_interval, bracketed, items, matrix, split, squeeze
-from zerorl.grading.quantities import quantity, rational, units_agree
+from zerorl.grading.choices import choice, letters
+from zerorl.grading.notation import RELATION, as_interval, bracketed, items, matrix, split, squeeze, untext
+from zerorl.grading.quantities import is_float, quantity, rational, units_agree
+from zerorl.grading.question import NO_QUESTION, Question
 
 Symbolic = Callable[[str, str], bool]
 T = TypeVar("T")
 
 _SYMBOL = (
     r"(?:m? ?\\(?:angle|triangle|overline|overrightarrow|vec|mathbf|sin|cos|tan) ?)?(?:\{?[A-Za-z]+\}?|\\[a-z]+)"
-    r"(?:_\{[\w\\ ]+\}|\^\{-1\}|')?(?:\([^()]*\))?"
+    r"(?:_\{(?:[\w\\ ]|\{[\w ]*\})+\}|\^\{-1\})?'*(?: ?\([^()]*\))?"
 )
 # A length may stand between bars, but |x| = 3 is an equation with two solutions.
 _QUANTITY = rf"(?:\| ?(?![a-y] ?\|){_SYMBOL} ?\||\[[A-Z]{{3,}}\]|{_SYMBOL})"
@@ -22,26 +24,15 @@ _NAME = re.compile(
     r"|\([a-z](?:[,;] ?[a-z])+\)"
 )
 """What may stand before an equals sign as the label of a value."""
-_CHOICE = re.compile(r"(?:(?i:option|choice) )?(?:\(([A-Ea-e])\)|([A-Ea-e])\)?$|([A-E])[).:] )\s*(.*)")
-_NO_CHOICE = re.compile(
-    r"(?<!\w)\([A-E]\)|(?:[,;]|\b(?:or|and)) ?[A-E]\b(?! ?=)| [A-E][).:] |^(?:[+*/^,;=]|or\b|and\b)"
-)
-"""After a letter, this shows that there are several choices, or that the letter is a variable."""
 _BASE = re.compile(r"\(?(-?[\dA-Z.]*\d[\dA-Z.]*|[A-F]{2,})\)? ?(?:_\{ ?(\w+) ?\}|\(?(?:in )?base (\w+)\)?)")
+_TRUTH = {"yes": "true", "no": "false"}
 _MIXED = re.compile(r"(\d+) and (\d+/\d+|\\frac\{\d+\}\{\d+\})")
 _CLOCK = re.compile(r"0?(\d+) ?: ?(\d+) ?(?:([ap])\.? ?m\.?)?", re.IGNORECASE)
 
 
-def untext(text: str) -> str:
-    return " ".join(re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).split())
-
-
-def choice(text: str) -> tuple[str, str] | None:
-    """The letter of a multiple-choice answer, and the value that follows it, if any."""
-    if not (match := _CHOICE.fullmatch(untext(text))) or _NO_CHOICE.search(match[4]):
-        return None
-    letter = match[1] or match[2] or match[3]
-    return None if letter.islower() and match[4].startswith("-") else (letter.upper(), match[4])
+def never(answer: str, gold: str) -> bool:
+    """In place of the algebra, where only notation is to be compared."""
+    return False
 
 
 def is_words(text: str) -> bool:
@@ -63,15 +54,58 @@ class Point(NamedTuple):
 @dataclass(frozen=True)
 class Comparer:
     symbolic: Symbolic
+    question: Question = NO_QUESTION
 
     def same(self, answer: str, gold: str) -> bool:
         if squeeze(answer) == squeeze(gold):
             return True
-        if chosen := choice(gold):
-            letter, value = choice(answer) or (chosen[0] if chosen[1] else "", answer)
-            return letter == chosen[0] and (not value or not chosen[1] or self.same(value, chosen[1]))
-        if (chosen := choice(answer)) and chosen[1]:
-            return self.same(chosen[1], gold)
+        if (by_option := self._same_option(answer, gold)) is not None:
+            return by_option
+        return self._same_value(answer, gold)
+
+    def _same_option(self, answer: str, gold: str) -> bool | None:
+        """The verdict where either names options by their letters."""
+        chosen, wanted = choice(answer), choice(gold)
+        both_have_values = chosen and chosen[1] and wanted and wanted[1]
+        if (chosen or wanted or letters(answer) or letters(gold)) and not both_have_values and self.question.options:
+            ours, theirs = self._options(answer), self._options(gold)
+            if ours and theirs and not (len(ours) > 1 and re.search(r"\bor\b", answer)):
+                return ours == theirs
+        if wanted:
+            letter, value = chosen or (wanted[0] if wanted[1] else "", answer)
+            if not chosen and not value.isalpha() and gold.islower() and len(gold) == 1:
+                return None  # e or a may be a constant or a variable.
+            return letter == wanted[0] and (not value or not wanted[1] or self._same_value(value, wanted[1]))
+        if chosen and chosen[1]:
+            return self._same_value(chosen[1], gold)
+        if letters(answer) and letters(gold) and max(len(squeeze(answer)), len(squeeze(gold))) > 2:
+            are_lists = len(items(answer)) > 1 and len(items(gold)) > 1
+            return None if are_lists else letters(answer) == letters(gold) and " or " not in answer
+        return None
+
+    def _options(self, text: str) -> set[str]:
+        """The options that `text` names, by letter or by value. A letter and another option's value name both."""
+        options = self.question.options
+        letter, value = choice(text) or ("", text)
+        if (
+            not letter
+            or letter not in options
+            or ((value or text.islower()) and any(_wording(text) == _wording(o) for o in options.values()))
+        ):
+            letter, value = "", text
+        # The wording goes first, since options such as 1/2 and 2/4 differ only in that, and "A and B" may be one.
+        matching = [key for key, option in options.items() if value and _wording(value) == _wording(option)]
+        if not matching and letters(text) and set(letters(text)) <= options.keys():
+            return set(letters(text))
+        if value and not matching:
+            matching = [key for key, option in options.items() if option and self._same_value(value, option)]
+        if letter:
+            return {letter} if letter in matching else {letter, *matching}
+        return set(matching) if len(matching) == 1 else set()
+
+    def _same_value(self, answer: str, gold: str) -> bool:
+        if (in_order := self._same_sequence(answer, gold)) is not None:
+            return in_order
         given, wanted = items(answer), items(gold)
         if len(wanted) == 1 and (mixed := _MIXED.fullmatch(answer)):
             given = [f"{mixed[1]} {mixed[2]}"]
@@ -99,6 +133,29 @@ class Comparer:
             return False  # Values that were paired into solutions must not be compared as one loose list.
         return _matched(given, wanted, self._item)
 
+    def _same_sequence(self, answer: str, gold: str) -> bool | None:
+        """The verdict where the gold is in order: a list in brackets, several blanks, or what the question orders."""
+        if not re.search("[,;]| and ", gold):
+            return None
+        listed, given = bracketed(gold), bracketed(answer)
+        if listed and listed[0] == "[]" and not any(map(bracketed, listed[1])) and not matrix(gold):
+            low, high = rational(listed[1][0]), rational(listed[1][-1])
+            may_be_interval = len(listed[1]) == 2 and (low is None or high is None or low < high)
+            if may_be_interval and not self.question.asks_for_list:
+                return None
+            wanted = listed[1]
+        elif not listed and len(blanks := split(gold, ";")) > 1 and not all("=" in blank for blank in blanks):
+            if len(ours := split(answer, ";")) == len(blanks):
+                return all(map(self.same, ours, blanks))
+            wanted = items(gold)
+        elif len(wanted := items(gold)) < 2 or "=" in gold or r"\{" in gold or not self.question.asks_for_order:
+            return None
+        if rows := matrix(answer):
+            given = "()", [entry for row in rows for entry in row] if 1 in (len(rows), len(rows[0])) else []
+        members = given[1] if given and given[0] in ("()", "[]") else items(answer, thousands=False)
+        members = members if len(members) == len(wanted) or given else items(answer)
+        return not re.search(r"\bor\b|^\\\{", answer) and self._in_order(members, wanted)
+
     def _same_point(self, answer: Point, gold: Point) -> bool:
         if answer.names and gold.names:
             by_name = dict(zip(answer.names, answer.values, strict=True))
@@ -112,12 +169,17 @@ class Comparer:
     def _item(self, answer: str, gold: str) -> bool:
         if squeeze(answer) == squeeze(gold):
             return True
+        ours, theirs = split(answer, r"\\approx"), split(gold, r"\\approx")
+        if len(ours) == len(theirs) == 2 and ours[0] and theirs[0] and not self._item(ours[0], theirs[0]):
+            return False
         if "=" in answer and "=" in gold:
             (name, value), (gold_name, gold_value) = _assignment(answer), _assignment(gold)
-            if name and name == gold_name and name not in value + gold_value:
+            if _is_same_name(name, gold_name) and not any(_occurs(name, text) for text in (value, gold_value)):
                 return self._item(value, gold_value)
             return self.symbolic(answer, gold)
         answer, gold = _value(answer), _value(gold)
+        if not RELATION.search(gold) and len(sides := split(answer, "=")) > 1:
+            return all(self._item(side, gold) for side in sides)  # an identity, such as 2(x + 1) = 2x + 2
         if RELATION.search(answer) or RELATION.search(gold):
             return bool(RELATION.search(answer) and RELATION.search(gold)) and self.symbolic(answer, gold)
         unions = split(answer, r"\\cup"), split(gold, r"\\cup")
@@ -127,11 +189,12 @@ class Comparer:
         if a and b:
             return a[0] == b[0] and len(a[1]) == len(b[1]) and all(map(self._in_order, a[1], b[1]))
         if a or b:
-            return r"\begin" in answer and r"\begin" in gold and self.symbolic(answer, gold)
+            are_sets = re.search(r"\\cap|\\setminus|\\backslash", answer + gold)
+            return bool(are_sets or (r"\begin" in answer and r"\begin" in gold)) and self.symbolic(answer, gold)
         return self._scalar(answer, gold)
 
     def _scalar(self, answer: str, gold: str) -> bool:
-        if choice(gold) or choice(answer):
+        if choice(gold) and choice(answer):
             return choice(answer) == choice(gold)
         plain = untext(answer), untext(gold)
         if (a := _CLOCK.fullmatch(plain[0])) and (b := _CLOCK.fullmatch(plain[1])):
@@ -143,17 +206,20 @@ class Comparer:
             digits = {(m[1] if m else text).lstrip("0") for m, text in zip(numerals, plain, strict=True)}
             return len(digits) == 1 and len({rational(m[2] or m[3]) or m[0] for m in numerals if m}) == 1
         if (is_words(answer) or is_words(gold)) and None in (rational(plain[0]), rational(plain[1])):
-            return len({re.sub(r"^(?:an?|the) |[ .-]", "", text.casefold()) for text in plain}) == 1
+            words = (re.sub(r"^(?:an?|the) |[ .-]", "", text.casefold()) for text in plain)
+            return len({_TRUTH.get(word, word) for word in words}) == 1
         return self._quantity(
             *(text if rational(p) is None else p for text, p in zip((answer, gold), plain, strict=True))
         )
 
     def _quantity(self, answer: str, gold: str) -> bool:
         a, b = quantity(answer), quantity(gold)
+        if a.unit or b.unit:
+            a, b = (quantity(text, self.question.variables) for text in (answer, gold))
         if not units_agree(a.unit, b.unit):
             return False
         x, y = rational(a.value), rational(b.value)
-        if x is None or y is None:
+        if x is None or y is None or is_float(b.value):
             if a.scale != b.scale:
                 return False
             return squeeze(a.value) == squeeze(b.value) or self.symbolic(a.value, b.value)
@@ -162,6 +228,24 @@ class Comparer:
         return (
             x == y or ("%" in a.unit and not b.unit and x == 100 * y) or ("%" in b.unit and not a.unit and y == 100 * x)
         )
+
+
+def _wording(text: str) -> str:
+    plain = re.sub(r"\\text|[{}]", "", text).strip().rstrip(". ")
+    return (
+        re.sub(r"""[\s¤"'“”‘’]""", "", plain).casefold()
+        if re.search("[a-z]{3}", plain)
+        else squeeze(untext(text).rstrip(". "))
+    )
+
+
+def _is_same_name(a: str, b: str) -> bool:
+    """A function may be written with its argument or without, as `y(t)` or `y`."""
+    return bool(a and b) and any(x in (y, re.sub(r"\([a-z](?:,[a-z])*\)$", "", y)) for x, y in ((a, b), (b, a)))
+
+
+def _occurs(name: str, value: str) -> bool:
+    return bool(re.search(rf"(?<![\\a-zA-Z]){re.escape(name)}(?![_'])", re.sub(r"\\(?:begin|end)\{\w+\}", "", value)))
 
 
 def _matched(given: Sequence[T], wanted: Sequence[T], same: Callable[[T, T], bool]) -> bool:
@@ -251,6 +335,8 @@ def _intersection(members: Sequence[str]) -> str | None:
 
 def _region(members: Sequence[str]) -> str | None:
     """Inequalities or intervals joined by "or", as one union."""
+    if len(members) > 1 and any(r"\ne" in member for member in members):
+        return None  # "x > 0 and x ≠ 1" is no union.
     intervals = []
     for member in members:
         interval = as_interval(member) or _value(member)

@@ -1,6 +1,7 @@
 """Decide which answer a response finally commits to. The gold plays no part in this.
 
 `RULES`, at the end of this file, are tried in order. The first that applies decides, and the verdict carries its name.
+If none does, the answer is the value on which the text concludes.
 """
 
 import re
@@ -8,11 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from zerorl.grading import marks
-from zerorl.grading.compare import Comparer, choice
+from zerorl.grading.choices import choice
+from zerorl.grading.compare import Comparer, never
 from zerorl.grading.marks import Mark
 from zerorl.grading.notation import normalize
 from zerorl.grading.own_text import own_text, plain_spaces, without_run_on
 from zerorl.grading.prose import DOUBT, RETRACTION, VALUE, last_value, stated_value
+from zerorl.grading.question import NO_QUESTION, Question
 from zerorl.records import Form, TruncatedText
 
 
@@ -75,7 +78,7 @@ _MOST_PARTS = 64
 _LONGEST_COMPARED = 300
 
 
-def extract(response: str) -> Extraction:
+def extract(response: str, question: Question = NO_QUESTION) -> Extraction:
     if isinstance(response, TruncatedText) and len(without_run_on(response)) == len(response):
         return _before_cut(str(response))
     text = own_text(response)
@@ -83,7 +86,7 @@ def extract(response: str) -> Extraction:
     for name, rule in RULES.items():
         if extraction := rule(text, found):
             return replace(extraction, rule=name)
-    return Extraction()
+    return _concluded(text, question)
 
 
 def first_answer_end(response: str) -> int | None:
@@ -162,11 +165,14 @@ def _overriding(text: str, last: Mark) -> Mark | None:
         return None
     final = stated[-1]._replace(start=stated[-1].start + last.end, end=stated[-1].end + last.end)
     before, after = (normalize((mark.text or "")[:_LONGEST_COMPARED]) for mark in (last, final))
-    if Comparer(lambda *_: False).same(after, before):
-        return None
-    if after.isalpha() and not re.search("[A-Za-z]", before):  # This is a "yes" to some other question.
+    if Comparer(never).same(after, before):
         return None
     between = text[last.end : final.start][-4 * _NEARBY :]
+    if (chosen := choice(after)) and not after.islower() and not choice(before) and not _CORRECTION.search(between):
+        # The box holds the working's result, and the statement says which option that is.
+        return last._replace(end=final.end, text=f"({chosen[0]}) {last.text}")
+    if after.isalpha() and not re.search("[A-Za-z]", before):  # This is a "yes" to some other question.
+        return None
     is_value = re.search(r"\d|\\", after) and bool(choice(before)) == bool(choice(after))
     return final if _CORRECTION.search(between) or (is_value and _CONCLUDES.search(between[-60:])) else None
 
@@ -219,9 +225,13 @@ def _stated(text: str, found: list[Mark]) -> Extraction | None:
     return _gather(text, found) if found else None
 
 
-def _concluded(text: str, found: list[Mark]) -> Extraction | None:
-    """The value on which the text ends, if it is offered as a result."""
-    return Extraction((value,), "bare") if (value := last_value(text)) else None
+def _concluded(text: str, question: Question) -> Extraction:
+    """The value on which the text ends, if it is offered as a result, and is not a sentence of the question again."""
+    value = last_value(text, question.numbers)
+    ending = re.split(r"(?<=[.!?])\s", text[-_NEARBY:].strip())[-1]
+    if not value or (len(ending.split()) > 3 and ending[0].isupper() and ending in question.text):
+        return Extraction()
+    return Extraction((value,), "bare", rule="concluded")
 
 
 def _gather(text: str, found: list[Mark]) -> Extraction:
@@ -253,5 +263,4 @@ RULES: dict[str, Callable[[str, list[Mark]], Extraction | None]] = {
     "negated": _negated,
     "marked": _marked,
     "stated": _stated,
-    "concluded": _concluded,
 }

@@ -4,9 +4,10 @@ import re
 from itertools import pairwise
 
 from zerorl.grading import marks
-from zerorl.grading.compare import choice, is_words, untext
+from zerorl.grading.choices import choice
+from zerorl.grading.compare import is_words
 from zerorl.grading.extract import extract, side_by_side
-from zerorl.grading.notation import WITH_UNIT, bracketed, items, matrix, normalize, single_backslashes, squeeze
+from zerorl.grading.notation import WITH_UNIT, bracketed, items, matrix, normalize, single_backslashes, squeeze, untext
 from zerorl.grading.quantities import quantity, rational
 from zerorl.spec.task import AnswerType
 
@@ -66,7 +67,7 @@ def gold_fault(gold: str) -> str | None:
         return "it is a placeholder for a missing answer"
     if gold.isalnum():
         return None
-    if not items(normalize(gold)):
+    if not items(normalize(gold)) or marks.BLANK.fullmatch(gold):
         return "it is empty"
     if gold.startswith(('{"', "{'")):
         return "it is an object with no value or target in it"

@@ -19,13 +19,21 @@ class Mark(NamedTuple):
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _BRACELESS = re.compile(r"-?\d+(?:\.\d+)?|[a-zA-Z](?![a-zA-Z])|\\pi\b")
+BLANK = re.compile(
+    r"(?:\\[hv]?phantom ?\{[^{}]*\}|\\hspace\{[^{}]*\}|\\(?:q?quad|square|[lc]?dots|[,;: _])|[\s?~_.□])+"
+)
+"""What a question puts in a box that is to be filled in."""
 _TAG = re.compile(r"<(/?)answer>", re.IGNORECASE)
 _HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*([^\n]*)")
 _HEADING = re.compile(r"\W*(?:step|case|part|method|(?:final )?answer|solution|conclusion)\b|\d+[.)] +\D|.*:\W*$", re.I)
 _STATEMENT = re.compile(
-    r"answer(?: to (?:the|this|your) (?:question|problem))?[*_]{0,2}"
+    r"(?:answer(?: to (?:the|this|your) (?:question|problem))?|\b(?:correct|right|best) (?:option|choice))[*_]{0,2}"
     r"(?: (?:is|should be|must be|equals|will be)\b[*_]{0,2}:?| ?[:=])(?:[*_]{1,2}(?=\s))?",
     re.IGNORECASE,
+)
+_CHOSEN = re.compile(
+    r"(?<![Ii]f )(?<!whether )\b(?i:option|choice) \**(\(?[A-J]\)?)\** is (?:the )?(?:correct|right|answer)\b"
+    r"(?: (?:answer|option|choice|one))?(?! ?\?| only| if)"
 )
 _LAST_LINE_LABEL = re.compile(r"^A:(?=[^\n]*\s*\Z)", re.MULTILINE)
 _MOST_STATEMENTS = 50
@@ -40,6 +48,7 @@ def boxes(text: str) -> list[Mark]:
         if text.startswith("{", position):
             end = closing_brace(text, position)
             content = None if end is None else text[position + 1 : end].strip()
+            content = "" if content and len(content) < 100 and BLANK.fullmatch(content) else content
             position = len(text) if end is None else end + 1
             found.append(Mark(box.start(), position, content, "box"))
         elif token := _BRACELESS.match(text, position):
@@ -87,10 +96,16 @@ def hashes(text: str) -> Iterator[Mark]:
             yield Mark(line.start(), line.end(), content, "hashes")
 
 
-def statements(text: str) -> Iterator[Mark]:
+def statements(text: str) -> list[Mark]:
+    """Each "the answer is 5" and "option B is correct", in order."""
     labels = list(_STATEMENT.finditer(text))[-_MOST_STATEMENTS:]
     if "A:" in text:
         labels += _LAST_LINE_LABEL.finditer(text, text.rstrip().rfind("\n") + 1)
-    for label in labels:
-        if value := stated_value(text, label.end()):
-            yield Mark(label.start(), value[1], value[0], "statement")
+    found = [
+        Mark(label.start(), value[1], value[0], "statement")
+        for label in labels
+        if (value := stated_value(text, label.end()))
+    ]
+    if "ption " in text or "hoice " in text:
+        found += [Mark(*chosen.span(), chosen[1], "statement") for chosen in _CHOSEN.finditer(text)]
+    return sorted(found)[-_MOST_STATEMENTS:]

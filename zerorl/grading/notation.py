@@ -16,6 +16,7 @@ _SYMBOLS = str.maketrans(
     | {"∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "∪": r"\cup ", "∈": r"\in "}
     | {"√": r"\sqrt ", "∛": r"\sqrt[3]", "∅": r"\emptyset ", "ℝ": r"\mathbb{R}", "⟨": "(", "⟩": ")"}
     | {"θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "λ": r"\lambda ", "φ": r"\phi ", "ω": r"\omega "}
+    | {"Ω": r"\Omega ", "μ": r"\mu ", "∩": r"\cap ", "′": "'", "″": "''", "、": ",", "。": ".", "或": " or "}
 )
 _TH = "(?:st|nd|rd|th)"
 WITH_UNIT = re.compile(
@@ -23,15 +24,27 @@ WITH_UNIT = re.compile(
     r"\( ?((?:[mgshLl]|(?:[A-Za-z]-[a-z])?[^\W\d_]{2}(?:[^\W\d_]|[ '’./&-])*)(?:\^\{?[23]\}?)?)\)$"
 )
 """A number with its unit in brackets, as ASDiv writes it: `9 (apples)`."""
+
+
+def _in_degrees(degrees: str, minutes: str, seconds: str) -> str:
+    return rf"\frac{{{3600 * int(degrees) + 60 * int(minutes) + int(seconds)}}}{{3600}}°"
+
+
 _REWRITES: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"""^(?:'([^']+)'|["“‘«]([^"“‘«]+)["”’»])\.?$""", r"\1\2"),
         (r"\\\\(?:\[\w+\])?", r" \\row "),
         (r"\\begin\{cases\}([^&]*?=[^&]*?)\\end\{cases\}", lambda m: m[1].replace(r"\row", ",")),
-        (r"\\[lr]?vert(?![a-zA-Z])", "|"),
+        (r"\\(?:[lr]?vert|mid)(?![a-zA-Z])", "|"),
+        (r"\^ ?(?:\{(?: ?\\prime)+ ?\}|\\prime\b)", lambda m: "'" * m[0].count("prime")),
         (r"(?<=\d)(?:,\\!\s*|\{,\}|\\[,;: ]|~)(?=\d{3}(?!\d))", ""),
         (r"\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:displaystyle|textstyle|rm|bf|it)\b|\\[!()\[\]]", ""),
+        (
+            r"(?s)[(\[]\s*\\begin\{array\}\s*\{[lcr ]*\}((?:(?!\\begin).)*?)\\end\{array\}\s*[)\]]",
+            r"\\begin{pmatrix}\1\\end{pmatrix}",
+        ),
+        (r"(\\begin|\\end)\{bmatrix\}", r"\1{pmatrix}"),
         (r"\\[,;: ]|\\q?quad|~|\\hspace\{[^{}]*\}", " "),
         (r"\\\$|\\textdollar\b|\\dollar\b|(?<![^\s-])\$(?=[\d.])(?![^$]*\$)", "¤"),
         (r"\$|`|^\*\*|\*\*(?=\s|$)(?! ?[\d(])", ""),
@@ -46,10 +59,14 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         (r"^(?:\\text\{\s*USD\s*\}|USD)", "¤"),
         (r"(?i)^(?:\\text\{\s*)?all real(?:s| numbers)(?:\s*\})?$", r"\\mathbb{R}"),
         (r"(?i)^(?:\\text\{\s*)?(?:no (?:real )?solutions?|(?:the )?empty set)(?:\s*\})?$", r"\\emptyset"),
-        (r"^\\\{\s*[a-z](?:\s*\\in\s*\\mathbb\{R\})?\s*(?:\\mid|[|:])(.*)\\\}$", r"\1"),
+        (r"^\\\{\s*[a-z](?:\s*\\in\s*\\mathbb\{R\})?\s*[|:](.*)\\\}$", r"\1"),
         (r"(?<=[)\]])\s*U\s*(?=[(\[])", r"\\cup"),
         (r"\\%", "%"),
         (r"\^\s*\{\s*(?:\\circ|o)\s*\}|\^\s*\\circ|\\(?:text)?degree\b", "°"),
+        (
+            r"""(?<![\d.])(\d+)\s*°\s*(\d+) ?'(?: ?(\d+) ?(?:''|"))?""",
+            lambda m: _in_degrees(*m.groups("0")),
+        ),
         (r"\\(le|ge|ne)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
@@ -71,6 +88,9 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
         (r"\\mathbb\s*\{R\}", r"(-\\infty,\\infty)"),
         (r"\\sqrt\s*(\[\w+\])?\s*(?:\(([^()]*)\)|(\d+|[a-zA-Z]|\\pi))", r"\\sqrt\1{\2\3}"),
         (r"\\sqrt\[([3579])\]\{-(\d+|\\frac\{\d+\}\{\d+\})\}", r"(-\\sqrt[\1]{\2})"),  # the real root
+        (r"(?<=\\frac)\s+|(?<=[{_^])\s+|\s+(?=[}_^])|(?<=\})\s+(?=\{)", ""),
+        (r"(?<=_\{[a-z]) ?= ?", "="),
+        (r"(?<=[{(\[,])\s*-\s+|^-\s+", "-"),
         (r"\\frac\s*(\w|\\pi)", r"\\frac{\1}"),
         (r"(\\frac\s*\{(?:[^{}]|\{[^{}]*\})*\})\s*(\w|\\pi)", r"\1{\2}"),
         (r"\^\s*\((-?[\w/]+)\)", r"^{\1}"),
@@ -81,10 +101,14 @@ _REWRITES: list[tuple[re.Pattern[str], Any]] = [
 ]
 _STYLING = re.compile(r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|underline)\s*(?=\{)")
 _BRACKET = r"\\begin\{\w+\}|\\end\{\w+\}|[(\[{)\]}]"
-_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+)(?![\d/]|,\d)")
+_THOUSANDS = re.compile(
+    r"(?<![\d.,/])[1-9]\d{0,2}(?:(?:,\d{3})+|(?: \d{3})+(?!/))(?!\d|,\d)"
+    r"|(?<=/)[1-9]\d{0,2}(?:,\d{3})+(?![\d/]|,\d)"  # 1/200,300/7 is two fractions.
+)
 _SEPARATOR = r"(?:[,;]\s*)?\b(?:or|and)\b(?: (?:maybe|perhaps|possibly))?(?!\s+an? )|[,;]"
-_MATRIX = re.compile(r"[(\[]?\s*\\begin\{(?:[pb]?matrix\}|array\}\s*\{[lcr ]*\})(.*?)\\end\{\w+\}\s*[)\]]?")
-RELATION = re.compile(r"=|<|>|\\(?:le|ge|ne)(?![a-zA-Z])")
+_MATRIX = re.compile(r"[(\[]?\s*\\begin\{(?:p?matrix\}|array\}\s*\{[lcr ]*\})(.*?)\\end\{\w+\}\s*[)\]]?")
+RELATION = re.compile(r"(?<!_\{[a-z])=|<|>|\\(?:le|ge|ne)(?![a-zA-Z])")
+MIRRORED = {">": "<", r"\ge": r"\le", "<": ">", r"\le": r"\ge"}
 
 
 @lru_cache(maxsize=4096)
@@ -173,7 +197,7 @@ def as_interval(text: str) -> str | None:
     """An inequality in one variable, such as `2 < x \\le 5`, in interval notation."""
     pieces = [piece.strip() for piece in re.split(f"({RELATION.pattern})", text)]
     if pieces[1:2] in ([">"], [r"\ge"]):
-        pieces = [{">": "<", r"\ge": r"\le", "<": ">", r"\le": r"\ge"}.get(p, p) for p in reversed(pieces)]
+        pieces = [MIRRORED.get(piece, piece) for piece in reversed(pieces)]
     if len(pieces) == 3 and (band := _absolute(*pieces)):
         return band
     variable = [i for i, piece in enumerate(pieces) if re.fullmatch(r"[a-zA-Z]|\\theta", piece)]
@@ -207,3 +231,7 @@ def _absolute(left: str, relation: str, right: str) -> str | None:
     low, high = (str(centre + s * radius / scale) if radius else f"{centre}+({s / scale})({bound})" for s in (-1, 1))
     opening, closing = "()" if relation == "<" else "[]"
     return f"{opening}{low},{high}{closing}" if is_inside else rf"(-\infty,{low}{closing}\cup{opening}{high},\infty)"
+
+
+def untext(text: str) -> str:
+    return " ".join(re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).split())

@@ -1,6 +1,8 @@
 """Read a value out of ordinary sentences. Every search here is over a bounded piece of the response."""
 
 import re
+from collections.abc import Container
+from decimal import Decimal
 
 NUMBER = (
     r"(?:(?<![\w)}\]])[-\u2212])?(?:\\?[$€£])?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
@@ -78,6 +80,28 @@ _JOINT = re.compile(
     rf"(?P<alternative>(?: [a-z]+)?[,.]?\s+(?:(?i:or|maybe|perhaps|possibly|it (?:could|might) (?:also )?be) )+"
     rf"(?:{DOUBT} )*){_NAME}?|(?:[,;] ?|,? and ){_NAME}?"
 )
+_PREPOSITION = r"(?:in|into|for|on|at|from|with|within|over|among|across|between|during|of)"
+_CIRCUMSTANCE = re.compile(
+    rf"(?: [A-Za-z'-]+)*?(?<! out)(?<! is)(?<! are) {_PREPOSITION}(?: (?:the|his|her|their|all|each|of|those|these))* "
+)
+"""Between a value and a number that only says where or when, as in "15 marbles in 3 boxes"."""
+_SUBORDINATE = re.compile(r"(?: [A-Za-z'-]+)*,? (?:after|before|because|since|when|while|once|if)\b[^,=]*")
+_VERB = re.compile(r"\b(?:has|have|had|is|are|was|were|gets?|be|left with|only) \Z")
+_TOTAL = re.compile(r"\b(?:total|sum|cost|price|profit|average|rate) of \Z")
+_CHANGED_BEFORE = re.compile(
+    r"(?:\b(?:half|twice|double|triple|root|square|cube|reciprocal|inverse|opposite|negative|factorial|multiple|factor"
+    r"|log|logarithm|sine|cosine|tangent|power|(?:third|quarter|fourth|fifth|tenth)s?|percent) of|% of"
+    r"|\b(?:half|twice|double|triple|root)|\d (?:plus|minus|times|over|(?:divided|multiplied) by)) \$?\Z",
+    re.IGNORECASE,
+)
+_CHANGED_AFTER = re.compile(
+    r"\$? (?:squared(?! [a-z])|cubed|factorial|halves|and a (?:half|quarter|third)|to the \w+ power)\b"
+)
+_IN_TEXT = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?", re.ASCII)
+
+
+def numbers_in(text: str) -> list[Decimal]:
+    return [Decimal(found.replace(",", "")) for found in _IN_TEXT.findall(text)]
 
 
 def stated_value(text: str, start: int) -> tuple[str, int] | None:
@@ -98,11 +122,18 @@ def stated_value(text: str, start: int) -> tuple[str, int] | None:
         return (concluded, end) if concluded else None
     if opens_with_words and (_NOT_A_VALUE.match(value.lower()) or len(value.split()) > 3 or GIVES_UP.search(value)):
         return None
+    if " or " not in value and (number := re.match(rf"{NUMBER} [A-Za-z]{{3,}}", value)):
+        circumstance = _CIRCUMSTANCE.match(value, number.end())
+        if circumstance and re.match(NUMBER, value[circumstance.end() :]):
+            return number[0], end
     return value, end
 
 
-def last_value(text: str) -> str | None:
-    """The value on which unmarked text ends, if it is offered as a result. Values that are listed with it come too."""
+def last_value(text: str, given: Container[Decimal] = ()) -> str | None:
+    """The value on which unmarked text ends, if it is offered as a result. Values that are listed with it come too.
+
+    `given` holds the numbers of the question.
+    """
     text = text[-_WINDOW:].strip()
     sentences = list(_SENTENCE.finditer(text))
     if len(sentences) == 1 and not GIVES_UP.search(text) and not text.endswith("?"):
@@ -118,6 +149,7 @@ def last_value(text: str) -> str | None:
             continue
         if len(values) > 1 and text[values[-2].end() : values[-1].start()] == ", not ":
             values.pop()
+        values = _without_circumstances(text, values, given)
         before, after = text[sentence.start() : values[-1].start()], text[values[-1].end() :]
         if sentence[0].endswith("?") or _NOT_EXACTLY.search(before[-60:]) or RETRACTION.search(after[:300]):
             return None
@@ -126,8 +158,25 @@ def last_value(text: str) -> str | None:
         if _inside_expression(before, text[values[-1].end() : sentence.end()]):
             return None
         earlier = _values(text, *sentences[place - 1].span()) if place and len(values) == 1 else []
-        return _listed(text, earlier + values)
+        is_negative = re.search(r"(?i)\b(?:negative|minus) \Z", before[-12:])
+        return "negative " * bool(is_negative) + _listed(text, earlier + values)
     return None
+
+
+def _without_circumstances(text: str, values: list[re.Match[str]], given: Container[Decimal]) -> list[re.Match[str]]:
+    """A sentence's values up to its result, without those after it that only say where, when or why."""
+    for place in reversed(range(1, len(values))):
+        previous, value = values[place - 1], values[place]
+        was_given, is_given = (all(n in given for n in numbers_in(found[0])) for found in (previous, values[-1]))
+        if _SUBORDINATE.fullmatch(text, previous.end(), values[-1].start()):
+            is_main_clause = _VERB.search(text[previous.end() : values[-1].start()])
+            if is_given or not (was_given or is_main_clause):
+                return _without_circumstances(text, values[:place], given)
+        elif place == len(values) - 1 and _CIRCUMSTANCE.fullmatch(text, previous.end(), value.start()):
+            is_result = text[: previous.start()].rstrip().endswith(("=", ">>"))
+            if (is_given and not was_given) or (is_result and not _TOTAL.search(text[: value.start()][-20:])):
+                return _without_circumstances(text, values[:-1], given)
+    return values
 
 
 def _values(text: str, start: int, end: int) -> list[re.Match[str]]:
@@ -161,7 +210,9 @@ def _listed(text: str, values: list[re.Match[str]]) -> str:
 
 
 def _inside_expression(before: str, after: str) -> bool:
-    """In "3 + 4" or "4\\pi" the last number is not the value."""
+    """In "3 + 4", "4\\pi" or "half of 4" the last number is not the value."""
+    if _CHANGED_BEFORE.search(before[-30:]) or _CHANGED_AFTER.match(after):
+        return True
     operator_before = re.search(r"(?:[\d)] ?[-+*/x×÷^]|\\(?:times|cdot|div|sqrt)|√|sqrt\() ?$", before[-12:])
     return bool(
         operator_before or re.match(r"\s?(?:[+/×÷^=π√²³½}]|[-*]\s*$|\\(?:pi|sqrt|frac|times|cdot))|[xyi]\b", after)

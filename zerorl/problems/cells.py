@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from zerorl.errors import ZerorlError
+from zerorl.problems.damage import DamagedRowError
 from zerorl.records import json_value
 
 # In JSON, \b, \f, \t and \r are escapes, so "\boxed" with one backslash is valid and silently garbled.
@@ -34,18 +34,20 @@ def cell_text(value: Any, what: str) -> str:
     """`what` names the cell in an error."""
     if isinstance(value, str):
         if lost := _LOST_BACKSLASH.search(value):
-            raise ZerorlError(
+            raise DamagedRowError(
                 f"{what} holds {lost[0]!r}, a LaTeX command that lost its backslash. In JSON, write \\\\."
             )
+        if "\0" in value:
+            raise DamagedRowError(f"{what} holds a NUL byte. The file is damaged or is not text.")
         if not value.isascii() and _SURROGATE.search(value):
-            raise ZerorlError(f"{what} holds half of a Unicode character. The text was cut or damaged.")
+            raise DamagedRowError(f"{what} holds half of a Unicode character. The text was cut or damaged.")
         return unicodedata.normalize("NFC", value.replace("\r\n", "\n")).strip()
     if hasattr(value, "tolist"):  # NumPy's scalars and arrays
         return cell_text(value.tolist(), what)
     if value is None or (isinstance(value, float) and value != value):
         return ""
     if isinstance(value, datetime.date | datetime.timedelta):
-        raise ZerorlError(
+        raise DamagedRowError(
             f"{what} is the date or time {value}, which is what a spreadsheet makes of 1/2 or 3-4. "
             "Format the column as text and type it again."
         )
@@ -56,3 +58,11 @@ def cell_text(value: Any, what: str) -> str:
     if isinstance(value, bytes):
         return cell_text(value.decode(errors="surrogateescape"), what)
     return format(Decimal(repr(value)), "f") if isinstance(value, float) else str(value)
+
+
+def is_filled(value: Any) -> bool:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str):
+        return bool(value.strip())
+    return len(value) > 0 if isinstance(value, list | tuple | dict) else value is not None and value == value

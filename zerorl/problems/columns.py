@@ -1,4 +1,4 @@
-"""Recognise a table's columns by their usual names."""
+"""Recognise the columns of a table of problems or of rollouts by their usual names."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,20 +6,33 @@ from dataclasses import dataclass
 from typing import Any
 
 from zerorl.errors import ZerorlError, nearest
-from zerorl.spec.task import Role
 
-# For each role, the usual names in order of trust. The dotted ones are verl's.
-USUAL: dict[Role, str] = {
+Chosen = Mapping[Any, str | tuple[str, ...]]
+"""The columns that the user has named, by role. Only a question can have several, which are joined."""
+
+# For each role, the usual names in order of trust. The dotted ones are verl's and lm-evaluation-harness's.
+USUAL: dict[str, str] = {
     "question": "question problem extra_info.question question_text problem_statement query prompt input instruction "
-    "messages context_messages conversations conversation questions problems",
+    "messages context_messages conversations conversation questions problems doc.question doc.problem doc.query "
+    "doc.prompt doc.input content",
     "answer": "reward_model.ground_truth answer final_answer gt_answer gold_answer correct_answer expected_answer "
-    "reference_answer gtruth_answer ground_truth gold target gt label result answers output",
+    "reference_answer gtruth_answer ground_truth gts gold target gt reference doc.answer label labels result answers "
+    "output",
     "solution": "solution worked_solution extra_info.solution extra_info.answer rationale explanation",
     "level": "level difficulty difficulty_level extra_info.level",
     "subject": "subject type topic category extra_info.subject",
-    "id": "unique_id id problem_id question_id uid uuid idx extra_info.index",
+    "id": "unique_id id problem_id question_id doc_id uid uuid idx extra_info.index",
 }
-_BODY = "body context passage instruction"
+OF_ROLLOUTS: dict[str, str] = {
+    "response": "response completion generation model_output model_response responses completions generations resps "
+    "generated_responses generated_text output outputs message_content code rollout prediction predictions predict "
+    "text",
+    "thinking": "message_thinking reasoning_content thinking",
+    "verdict": "is_correct correct acc exact_match score",
+    "step": "step global_step training_step iteration",
+    "tokens": "tokens completion_tokens response_tokens num_tokens response_length completion_length",
+}
+_BODY = "instruction body context passage paragraph table_title table"
 _OPTIONS = "choices.text options choices answer_choices"
 _RIGHT_OPTION = "correct correct_option correct_choice answer_key"
 
@@ -32,17 +45,19 @@ class NoGoldError(ZerorlError):
 class Layout:
     """Which of a row's columns make its problem."""
 
-    roles: dict[Role, str]
-    body: str | None = None
-    """The column that holds the first half of the question, as in SVAMP."""
+    roles: dict[str, str]
+    body: tuple[str, ...] = ()
+    """The columns that go before the question, such as SVAMP's first half or TabMWP's table."""
     options: tuple[str, ...] = ()
     """The column that lists a multiple-choice question's options, or a column for each."""
     numbers: str | None = None
     """The column that may hold a Countdown puzzle's numbers."""
+    other_answers: tuple[str, ...] = ()
+    """Further columns that may hold the answer, in a row where the first is empty."""
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.body, *self.roles.values(), *self.options, self.numbers) if name]
+        return [name for name in (*self.body, *self.roles.values(), *self.options, self.numbers) if name]
 
     @property
     def has_question(self) -> bool:
@@ -63,41 +78,58 @@ def named(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
     return [by_key[key] for key in map(column_key, wanted) if key in by_key]
 
 
-def find_columns(names: Iterable[str], chosen: Mapping[Role, str]) -> dict[Role, list[str]]:
+def chosen_names(chosen: Chosen, role: str | None = None) -> list[str]:
+    """The columns that the user has named for `role`, or for any role."""
+    values = [value for key, value in chosen.items() if role in (key, None)]
+    return [name for value in values for name in ([value] if isinstance(value, str) else value)]
+
+
+def find_columns(names: Iterable[str], chosen: Chosen, usual: Mapping[str, str] = USUAL) -> dict[str, list[str]]:
     """For each role, the columns that may hold it, best first."""
     names = list(names)
-    free = [name for name in names if name not in named(names, chosen.values())]
+    taken = named(names, chosen_names(chosen))
+    free = [name for name in names if name not in taken]
     return {
-        role: named(names, [chosen[role]]) if role in chosen else named(free, usual.split())
-        for role, usual in USUAL.items()
+        role: named(names, chosen_names(chosen, role)[-1:]) if role in chosen else named(free, known.split())
+        for role, known in usual.items()
     }
 
 
-def find_layout(names: Sequence[str], chosen: Mapping[Role, str]) -> Layout:
-    """A question column that the user has named is taken to hold the whole question."""
-    roles = {role: found[0] for role, found in find_columns(names, chosen).items() if found}
+def has_usual_name(names: Iterable[str]) -> bool:
+    return bool(named(names, f"{USUAL['question']} {USUAL['answer']}".split()))
+
+
+def find_layout(names: Sequence[str], chosen: Chosen) -> Layout:
+    """The columns that the user has named for the question are taken to hold all of it."""
+    found = find_columns(names, chosen)
+    roles = {role: columns[0] for role, columns in found.items() if columns}
     free = [] if "question" in chosen else [name for name in names if name not in roles.values()]
     lettered = max((named(free, [f"{word}{c}" for c in "abcde"]) for word in ("", "option", "choice")), key=len)
     options = named(free, _OPTIONS.split())[:1] or (lettered if len(lettered) > 3 else [])
-    if options and "answer" not in chosen and (right := named(free, _RIGHT_OPTION.split())):
-        roles.setdefault("answer", right[0])
-    body, numbers = (
-        next(iter(found), None) for found in (named(free, _BODY.split()), named(names, ["numbers", "nums"]))
-    )
-    return Layout(roles, body, tuple(options), numbers)
+    answers = found["answer"] + (named(free, _RIGHT_OPTION.split()) if options and "answer" not in chosen else [])
+    if answers:
+        roles["answer"] = answers[0]
+    body = named(names, chosen_names(chosen, "question")[:-1]) + named(free, _BODY.split())
+    numbers = next(iter(named(names, ["numbers", "nums"])), None)
+    return Layout(roles, tuple(body), tuple(options), numbers, tuple(answers[1:]))
 
 
-def has_problems(names: Sequence[str], chosen: Mapping[Role, str], needs_gold: bool = True) -> bool:
+def has_problems(names: Sequence[str], chosen: Chosen, needs_gold: bool = True) -> bool:
     layout = find_layout(names, chosen)
     return layout.has_question and (layout.has_gold or not needs_gold)
 
 
-def missing_column(where: str, role: Role, names: Sequence[str], chosen: Mapping[Role, str]) -> ZerorlError:
-    if role in chosen:
-        return ZerorlError(f"{where}: there is no column '{chosen[role]}'. {nearest(chosen[role], names)}")
-    return (NoGoldError if role == "answer" else ZerorlError)(
+def check_chosen(where: str, names: Sequence[str], chosen: Chosen) -> None:
+    for name in chosen_names(chosen):
+        if not named(names, [name]):
+            raise ZerorlError(f"{where}: there is no column '{name}'. {nearest(name, names)}")
+
+
+def no_column(where: str, role: str, names: Sequence[str], how: str = "set data.columns to {ROLE: NAME}") -> str:
+    """The message for a role that no column has. `how` says how to name one."""
+    return (
         f"{where}: no {role} column among {', '.join(repr(name[:30]) for name in names[:12])}.\n"
-        f"Call it '{role}', or set data.columns to {{{role}: NAME}}."
+        f"Call it '{role}', or {how.replace('ROLE', role)}."
     )
 
 

@@ -15,14 +15,13 @@ from zerorl.records import Problem
 from zerorl.seeds import derive
 from zerorl.spec.task import MAX_QUESTION, DataSpec
 
+DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d{1,2}|\d{4,})|-?0,\d+")
 _DIAGRAM = re.compile(r"\[asy\]|\\begin\{(?:tikzpicture|asy)\}")
 _ODDITIES: dict[str, Callable[[Problem], object]] = {
     "diagram code": lambda p: _DIAGRAM.search(p.question),
     "several boxes in the solution": lambda p: (p.solution or "").count("\\boxed") > 1,
     "a box without braces": lambda p: re.search(r"\\boxed +[^{ ]", p.solution or ""),
-    "a comma that may be a decimal comma, but is graded as a list": lambda p: re.fullmatch(
-        r"-?\d+,(?:\d{1,2}|\d{4,})|-?0,\d+", p.answer
-    ),
+    "a comma that may be a decimal comma, but is graded as a list": lambda p: DECIMAL_COMMA.fullmatch(p.answer),
     "a gold answer that only its own wording can match": lambda p: needs_its_wording(p.answer),
 }
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from zerorl.errors import ZerorlError
 from zerorl.problems.cells import structured
-from zerorl.problems.columns import named
+from zerorl.problems.columns import chosen_names, named
 from zerorl.spec.task import DataSpec
 from zerorl.system.images import REFERENCE, store_image
 
@@ -34,8 +34,8 @@ def _image_column(row: Mapping[str, Any], data: DataSpec) -> str | None:
     """The column that has this row's images. Unless images were asked for, a column of file names is only text."""
     if data.images is False:
         return None
-    chosen = data.columns.get("image")
-    for name in _candidates(tuple(row), chosen, tuple(data.columns.values())):
+    chosen = next(iter(chosen_names(data.columns, "image")), None)
+    for name in _candidates(tuple(row), chosen, tuple(chosen_names(data.columns))):
         if (cells := _listed(row[name])) and (chosen or data.images or all(map(_is_held, cells))):
             return name
     return None
@@ -72,3 +72,9 @@ def _is_held(image: Any) -> bool:
     if isinstance(image, str):
         return bool(REFERENCE.fullmatch(image))
     return bool(image.get("bytes")) if isinstance(image, Mapping) else isinstance(image, Image.Image)
+
+
+def names_an_image(row: Mapping[str, Any]) -> bool:
+    """Whether the row has an image that was not read."""
+    cells = (row[name] for name in _candidates(tuple(row), None, ()))
+    return any(not isinstance(cell, StoredImages) and _listed(cell) for cell in cells)

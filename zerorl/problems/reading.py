@@ -4,51 +4,62 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from zerorl.errors import ZerorlError
-from zerorl.problems.columns import Layout, find_layout, flat_row, missing_column, named
+from zerorl.problems.cells import is_filled
+from zerorl.problems.columns import Layout, NoGoldError, check_chosen, find_columns, find_layout, flat_row, no_column
+from zerorl.problems.damage import Damage, DamagedRowError
 from zerorl.problems.funnel import Problems, Stage
-from zerorl.problems.image_cells import StoredImages, with_stored_images
-from zerorl.problems.rows import Reading, read_row, with_gold_from_chat
-from zerorl.problems.tables import MAX_ROWS, Row, check_count
+from zerorl.problems.image_cells import StoredImages, names_an_image, with_stored_images
+from zerorl.problems.rows import MEDIA_NOTE, Reading, read_row, with_gold_from_chat
 from zerorl.problems.wrappers import shared_instructions
-from zerorl.records import SOURCE_COLUMNS, Problem, json_value
+from zerorl.records import SOURCE_COLUMNS, Problem, Row, json_value
 from zerorl.spec.task import MAX_PROBLEMS, DataSpec
+from zerorl.system.text import MAX_ROWS, check_count
 
 MANY_ROWS = 100_000
 """In a larger source, exact copies of a row are counted as they stream past, and are never held."""
+SAMPLED_ROWS = 1000
 
 
 def to_problems(
-    source: str, rows: Iterable[Row], data: DataSpec, needs_gold: bool = True, folder: Path = Path()
+    source: str,
+    rows: Iterable[Row],
+    data: DataSpec,
+    needs_gold: bool = True,
+    folder: Path = Path(),
+    damage: Damage | None = None,
 ) -> Problems:
     """One problem for each row that is not empty. Those without a question or a gold are left for the filters.
 
-    The paths of image files begin in `folder`.
+    The paths of image files begin in `folder`. `damage` collects the rows that cannot be read.
     """
+    damage = damage or Damage()
     rows = ((where, with_stored_images(where, row, data, folder)) for where, row in rows)
     head = list(islice(rows, MANY_ROWS + 1))
-    reader = _Reader(data, skips_copies=data.drop_duplicates and len(head) > MANY_ROWS)
+    reader = _Reader(data, data.drop_duplicates and len(head) > MANY_ROWS, _beside_answers(head[:SAMPLED_ROWS], data))
     for where, row in chain(_emptying(head), rows):
         try:
             reader.add(where, row)
+        except DamagedRowError as error:
+            damage.add(error)
         except RecursionError:
-            raise ZerorlError(f"{where}: a value is nested too deeply to be read.") from None
+            damage.add(DamagedRowError(f"{where}: a value is nested too deeply to be read."))
         if len(reader.readings) > MAX_PROBLEMS or reader.copies > MAX_ROWS:
             check_count(source, len(reader.readings), MAX_PROBLEMS, "problems")
             check_count(source, reader.copies)
+    damage.check(len(reader.readings) + reader.copies)
     if not (readings := reader.readings):
         raise ZerorlError(f"{source} has no rows. It needs a question and an answer in each.")
     names = list(dict.fromkeys(name for names in reader.layouts for name in names))
-    for role in data.columns:
-        if not named(names, [data.columns[role]]):
-            raise missing_column(source, role, names, data.columns)
+    check_chosen(source, names, data.columns)
     if needs_gold and not any(layout.has_gold for layout in reader.layouts.values()):
-        raise missing_column(source, "answer", names, data.columns)
+        raise NoGoldError(no_column(source, "answer", names))
 
     remarks = [*reader.describe(), *_letters_for_indices(readings), *(_unwrap(readings) if data.unwrap else ())]
     problems = tuple(reading.finished() for reading in readings)
@@ -59,20 +70,36 @@ def to_problems(
     for problem, reading in zip(problems, readings, strict=True):
         for name, details in reading.notes:
             noted.setdefault(name, []).append((problem, details[:300] or name))
-    stages = (Stage("copy", (), reader.copies),) if reader.copies else ()
+    damaged = tuple((Problem(_place(error), "", ""), str(error)) for error in damage.errors)
+    stages = tuple(stage for stage in (Stage("damaged", damaged), Stage("copy", (), reader.copies)) if stage.count)
+    remarks += [f"left out: {error}" for error in damage.errors[:3]]
     return Problems(
         source, problems, stages, tuple(Stage(name, tuple(found)) for name, found in noted.items()), tuple(remarks)
     )
 
 
+def _place(error: DamagedRowError) -> str:
+    return found[1] if (found := re.search(r", ((?:line|row|record) \d+): ", str(error))) else ""
+
+
+def _beside_answers(rows: Iterable[Row], data: DataSpec) -> set[str]:
+    """Columns with an answer's name that some row fills along with a likelier one, and so hold something else."""
+    beside: set[str] = set()
+    answers = cache(lambda names: find_columns(names, data.columns)["answer"])
+    for row in (flat_row(nested) for _, nested in rows):
+        beside.update([name for name in answers(tuple(row)) if is_filled(row[name])][1:])
+    return beside
+
+
 class _Reader:
-    def __init__(self, data: DataSpec, skips_copies: bool) -> None:
-        self.data, self.skips_copies = data, skips_copies
+    def __init__(self, data: DataSpec, skips_copies: bool, not_answers: set[str]) -> None:
+        self.data, self.skips_copies, self.not_answers = data, skips_copies, not_answers
         self.readings: list[Reading] = []
         self.copies = 0
         self.layouts: dict[tuple[str, ...], Layout] = {}
         self.compared: dict[tuple[str, ...], list[str]] = {}
         """For each set of columns, those in which a copy equals its original."""
+        self.first: Layout | None = None
         self.seen: set[int] = set()
         self.ids: Counter[str] = Counter()
         self.used: dict[str, None] = {}
@@ -83,10 +110,14 @@ class _Reader:
             nested = with_gold_from_chat(nested)
         row = flat_row(nested)
         if (layout := self.layouts.get(names := tuple(row))) is None and not _is_empty(row):
-            layout = self.layouts[names] = find_layout(names, self.data.columns)
-            self.compared[names] = [name for name in layout.columns if name != layout.roles.get("id")]
-            if not layout.has_question:
-                raise missing_column(where, "question", names, self.data.columns)
+            if not (layout := find_layout(names, self.data.columns)).has_question:
+                if not self.layouts:
+                    check_chosen(where, names, {"question": self.data.columns.get("question", ())})
+                raise DamagedRowError(no_column(where, "question", names))
+            self.layouts[names] = layout
+            self.compared[names] = [
+                name for name in (*layout.columns, *layout.other_answers) if name != layout.roles.get("id")
+            ]
         images = {name: cell for name, cell in nested.items() if isinstance(cell, StoredImages)}
         if layout and self.skips_copies:
             if (content := hash(repr([images, *(row[name] for name in self.compared[names])]))) in self.seen:
@@ -97,8 +128,14 @@ class _Reader:
         if not layout or _is_empty(row):
             return
 
+        if layout.other_answers and not is_filled(row[layout.roles["answer"]]):
+            filled = [name for name in layout.other_answers if name not in self.not_answers and is_filled(row[name])]
+            layout = replace(layout, roles=layout.roles | {"answer": filled[0]}) if filled else layout
         reading = read_row(where, row, layout, str(len(self.readings) + self.copies), self.data.unwrap)
         problem = reading.problem
+        self.first = self.first or layout
+        if problem.question and names_an_image(nested):
+            reading.notes.append((MEDIA_NOTE, ""))
         used = [name for name in layout.columns if name != layout.numbers or problem.numbers]
         self.used |= dict.fromkeys([*used, *images])
         # Rewards may read a question's parts, and a level that is not a number.
@@ -118,8 +155,8 @@ class _Reader:
 
     def describe(self) -> Iterator[str]:
         """Where the question and the answer came from, unless that is plain, and which columns were not used."""
-        layout = next(iter(self.layouts.values()))
-        question = [name for name in (layout.body, layout.roles.get("question"), *layout.options) if name]
+        layout = self.first or Layout({})
+        question = [name for name in (*layout.body, layout.roles.get("question"), *layout.options) if name]
         answer = layout.roles.get("answer") or layout.roles.get("solution")
         if [name.casefold() for name in (*question, answer or "")] != ["question", "answer"]:
             answered = f", and the answer from {answer!r:.40}" if answer else ""

@@ -5,50 +5,34 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby, islice
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zerorl.errors import ZerorlError, nearest
-from zerorl.grading.extract import extract
-from zerorl.grading.gold import identity
-from zerorl.problems.cells import structured
-from zerorl.problems.columns import USUAL, find_layout, flat_row, named
+from zerorl.errors import ZerorlError
+from zerorl.problems.cells import is_filled, structured
+from zerorl.problems.columns import (
+    OF_ROLLOUTS,
+    USUAL,
+    Layout,
+    check_chosen,
+    find_columns,
+    find_layout,
+    flat_row,
+    named,
+    no_column,
+)
 from zerorl.problems.conversations import as_context, is_conversation, read_message
+from zerorl.problems.damage import Damage, DamagedRowError
+from zerorl.problems.dump_golds import Responses, as_verdict, by_trust, fault_as_gold, is_vague
+from zerorl.problems.filters import DECIMAL_COMMA
 from zerorl.problems.rows import read_row
-from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
-from zerorl.records import Problem
+from zerorl.problems.tables import SUFFIXES, is_saved_dataset, read_rows
+from zerorl.records import Problem, Row
 from zerorl.spec.task import MAX_PROBLEMS
+from zerorl.system.text import check_count
 
-# For each role, the usual names in order of trust. In a dump, `answer` is often what was extracted from the response,
-# so it comes late, and names such as `output` and `result` are never taken for the gold.
-COLUMNS = {
-    "response": "response completion generation model_output model_response responses completions generations resps "
-    "generated_text output outputs message_content code rollout text",
-    "thinking": "message_thinking reasoning_content thinking",
-    "question": f"{USUAL['question']} doc.question doc.problem doc.query doc.prompt doc.input",
-    "answer": "reward_model.ground_truth gts ground_truth gold gold_answer gt gt_answer gtruth_answer correct_answer "
-    "expected_answer reference_answer reference target doc.answer label labels answer final_answer answers "
-    "solution worked_solution extra_info.answer",
-    "step": "step global_step training_step iteration",
-    "tokens": "tokens completion_tokens response_tokens num_tokens response_length completion_length",
-}
-_VERDICTS = {
-    "",
-    "none",
-    "0",
-    "1",
-    "-1",
-    "0.0",
-    "1.0",
-    "-1.0",
-    "true",
-    "false",
-    "correct",
-    "incorrect",
-    "right",
-    "wrong",
-}
+ROLES = ("response", "thinking", "question", "answer", "id", "verdict", "step", "tokens")
 
 
 class Rollout(NamedTuple):
@@ -58,39 +42,49 @@ class Rollout(NamedTuple):
     tokens: int | None
     begins_thinking: bool = False
     """Whether the prompt ends by opening `<think>`."""
+    verdict: bool | None = None
+    """Whether the dump itself calls it right, if it says."""
 
 
-def read_dump(source: Path, chosen: Mapping[str, str]) -> tuple[list[Rollout], list[str]]:
-    """The rollouts in a file or a folder, and sentences on how they were read. `chosen` names columns by role."""
+def read_dump(source: Path, chosen: Mapping[str, str], has_golds: bool = False) -> tuple[list[Rollout], list[str]]:
+    """The rollouts in a file or a folder, and sentences on how they were read.
+
+    `chosen` names columns by role, and an empty name says that there is none. `has_golds` means that the gold answers
+    come from elsewhere, so that a doubtful column needs no question.
+    """
     if not source.exists():
         raise ZerorlError(f"There is no file {source}. Check the path.")
-    files, rollouts, remarks = _files(source), list[Rollout](), dict[str, None]()
+    files, dump, count = _files(source), _Dump(chosen, has_golds), 0
     for file in files:
-        rows = read_rows(file, lambda names: bool(_candidates(names, "response", chosen)) and len(names) > 1)
-        for _, alike in groupby(islice(_distinct(rows, chosen), MAX_PROBLEMS + 1), key=lambda row: row[1].keys()):
-            check_count(source, len(rollouts) + len(held := list(alike)), MAX_PROBLEMS, "responses")
-            try:
-                rollouts += _rollouts(held, chosen, remarks)
-            except RecursionError:
-                raise ZerorlError(f"{file}: a value is nested too deeply to be read.") from None
-    return rollouts, [f"The responses of {len(files):,} files are pooled."] * (len(files) > 1) + list(remarks)
+        rows = read_rows(
+            file, lambda names: len(names) > 1 and bool(dump.columns(names)["response"]), None, dump.damage.add
+        )
+        # Rows with the same columns are judged together, wherever they stand.
+        alike: dict[tuple[str, ...], list[Row]] = {}
+        for where, row in _distinct(rows, dump):
+            alike.setdefault(tuple(row), []).append((where, row))
+            check_count(source, count := count + 1, MAX_PROBLEMS, "responses")
+        try:
+            for held in alike.values():
+                dump.add(held)
+        except RecursionError:
+            raise ZerorlError(f"{file}: a value is nested too deeply to be read.") from None
+    dump.damage.check(dump.rows)
+    remarks = [f"The responses of {len(files):,} files are pooled."] if len(files) > 1 else []
+    if errors := dump.damage.errors:
+        remarks.append(f"Damaged rows that are left out: {len(errors):,}. The first: {errors[0]}")
+    return dump.rollouts, [*remarks, *dump.remarks]
 
 
 def _files(source: Path) -> list[Path]:
-    if not source.is_dir():
+    if not source.is_dir() or is_saved_dataset(source):
         return [source]
     folder = source / "completions" if (source / "completions").is_dir() else source  # TRL's
     harness = sorted(folder.glob("samples_*.jsonl")) or sorted(folder.glob("*/samples_*.jsonl"))
     return harness or sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in SUFFIXES)
 
 
-def _candidates(names: Iterable[str], role: str, chosen: Mapping[str, str]) -> list[str]:
-    if role in chosen:
-        return named(names, [chosen[role]])
-    return named((name for name in names if not named([name], chosen.values())), COLUMNS[role].split())
-
-
-def _distinct(rows: Iterable[Row], chosen: Mapping[str, str]) -> Iterator[Row]:
+def _distinct(rows: Iterable[Row], dump: "_Dump") -> Iterator[Row]:
     """The flattened rows that are not empty. lm-evaluation-harness repeats each for every filter of its task."""
     first_filter: dict[str, Any] = {}
     for where, nested in rows:
@@ -101,78 +95,134 @@ def _distinct(rows: Iterable[Row], chosen: Mapping[str, str]) -> Iterator[Row]:
             continue
         chat = structured(row.get("messages"))
         is_transcript = is_conversation(chat) and read_message(chat[-1]).role == "assistant"
-        if is_transcript and not _candidates(row, "response", chosen):
+        if is_transcript and not dump.columns(row)["response"]:
             row |= {"messages": chat[:-1], "response": chat[-1:]}
         yield where, row
 
 
-def _rollouts(rows: Sequence[Row], chosen: Mapping[str, str], remarks: dict[str, None]) -> Iterator[Rollout]:
-    """The rollouts of rows that all have the same columns."""
-    where, names = rows[0][0], list(rows[0][1])
-    for name in chosen.values():
-        if not named(names, [name]):
-            raise ZerorlError(f"{where}: there is no column '{name}'. {nearest(name, names)}")
-    found = {role: _candidates(names, role, chosen) for role in COLUMNS}
-    if not found["response"]:
-        raise ZerorlError(
-            f"{where}: no response column among {', '.join(repr(name[:30]) for name in names[:12])}.\n"
-            "Call it 'response', or name it with --column response=NAME."
-        )
-    if "answer" in chosen and found["answer"] == found["response"][:1]:
-        raise ZerorlError(f"'{chosen['answer']}' holds the responses, so it cannot also be their gold answer.")
-    used = {role: columns[0] for role, columns in found.items() if columns and role != "answer"}
-    texts = [_texts(row[used["response"]], where) for where, row in rows]
-    problems = _problems(rows, used.get("question"), None)
-    for column in found["answer"]:
-        with_gold = _problems(rows, used.get("question"), column)
-        if fault := None if "answer" in chosen else _not_gold(column, rows, with_gold, texts):
-            remarks[f"The column {column!r} is not taken for the gold answer: {fault}."] = None
-        elif any(problem.answer for problem in with_gold):
-            problems, used["answer"] = with_gold, column
-            break
-    remarks["Columns: " + ", ".join(f"{role} = {used[role]!r}" for role in COLUMNS if role in used) + "."] = None
+class _Dump:
+    def __init__(self, chosen: Mapping[str, str], has_golds: bool) -> None:
+        self.chosen, self.has_golds = chosen, has_golds
+        self.rollouts: list[Rollout] = []
+        self.remarks: dict[str, None] = {}
+        self.damage = Damage()
+        self.rows = 0
 
-    for (where, row), problem, responses in zip(rows, problems, texts, strict=True):
-        if "thinking" in used and (thinking := row[used["thinking"]]) and len(responses) == 1:
-            responses = [f"<think>{thinking}</think>{responses[0]}"]
-        step, tokens = (_whole(row.get(used.get(role, "")), f"{where}: the {role}") for role in ("step", "tokens"))
-        prompts = [row[name] for name in (*found["question"], *named(names, ["arguments.gen_args_0"]))]
-        begins_thinking = any(re.search(r"""<think>(?:\s|\\n)*(?:\Z|['"][,}])""", str(cell)) for cell in prompts)
-        for text in responses:
-            yield Rollout(problem, text, step, tokens if len(responses) == 1 else None, begins_thinking)
+    def columns(self, names: Iterable[str]) -> dict[str, list[str]]:
+        found = find_columns(names, self.chosen, USUAL | OF_ROLLOUTS)
+        if "answer" not in self.chosen:
+            golds = found["answer"] + named(found["solution"], ["solution", "worked_solution", "extra_info.answer"])
+            found["answer"] = by_trust([name for name in golds if name not in found["response"]])
+        return {role: found[role] for role in ROLES}
+
+    def add(self, rows: Sequence[Row]) -> None:
+        """Read rows that all have the same columns."""
+        where, names = rows[0][0], list(rows[0][1])
+        check_chosen(where, names, {role: name for role, name in self.chosen.items() if name})
+        if not (found := self.columns(names))["response"]:
+            for place, _ in rows:
+                self.damage.add(DamagedRowError(no_column(place, "response", names, "name it with --column ROLE=NAME")))
+            return
+        if found["answer"] == found["response"][:1]:
+            raise ZerorlError(f"'{self.chosen['answer']}' holds the responses, so it cannot also be their gold answer.")
+        used = {role: columns[0] for role, columns in found.items() if columns and role != "answer"}
+        if "question" in used and "id" not in self.chosen:
+            used.pop("id", None)
+        if "verdict" in used and any(
+            as_verdict(row[used["verdict"]]) is None for _, row in rows if is_filled(row[used["verdict"]])
+        ):
+            del used["verdict"]  # It is a reward of some other kind.
+        rows, problems = self._undamaged(rows, used, next(iter(found["answer"]), None))
+        if not rows:
+            return
+        responses = [_responses(where, row, used) for where, row in rows]
+        problems = self._with_golds(rows, used, found["answer"], problems, responses)
+        self.remarks["Columns: " + ", ".join(f"{role} = {used[role]!r}" for role in ROLES if role in used) + "."] = None
+
+        prompts = [*found["question"], *named(names, ["arguments.gen_args_0"])]
+        for (where, row), problem, own in zip(rows, problems, responses, strict=True):
+            step, tokens = (_whole(row.get(used.get(role, "")), f"{where}: the {role}") for role in ("step", "tokens"))
+            opens = any(re.search(r"""<think>(?:\s|\\n)*(?:\Z|['"][,}])""", str(row[name])) for name in prompts)
+            tokens = tokens if len(own) == 1 else None
+            self.rollouts += [Rollout(problem, text, step, tokens, opens, verdict) for text, verdict in own]
+
+    def _undamaged(
+        self, rows: Sequence[Row], used: Mapping[str, str], gold: str | None
+    ) -> tuple[list[Row], list[Problem]]:
+        whole, problems = [], []
+        for row in rows:
+            try:
+                problems.append(_problem(row, used, gold))
+                whole.append(row)
+            except DamagedRowError as error:
+                self.damage.add(error)
+        self.rows += len(whole)
+        return whole, problems
+
+    def _with_golds(
+        self,
+        rows: Sequence[Row],
+        used: dict[str, str],
+        candidates: Sequence[str],
+        problems: list[Problem],
+        responses: Sequence[Responses],
+    ) -> list[Problem]:
+        """The rows' problems with the first column of gold answers that can be trusted, which is noted in `used`.
+
+        `problems` are as read with the first of the `candidates`.
+        """
+        question = ""
+        for column in candidates:
+            problems = problems if column == candidates[0] else [_problem(row, used, column) for row in rows]
+            is_trusted = "answer" in self.chosen or not is_vague(column)
+            if not is_trusted and (fault := fault_as_gold(column, [row for _, row in rows], problems, responses)):
+                self.remarks[f"The column {column!r} is not taken for the gold answer: {fault.cause}."] = None
+                question = question or (
+                    "" if fault.is_certain else f"The column {column!r} may not be it: {fault.cause}"
+                )
+            elif any(problem.answer for problem in problems):
+                used["answer"] = column
+                if odd := next((p.answer for p in problems if DECIMAL_COMMA.fullmatch(p.answer)), None):
+                    self.remarks[f"A gold such as {odd} is graded as a list. If it is a decimal, write a point."] = None
+                return problems
+        if question and not self.has_golds:
+            raise ZerorlError(
+                f"{rows[0][0].rpartition(', ')[0]}: which column is the gold answer? {question}.\n"
+                "Name it with --column answer=NAME, or name the problems with --problems. "
+                "If there is none, pass --column answer= with no name."
+            )
+        return [replace(problem, answer="") for problem in problems]
 
 
-def _problems(rows: Sequence[Row], question: str | None, answer: str | None) -> list[Problem]:
-    """Rows with the same question and gold are the same problem. Where there is no question, an id tells them apart."""
-    names = list(rows[0][1])
-    layout = find_layout(names, {})
-    roles: Any = {"question": question, "solution" if "solution" in (answer or "") else "answer": answer}
-    roles |= {} if question else {"id": next(iter(named(names, ["doc_id", "problem_id", "question_id"])), None)}
-    layout = replace(layout, roles={role: column for role, column in roles.items() if column})
-    readings = [read_row(where, row, layout) for where, row in rows]
-    return [replace(r.problem, question=as_context(r.earlier) + r.problem.question, solution=None) for r in readings]
+def _responses(where: str, row: Mapping[str, Any], used: Mapping[str, str]) -> Responses:
+    texts = _texts(row[used["response"]], where)
+    if "thinking" in used and (thinking := row[used["thinking"]]) and len(texts) == 1:
+        texts = [f"<think>{thinking}</think>{texts[0]}"]
+    verdicts = as_verdict(row[used["verdict"]]) if "verdict" in used else None
+    return list(zip(texts, verdicts if verdicts and len(verdicts) == len(texts) else [None] * len(texts), strict=True))
 
 
-def _not_gold(column: str, rows: Sequence[Row], problems: Sequence[Problem], texts: Sequence[list[str]]) -> str | None:
-    """Why a column with a likely name does not hold gold answers, if it does not."""
-    cells = [str(row[column]).strip() for _, row in rows]
-    if column.lower().startswith("label") and {cell.lower() for cell in cells} <= _VERDICTS:
-        return "its values look like verdicts"
-    if all([cell] == [text.strip() for text in own] for cell, own in zip(cells, texts, strict=True)):
-        return "it repeats the responses" if any(re.search(r"\s|\\boxed", cell) for cell in cells) else None
-    golds: dict[str, set[object]] = {}
-    for problem in (problem for problem in problems if problem.question and problem.answer):
-        golds.setdefault(problem.question, set()).add(identity(problem.answer))
-    if any(len(values) > 1 for values in golds.values()):
-        pairs = [(p.answer, extract(own[0]).parts) for p, own in zip(problems, texts, strict=True) if p.answer and own]
-        agreeing = sum(list(map(identity, parts)) == [identity(gold)] for gold, parts in pairs)
-        if agreeing >= 0.9 * len(pairs):
-            return "it differs between the responses to one question, and follows what each of them says"
-    return None
+def _problem(row: Row, used: Mapping[str, str], answer: str | None) -> Problem:
+    """Rows are the same problem if they share their gold and their question or id. A gold alone is no evidence."""
+    roles = {role: used[role] for role in ("question", "id") if role in used}
+    roles |= {"solution" if "solution" in answer else "answer": answer} if answer else {}
+    where, cells = row
+    reading = read_row(where, cells, replace(_layout(tuple(cells)), roles=roles))
+    question = as_context(reading.earlier) + reading.problem.question
+    return replace(
+        reading.problem, id=reading.problem.id or ("" if question else where), question=question, solution=None
+    )
+
+
+@lru_cache(maxsize=16)
+def _layout(names: tuple[str, ...]) -> Layout:
+    return find_layout(names, {})
 
 
 def _texts(value: Any, where: str) -> list[str]:
     """A response is text or a list of chat messages, and a row may hold a list of responses."""
+    if isinstance(value, str) and value.startswith("[") and isinstance(listed := structured(value), list):
+        value = listed  # A CSV file holds a list as text.
     if isinstance(value, list):
         with suppress(ValueError):  # TRL stores messages of mixed shapes as JSON text.
             value = [json.loads(v) if isinstance(v, str) and re.match(r'\{"(role|content)"', v) else v for v in value]

@@ -8,12 +8,13 @@ from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.grading.gold import gold_in, identity, is_worked
+from zerorl.grading.question import Question
 from zerorl.problems import countdown
 from zerorl.problems.cells import cell_text, structured
 from zerorl.problems.columns import Layout, has_problems
 from zerorl.problems.conversations import Message, as_context, is_conversation, read_message
 from zerorl.problems.wrappers import without_known_prompt
-from zerorl.records import ChatQuestion, Problem
+from zerorl.records import ChatQuestion, Numeral, Problem
 from zerorl.spec.task import MAX_QUESTION
 from zerorl.system.images import with_images
 
@@ -78,10 +79,13 @@ def read_row(where: str, row: Mapping[str, Any], layout: Layout, name: str = "",
     question = without_known_prompt(text["question"]) if unwrap else text["question"]
     if question != text["question"]:
         notes.append(("another tool's prompt around the question, which was taken off", text["question"]))
-    if layout.body:
-        earlier, question = _after_body(row[layout.body], earlier, question, f"{where}: the {layout.body}", notes)
+    for column in reversed(layout.body):
+        if (is_table := "table" in column.lower()) and not question:
+            continue  # A table does not make up for a missing question.
+        runs_on = column == layout.body[-1] and not is_table
+        earlier, question = _after_body(row[column], earlier, question, f"{where}: the {column}", notes, runs_on)
     options = _options(row, layout, f"{where}: an option")
-    if options and not all(option in question for option in options):
+    if options and not _lists_options(question, options):
         question = "\n".join([question, *_lettered(options)])
 
     if layout.numbers and (
@@ -113,14 +117,15 @@ def _conversation(cell: Any, notes: list[tuple[str, str]]) -> tuple[list[Message
 
 
 def _after_body(
-    cell: Any, context: list[Message], question: str, what: str, notes: list[tuple[str, str]]
+    cell: Any, context: list[Message], question: str, what: str, notes: list[tuple[str, str]], runs_on: bool
 ) -> tuple[list[Message], str]:
+    """The question with `cell` before it: on a line of its own or, if it is a sentence that `runs_on`, in the same."""
     earlier, last = _conversation(structured(cell), notes)
     if not (body := cell_text(last, what)) or body in question:
         return context, question
     if question in body:
         return earlier + context, body
-    return earlier + context, body + (" " if body[-1] in ".,;:?!" else "\n") + question
+    return earlier + context, body + (" " if runs_on and body[-1] in ".,;:?!" else "\n") + question
 
 
 def _gold(cell: Any, notes: list[tuple[str, str]]) -> tuple[Any, Any]:
@@ -128,11 +133,22 @@ def _gold(cell: Any, notes: list[tuple[str, str]]) -> tuple[Any, Any]:
     if isinstance(cell, dict):
         inner = next((cell[key] for key in ("value", "answer", "ground_truth", "target") if key in cell), cell)
         return inner, cell.get("numbers", cell.get("nums"))
-    if isinstance(cell, list) and len(cell) > 1 and all(isinstance(part, str) for part in cell):
-        if len(set(map(identity, cell))) == 1:
+    if isinstance(cell, list | tuple) and len(cell) > 1:
+        if all(map(_is_numeric, cell)):
+            return _in_brackets(cell), None
+        if len({identity(_in_brackets(part)) for part in cell}) == 1:
             return cell[0], None
         notes.append(("a list of answers, all of which a response must give", ""))
     return cell, None
+
+
+def _is_numeric(cell: Any) -> bool:
+    """Whether it is a number or a list of them. A list of texts is several answers, as in Skywork's sets."""
+    return all(map(_is_numeric, cell)) if isinstance(cell, list | tuple) else isinstance(cell, Numeral | int | float)
+
+
+def _in_brackets(cell: Any) -> str:
+    return f"[{', '.join(map(_in_brackets, cell))}]" if isinstance(cell, list | tuple) else cell_text(cell, "An answer")
 
 
 def _answer_and_solution(answer: str, solution: str) -> tuple[str, str]:
@@ -151,6 +167,11 @@ def _options(row: Mapping[str, Any], layout: Layout, what: str) -> list[str]:
     if isinstance(listed, dict):
         listed = [f"{label}) {cell_text(option, what)}" for label, option in listed.items() if option is not None]
     return list(filter(None, (cell_text(cell, what) for cell in (listed if isinstance(listed, list) else [listed]))))
+
+
+def _lists_options(question: str, options: list[str]) -> bool:
+    """Options such as 2, 3 and 4 may all occur in a question that does not offer them."""
+    return all(option in question for option in options) and (len(options) < 2 or bool(Question(question).options))
 
 
 def _lettered(options: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,13 +14,15 @@ from zerorl.errors import ZerorlError, brief, nearest
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.problems.columns import has_problems
 from zerorl.problems.conversations import is_conversation
+from zerorl.problems.damage import Damage
 from zerorl.problems.funnel import Problems
 from zerorl.problems.generated import FAMILIES, generate
 from zerorl.problems.reading import to_problems
-from zerorl.problems.tables import SUFFIXES, Row, check_count, read_rows
-from zerorl.records import Problem
+from zerorl.problems.tables import SUFFIXES, dataset_rows, is_saved_dataset, pick_split, read_rows
+from zerorl.records import Problem, Row
 from zerorl.spec.task import DataSpec
 from zerorl.system.files import shipped
+from zerorl.system.text import check_count
 
 Split = Literal["train", "test"]
 
@@ -51,13 +54,20 @@ def read_source(source: Any, data: DataSpec, split: Split = "train", needs_gold:
         return _named(name, source.partition(":")[2].lower(), data, split)
     if ":" in source and (kind := source.partition(":")[0]) in method_builtins("source"):
         return Problems(source, tuple(load_builtin("source", kind)(source.partition(":")[2], data, split)))
-    path, _, sheet = source.rpartition(":") if re.search(r"(?i)\.xlsx:.", source) else (source, "", "")
+    path, _, part = source.rpartition(":")
+    if not part or not (path.lower().endswith(".xlsx") or (path and is_saved_dataset(Path(path).expanduser()))):
+        path, part = source, ""
     file = Path(path).expanduser()
-    if file.is_file():
-        return _file(file, data, sheet or None, needs_gold)
+    if file.is_file() or is_saved_dataset(file):
+        return _file(file, data, part or None, split, needs_gold)
     if file.is_dir():
+        inside = (other for other in islice(file.rglob("*"), 1000) if other.suffix.lower() in SUFFIXES)
+        example = (
+            f", such as {found}" if (found := min(inside, key=lambda p: (split not in p.name, p), default=None)) else ""
+        )
         raise ZerorlError(
-            f"{source} is a folder. Name a file in it, or set data.folder to it and name a catalogue set."
+            f"{source} is a folder that save_to_disk did not write. Name a file in it{example}.\n"
+            "If it holds the catalogue's sets, set data.folder to it and name one of those."
         )
     if file.suffix.lower() in (*SUFFIXES, ".xls", ".gz") or source.startswith((".", "/", "~")):
         beside = [other.name for other in file.parent.glob("*") if other.suffix.lower() in SUFFIXES][:20]
@@ -85,15 +95,16 @@ def _named(name: str, asked: str, data: DataSpec, split: Split) -> Problems:
         return _hub(entry["hub"], data.model_copy(update={"columns": entry.get("columns", {})}), split)
     for suffix in SUFFIXES:
         if (file := Path(folder).expanduser() / (entry["file"] + suffix)).is_file():
-            return _file(file, data.model_copy(update={"columns": {}}), None)
+            return _file(file, data.model_copy(update={"columns": {}}), None, split)
     raise ZerorlError(
         f"{folder} has no {entry['file']}.jsonl. Put it there, or unset data.folder and ZERORL_DATA to use the hub."
     )
 
 
-def _file(path: Path, data: DataSpec, sheet: str | None, needs_gold: bool = True) -> Problems:
-    rows = read_rows(path, partial(has_problems, chosen=data.columns, needs_gold=needs_gold), sheet)
-    return to_problems(str(path), rows, data, needs_gold, path.parent)
+def _file(path: Path, data: DataSpec, part: str | None, split: Split, needs_gold: bool = True) -> Problems:
+    damage, is_header = Damage(), partial(has_problems, chosen=data.columns, needs_gold=needs_gold)
+    rows = read_rows(path, is_header, part, damage.add, split)
+    return to_problems(str(path), rows, data, needs_gold, path.parent, damage)
 
 
 def _hub(source: str, data: DataSpec, split: Split, needs_gold: bool = True) -> Problems:
@@ -116,23 +127,13 @@ def hub_rows(source: str, split: Split) -> Iterator[Row]:
             f"Cannot load '{source}' from the hub: {brief(error)}.\n"
             "Check the id and the connection. Without the hub, name a file, or set data.folder for catalogue names."
         ) from error
-    tables = [_pick_split(source, part, named[-1] if named else None, split) for part in parts]
-    check_count(source, sum(map(len, tables)))
-    batches = (batch for table in tables for batch in table.with_format("arrow").iter(4096))
-    return _numbered(source, (row for batch in batches for row in batch.to_pylist()))
-
-
-def _pick_split(source: str, splits: Mapping[str, Any], asked: str | None, usual: Split) -> Any:
-    name = asked or (next(iter(splits)) if len(splits) == 1 else usual)
-    if name not in splits:
-        raise ZerorlError(f"{source} has no split '{name}'. {nearest(name, splits)}")
-    return splits[name]
+    return dataset_rows(source, [pick_split(source, part, named[-1] if named else None, split) for part in parts])
 
 
 def _in_memory(table: Any, data: DataSpec, split: Split) -> Problems:
     source = f"The {type(table).__name__}"
     if isinstance(table, Mapping) and all(hasattr(part, "features") for part in table.values()):
-        table = _pick_split(source, table, None, split)
+        table = pick_split(source, table, None, split)
     if not isinstance(table, Iterable) or isinstance(table, Mapping | bytes):
         raise ZerorlError(
             f"Cannot read problems from a {type(table).__name__}. Give a name, a path, or a table of rows."

@@ -14,7 +14,7 @@ from zerorl.report.exhibits import Cell, Chart, Share, Table, export
 from zerorl.report.markup import templates, write_page
 from zerorl.report.reflection_section import helps, transcripts, was_there
 
-WINDOWS = 5
+WINDOWS = 4
 MAX_POINTS = 200
 Steps = Mapping[int | None, Sequence[Response]]
 
@@ -26,11 +26,11 @@ def write_audit_report(source: str, steps: Steps, unit: str, remarks: Sequence[s
     questions = [was_there(before, {n: f for n, f in windows.items() if n not in before}, unit), helps(windows)]
     every = [response for found in steps.values() for response in found]
     graded = [response for response in every if response.verdict]
-    headline = f"{rates(every, 'strict').share:.1%} of {len(every):,} responses have a strict reflection marker."
-    if scores := _by_problem(graded):
-        problems = f"{len(scores):,} problem{'s' * (len(scores) > 1)}"
-        headline += f" Accuracy is {fmean(scores):.1%}, as a mean over {problems}"
-        headline += f" ({len(graded):,} of the {len(every):,} responses could be graded)."
+    numbered = sorted(step for step in steps if step is not None)
+    if len(numbered) > 1:
+        headline = " ".join(f"At step {step}, {_summary(steps[step])}" for step in (numbered[0], numbered[-1]))
+    else:
+        headline = _summary(every)
     grading = Table("grading", [row for name, found in windows.items() if (row := _grading(name, found))])
     charts = _charts(steps, unit) if len(steps) > 1 else []
     page = templates().get_template("audit.html")
@@ -49,11 +49,23 @@ def write_audit_report(source: str, steps: Steps, unit: str, remarks: Sequence[s
     return headline
 
 
+def _summary(found: Sequence[Response]) -> str:
+    summary = f"{rates(found, 'strict').share:.1%} of {len(found):,} responses have a strict reflection marker."
+    if scores := _by_problem(found):
+        problems = f"{len(scores):,} problem{'s' * (len(scores) > 1)}"
+        graded = sum(response.verdict is not None for response in found)
+        summary += f" Accuracy is {fmean(scores):.1%}, as a mean over {problems}"
+        summary += f" ({graded:,} of the {len(found):,} responses could be graded)."
+    return summary
+
+
 def _windows(steps: Steps, count: int) -> dict[str, list[Response]]:
-    """Step 0 by itself, then the other steps in `count` stretches at most."""
-    later = sorted(step for step in steps if step)
-    size = max(1, -(-len(later) // count))
-    parts = [[0]] * (0 in steps) + [later[i : i + size] for i in range(0, len(later), size)]
+    """The first and the last step by themselves, and those between them in `count` stretches at most."""
+    numbered = sorted(step for step in steps if step is not None)
+    between = numbered[1:-1]
+    size = max(1, -(-len(between) // count))
+    stretches = [between[i : i + size] for i in range(0, len(between), size)]
+    parts = [part for part in (numbered[:1], *stretches, numbered[1:][-1:]) if part]
     windows = {
         f"steps {part[0]}-{part[-1]}" if len(part) > 1 else f"step {part[0]}": [r for s in part for r in steps[s]]
         for part in parts
@@ -85,7 +97,7 @@ def _grading(name: str, found: Sequence[Response]) -> dict[str, Cell]:
     if (n := min(map(len, groups.values()))) > 1:
         k = some_ks(n)[-1]
         row[f"pass@{k}"] = Share(fmean(pass_at(k, group) for group in groups.values()))
-        row["Vote"] = Share(fmean(map(majority_vote, groups.values())))
+        row["Vote"] = Share(fmean(majority_vote(group, problem.question) for (problem, _), group in groups.items()))
     row |= {"No answer": outcomes["no_answer"], "Hedged": outcomes["hedged"]}
     return row | {"Timeout or error": outcomes["timeout"] + outcomes["error"]}
 

@@ -137,7 +137,9 @@ def _decoding(outcome: Outcome) -> list[dict[str, Cell]]:
             if n := arm.first.spec.eval.samples:
                 row |= {f"pass@{k}": _mean(arm, name, "sampled", partial(pass_score, k)) for k in (1, n)}
             if n > 2:
-                row[f"Vote of {n}"] = _mean(arm, name, "sampled", lambda g: majority_vote([e.verdict for e in g]))
+                row[f"Vote of {n}"] = _mean(
+                    arm, name, "sampled", lambda g: majority_vote([e.verdict for e in g], g[0].problem.question)
+                )
             rows.append(row)
     return rows
 

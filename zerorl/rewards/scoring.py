@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING
 
-from zerorl.grading.gold import identity
+from zerorl.grading.votes import ballots
 from zerorl.records import Episode, Outcome, groups
 from zerorl.rewards.custom import CustomReward
 from zerorl.seeds import derive
@@ -97,6 +97,6 @@ def repetition(ids: Sequence[int], n: int = 4) -> float:
 
 def majority(group: Sequence[Episode]) -> list[float]:
     """1 for the commonest extracted answer; of several as common, the first. The gold is not consulted."""
-    answers = [None if e.verdict.extracted is None else identity(e.verdict.extracted) for e in group]
+    answers = ballots((episode.verdict.extracted for episode in group), group[0].problem.question)
     votes = Counter(answer for answer in answers if answer is not None).most_common(1)
     return [float(bool(votes) and answer == votes[0][0]) for answer in answers]

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from zerorl.errors import ZerorlError, nearest
 from zerorl.plugins.loading import name_of
+from zerorl.records import Numeral
 from zerorl.spec.idle import refuse_idle
 from zerorl.spec.recipes import RECIPES
 from zerorl.spec.run import Origin, RunSpec, spec_fields
@@ -27,6 +28,19 @@ SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS if "." in k
 # Text for these keys is never read as YAML, since it may begin with a bracket.
 FREE_TEXT = tuple(key for key in KEYS if key.endswith(("model", "source", "folder", "template", "system", "teacher")))
 STRINGS = tuple(key for key, info in spec_fields() if STRING_LIST in info.metadata)
+FILTERS = frozenset(
+    f"data.{key}"
+    for key in (
+        "columns",
+        "levels",
+        "subjects",
+        "answer_types",
+        "drop_diagrams",
+        "drop_duplicates",
+        "drop_overlap",
+        "pass_rate",
+    )
+)
 MAX_SPEC_BYTES = 2**20
 MAX_VALUES = 100_000
 Overrides = Mapping[str, Any] | Iterable[str] | None
@@ -48,7 +62,11 @@ class TextLoader(yaml.BaseLoader):
         return super().construct_document(node)
 
     def construct_scalar(self, node: Any) -> Any:
-        return None if node.style is None and node.value in ("", "~", "null", "None") else node.value
+        if node.style is not None:
+            return node.value
+        if re.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false", node.value, re.ASCII):
+            return Numeral(node.value)  # A setting that takes any JSON value tells it from the same text in quotes.
+        return None if node.value in ("", "~", "null", "None") else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
@@ -84,20 +102,34 @@ def base_spec(name_or_path: str | os.PathLike[str]) -> RunSpec:
     path = find_yaml(name_or_path, "presets")
     if path.name == "spec.yaml" and is_run(str(path.parent)):
         return stored_spec(path.parent)
-    return build_spec(_apply({}, flatten(read_yaml(path), f"{path}: ")))
+    return _changed(_apply({}, written := flatten(read_yaml(path), f"{path}: ")), _file_origin(path, written), {})
 
 
 def changed_spec(spec: RunSpec, changes: Mapping[str, Any]) -> RunSpec:
     """`changes` are by dotted key, and may be idle. What they name is the user's own word, wherever `spec` is from."""
-    changed = build_spec(_apply(spec.flat(), dict(changes)))
-    return _with_origin(changed, spec._origin.folder, spec._origin.active, changes)
+    return _changed(spec.flat(), spec._origin, dict(changes))
+
+
+def _changed(settings: dict[str, Any], origin: Origin, changes: dict[str, Any]) -> RunSpec:
+    """A preset's filters were chosen for its source, and do not follow onto another."""
+    filters, source = origin.preset_filters - changes.keys(), settings.get("data.source", "")
+    if str(changes.get("data.source", source)).partition(":")[0].lower() != source.partition(":")[0].lower():
+        settings, filters = {key: value for key, value in settings.items() if key not in filters}, frozenset()
+    spec = build_spec(_apply(settings, changes))
+    spec._origin = Origin(origin.folder, origin.active - _strings(changes), filters)
+    return spec
+
+
+def _file_origin(path: Path, written: Mapping[str, Any]) -> Origin:
+    is_preset = path.resolve().parent == shipped("data", "presets").resolve()
+    return Origin(preset_filters=FILTERS.intersection(written if is_preset else ()))
 
 
 def _from_file(path: Path, changes: dict[str, Any]) -> RunSpec:
     if path.name == "spec.yaml" and is_run(str(path.parent)):
         return changed_spec(stored_spec(path.parent), changes)
     written = flatten(read_yaml(path), f"{path}: ")
-    spec = build_spec(_apply(settings := _apply({}, written), changes))
+    spec = _changed(settings := _apply({}, written), _file_origin(path, written), changes)
     as_written = [spec]
     with suppress(ZerorlError):  # The file may need its overrides in order to be a spec.
         as_written += [build_spec(settings)] if changes else []
@@ -111,11 +143,7 @@ def stored_spec(run: Path) -> RunSpec:
     for name, value in read_yaml(run / "spec.yaml").items():
         flat |= {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
     spec = build_spec({key: value for key, value in flat.items() if key in KEYS})
-    return _with_origin(spec, run.absolute(), _strings(spec.model_dump()), {})
-
-
-def _with_origin(spec: RunSpec, folder: Path | None, theirs: frozenset[str], own: Mapping[str, Any]) -> RunSpec:
-    spec._origin = Origin(folder, theirs - _strings(own))
+    spec._origin = Origin(run.absolute(), _strings(spec.model_dump()))
     return spec
 
 

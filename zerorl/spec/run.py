@@ -24,10 +24,13 @@ def _count_or_all(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Origin:
-    """The run folder that a spec was read from, and what that names of code and servers. No spec differs by this."""
+    """Where a spec came from: a run folder, with what that names of code and servers, or a preset. No spec differs by
+    this."""
 
     folder: Path | None = field(default=None, compare=False)
     active: frozenset[str] = field(default=frozenset(), compare=False)
+    preset_filters: frozenset[str] = field(default=frozenset(), compare=False)
+    """The keys that a preset chose for its own `data.source`, and that the user has not set."""
 
 
 class CoreSpec(Section):

@@ -36,8 +36,8 @@ class DataSpec(Section):
     """Training problems: a catalogue name, a hub id, a file or, from Python, a DataFrame."""
     folder: Text | None = None
     """A folder that holds the catalogue's sets as files, used in place of the hub. Default: `$ZERORL_DATA`."""
-    columns: dict[Role, str] = Field({})
-    """The source's column names, where they are not the usual ones: `{question: Aufgabe, answer: Ergebnis}`."""
+    columns: dict[Role, str | tuple[str, ...]] = Field({})
+    """Column names that are not the usual ones: `{answer: Ergebnis}`. `{question: [chart, task]}` joins two."""
     unwrap: bool = True
     """Take off instructions that all of a source's questions have around them, such as "Solve step by step"."""
     images: bool | None = None
@@ -66,6 +66,13 @@ class DataSpec(Section):
     """Keep problems that the untrained model solves this often, such as `[0.1, 0.9]`. Measured once, then cached."""
     pass_rate_samples: int = Field(8, ge=1, le=MAX_SAMPLES)
     """Samples per problem for that measurement."""
+
+    @field_validator("columns")
+    @classmethod
+    def _one_column_each(cls, columns: dict[Role, Any]) -> dict[Role, Any]:
+        if any(not isinstance(names, str) and (role != "question" or not names) for role, names in columns.items()):
+            raise ValueError("name one column for each, or several for the question")
+        return columns
 
     @field_validator("pass_rate")
     @classmethod

@@ -13,6 +13,7 @@ CACHES = {
     "practice": "episodes that scaffolds learnt from",
     "testbed": "pretrained base models. Each takes minutes to make again",
     "configured": "links to models, with a changed configuration",
+    "merged": "models with a PEFT adapter merged in",
     "digests": "digests of large files",
     "chat-api": "the stand-in tokenizer for chat APIs",
     "webshop": "WebShop's search index",

@@ -16,11 +16,12 @@ from zerorl.methods.agents.replies import END, write
 from zerorl.problems.cells import structured
 from zerorl.problems.conversations import is_conversation, read_message
 from zerorl.problems.sources import hub_rows
-from zerorl.problems.tables import Row, check_count, read_rows
-from zerorl.records import Episode, Move, Problem, Turn, Verdict
+from zerorl.problems.tables import read_rows
+from zerorl.records import Episode, Move, Problem, Row, Turn, Verdict
 from zerorl.seeds import derive
 from zerorl.spec.run import RunSpec
 from zerorl.system.progress import say
+from zerorl.system.text import check_count
 
 if TYPE_CHECKING:
     from zerorl.experiment.experiment import Experiment

@@ -1,12 +1,11 @@
 """The settings of a model that an OpenAI-compatible server runs."""
 
-import json
 import re
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from zerorl.records import json_value
 from zerorl.spec.section import OPERATIONAL, RUNS_CODE, Section, Text, matching
 
 # An address is stored in the run folder, so it may hold neither a password nor a query, either of which could be a key.
@@ -18,18 +17,6 @@ def is_address(model: str | None) -> bool:
     return bool(re.match(r"https?://", model or ""))
 
 
-def _typed(value: Any) -> Any:
-    """A spec's values are read as text. Here, those that spell a number, true or false become one."""
-    if isinstance(value, dict):
-        return {key: _typed(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_typed, value))
-    with suppress(TypeError, ValueError):
-        if isinstance(parsed := json.loads(value, parse_constant=str), int | float):
-            return parsed
-    return value
-
-
 class EndpointSpec(Section):
     url: Annotated[Annotated[str, matching(ADDRESS, IN_WORDS)] | None, RUNS_CODE] = None
     """The address of the server for `generator=endpoint`, such as `http://127.0.0.1:8000/v1`."""
@@ -37,7 +24,7 @@ class EndpointSpec(Section):
     """The server's own name for the model. Default: `model` or, for a teacher, the only one that the server lists."""
     api: Literal["auto", "chat", "completions"] = "auto"
     """chat sends messages, and completions the exact prompt. auto is chat for `prompt.style=chat` and for a teacher."""
-    extra: Annotated[dict[str, Any], BeforeValidator(lambda value: _typed(value or {}))] = Field({})
+    extra: Annotated[dict[str, Any], BeforeValidator(lambda value: json_value(value or {}))] = Field({})
     """Further fields for each request, as in `{reasoning_effort: low}`. One that is null is not sent."""
     budget: Annotated[int, OPERATIONAL] = Field(5_000_000, ge=1)
     """Tokens that one run may send and receive in all. The run stops there, and resumes if this is raised."""

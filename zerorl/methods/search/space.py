@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from zerorl.generate.generator import response_text, stop_reason
 from zerorl.generate.rollout import graded
 from zerorl.grading.extract import extract
-from zerorl.grading.gold import identity
+from zerorl.grading.votes import Poll
 from zerorl.methods.search.tree import State
 from zerorl.policy.prompt import Prompt
 from zerorl.records import Episode, Problem, Turn
@@ -30,6 +30,7 @@ class Space(Protocol):
 
 class Reasoning:
     def __init__(self, tokenizer: Any, prompt: Prompt, step_ends: tuple[str, ...], path_tokens: int) -> None:
+        self.polls: dict[str, Poll] = {}
         self.tokenizer, self.whole, self.path_tokens = tokenizer, prompt, path_tokens
         self.prompt = replace(prompt, stop=prompt.stop + step_ends)
 
@@ -62,7 +63,8 @@ class Reasoning:
                 break
         turn.text = response_text(self.tokenizer, self.whole, turn)
         result = ", ".join(extract(turn.text).parts)
-        text, key = turn.text[len(before.text) :], identity(result) if result else None
+        poll = self.polls.setdefault(state.problem.question, Poll(state.problem.question))
+        text, key = turn.text[len(before.text) :], poll.ballot(result) if result else None
         return State(state.problem, turn.prompt_ids + turn.ids, [turn], text, key, finished=bool(stop))
 
 
