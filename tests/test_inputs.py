@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 import yaml
-from conftest import TINY, needs_methods, write_lines
+from conftest import TINY, needs_methods, read_lines, write_lines
 
 import zerorl
 from zerorl.spec.loading import dump_spec, load_spec
@@ -78,3 +78,10 @@ def test_a_peft_adapters_folder_is_a_model_that_trains(guesser, tmp_path, beside
     loaded = AutoModelForCausalLM.from_pretrained(spec.pretrained())(ids).logits
     assert torch.allclose(loaded, tuned(ids).logits, atol=1e-4) and not torch.allclose(loaded, plain, atol=1e-2)
     assert zerorl.run(spec, tmp_path / "run").metrics.index.max() == spec.grpo.steps
+
+
+def test_a_run_names_the_damaged_rows_of_an_evaluation_set(tiny_spec, tmp_path, capsys):
+    file = write_lines(tmp_path / "test.jsonl", [*ROWS[:4], {"question": "\frac12?", "answer": 1}])
+    zerorl.run(tiny_spec({"eval.sets": [file], "stages": "none"}), tmp_path / "run")
+    assert "test.jsonl, line 5: the question holds" in capsys.readouterr().err
+    assert [row["id"] for row in read_lines(tmp_path / "run/dropped.jsonl") if row["filter"] == "damaged"] == ["line 5"]

@@ -49,7 +49,11 @@ def record_start(folder: RunFolder, identity: Identity, task: Task, hardware: Ma
         say(f"Warning: {name} begins with variables that an earlier run changed. Define it again to reset them.")
     # Rows that a setting asked to leave out are only counted. Those that were at fault are listed.
     stages = [stage for problems in (task.train, *task.sets.values()) for stage in problems.stages]
-    faulty = [stage for stage in stages if stage.name in ("unusable", "duplicate", "overlap", "prompt length")]
+    at_fault = ("damaged", "unusable", "duplicate", "overlap", "prompt length")
+    faulty = [stage for stage in stages if stage.name in at_fault]
+    for name, problems in task.sets.items():
+        for stage in (stage for stage in problems.stages if stage.name == "damaged"):
+            say(f"Warning: damaged rows left out of the set {name}: {stage.count:,}. The first: {stage.rows[0][1]}")
     write_lines(folder.path / "dropped.jsonl", stage_rows(faulty))
 
 

@@ -70,7 +70,7 @@ def read_row(where: str, row: Mapping[str, Any], layout: Layout, name: str = "",
     notes: list[tuple[str, str]] = []
     cells = {role: row[column] for role, column in layout.roles.items()}
     if isinstance(cells.get("question"), str):  # The filters will drop so long a question. It is not worth parsing.
-        cells["question"] = cells["question"].strip()[: 10 * MAX_QUESTION]
+        cells["question"] = cells["question"].strip(" \r\n")[: 10 * MAX_QUESTION]
     earlier, cells["question"] = _conversation(structured(cells.get("question")), notes)
     cells["answer"], numbers = _gold(structured(cells.get("answer")), notes)
     text = {role: cell_text(cell, f"{where}: the {role}") for role, cell in cells.items()}
