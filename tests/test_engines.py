@@ -12,7 +12,6 @@ from test_runs import weights
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.algorithms import trl_engine
 from zerorl.algorithms.grpo import Grpo
 from zerorl.algorithms.launcher import open_trainer
 from zerorl.policy.model import load_policy
@@ -116,25 +115,6 @@ def test_trls_trainer_resumes(tiny_spec, tmp_path, monkeypatch, capsys):
     assert "Resuming after step 2" in capsys.readouterr().err
 
 
-def test_trls_settings_for_vllm_hold_the_stop_rules(tiny_spec, tmp_path):
-    experiment = zerorl.Experiment(tiny_spec(), tmp_path)
-    spec, prompt = tiny_spec({"engine": "trl-vllm"}), experiment.task.prompt
-    config = trl_engine.trl_config(spec, experiment.policy, prompt, 50, 1, str(tmp_path))
-    assert (config.use_vllm, config.vllm_max_model_length) == (True, 54)
-    stop_rules = {"stop": ["\nQuestion:", "\nProblem:", "\n"], "stop_token_ids": [0, 2], "detokenize": True}
-    spare = range(len(experiment.policy.tokenizer), experiment.policy.model.config.vocab_size)
-    assert config.generation_kwargs.pop("logit_bias", {}) == dict.fromkeys(spare, -100)
-    assert config.generation_kwargs == stop_rules
-    assert config.vllm_importance_sampling_mode == "token_truncate"
-
-
-def test_vllm_gets_the_runs_seed_and_no_more_sequences_than_it_accepts(monkeypatch):
-    monkeypatch.setattr(trl_engine.vllm_generation, "LLM", dict, raising=False)
-    asked = {"seed": 0, "max_num_seqs": 8192, "max_num_batched_tokens": 4096, "max_model_len": 4024}
-    with trl_engine.vllm_settings(7):
-        assert trl_engine.vllm_generation.LLM(**asked) == asked | {"seed": 7, "max_num_seqs": 256}
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -143,7 +123,8 @@ def test_vllm_gets_the_runs_seed_and_no_more_sequences_than_it_accepts(monkeypat
         ({"grpo.minibatches": 3}, "do not divide"),
         ({"grpo.loss": "cispo"}, "cannot honour grpo.loss=cispo"),
         ({"processes": 2}, "cannot honour processes"),
-        ({"engine": "trl-vllm"}, "needs a CUDA GPU and vLLM"),
+        ({"grpo.optimizer": "sgd"}, "cannot honour grpo.optimizer=sgd"),
+        ({"engine": "trl-vllm"}, "set generator=vllm"),
     ],
 )
 def test_what_trl_cannot_honour_is_refused(tiny_spec, tmp_path, changes, message):

@@ -1,9 +1,9 @@
 """Several sources in one run, and the curriculum."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
+import torch
 from conftest import untimed, write_lines
 
 import zerorl
@@ -11,6 +11,7 @@ from zerorl.errors import ZerorlError
 from zerorl.experiment.experiment import Experiment
 from zerorl.experiment.preparation import prepare_task
 from zerorl.experiment.sft_stage import _new_folder
+from zerorl.records import Episode, Verdict
 
 
 @pytest.fixture
@@ -62,14 +63,14 @@ def test_the_curriculum_follows_the_level_that_is_solved_half_of_the_time(tiny_s
     task = prepare_task(spec, None)
 
     def after(*phases):
-        rates = [phase for phase in phases for _ in range(30)]
-        rows = [
-            {"step": step}
-            | {f"train/share/level {level}": 1 / 3 for level in (1, 2, 3)}
-            | {f"train/pass_rate/level {level}": rate for level, rate in enumerate(phase, 1)}
-            for step, phase in enumerate(rates, 1)
-        ]
-        return drawn(replace(task, history=lambda: rows), spec, [len(rows) + 1])
+        sampler = task.sampler(spec)
+        of_level = {problem.level: problem for problem in task.train}
+        for phase in (phase for phase in phases for _ in range(30)):
+            outcomes = [
+                (level, "correct" if i < 2 * rate else "wrong") for level, rate in enumerate(phase, 1) for i in (0, 1)
+            ]
+            sampler.observe([Episode(of_level[level], 0, [], Verdict(outcome, "", "")) for level, outcome in outcomes])
+        return Counter(problem.extra["mixture_part"] for problem in sampler.draw(300))
 
     assert all(70 < count < 130 for count in after().values())
     assert after((0.5, 0, 0))["level 1"] > 250
@@ -78,13 +79,14 @@ def test_the_curriculum_follows_the_level_that_is_solved_half_of_the_time(tiny_s
     assert min(later["level 1"], later["level 3"]) > 0
 
 
-def test_a_curriculum_resumes_to_the_same_run_and_reports_each_part(tiny_spec, sums, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_format_2", [False, True])
+def test_a_curriculum_resumes_to_the_same_run_and_reports_each_part(
+    tiny_spec, sums, tmp_path, monkeypatch, is_format_2
+):
     spec = tiny_spec({"data.mix": sums, "data.curriculum": True, "grpo.prompts_per_step": 12})
     whole = zerorl.run(spec, tmp_path / "whole")
     trained_on = whole.episodes.query("step == 5 and mode == 'training'").groupby("group").problem.first().tolist()
-    tasks = Experiment(spec, whole.path).task, prepare_task(spec, None)
-    with_history, without = ([problem.id for problem in task.batch(spec, 5)] for task in tasks)
-    assert trained_on == with_history != without
+    assert trained_on != [problem.id for problem in prepare_task(spec, None).batch(spec, 5)]  # It has learnt the rates.
     report = (whole.path / "report.html").read_text()
     assert [text for text in ("stories + sums.jsonl", "heldout-sums", "What was drawn") if text not in report] == []
     assert "train/strict_markers" in whole.metrics
@@ -94,6 +96,9 @@ def test_a_curriculum_resumes_to_the_same_run_and_reports_each_part(tiny_spec, s
     monkeypatch.setattr(broken.folder, "log", lambda row: 1 / (row["step"] - 4) and log(row))
     with pytest.raises(ZeroDivisionError):
         broken.train()
+    if is_format_2:
+        state = torch.load(broken.folder.checkpoint)
+        torch.save({key: value for key, value in state.items() if key != "plugins"}, broken.folder.checkpoint)
     assert untimed(zerorl.run(spec, broken.folder.path).path) == untimed(whole.path)
 
 
@@ -103,6 +108,7 @@ def test_a_curriculum_resumes_to_the_same_run_and_reports_each_part(tiny_spec, s
         ({"data.mix": "{riddles: 0}"}, "greater than 0"),
         ({"data.mix": "stories"}, "both be called 'stories'"),
         ({"data.mix": "ridles"}, "Did you mean 'riddles'"),
+        ({"data.mix": "riddles", "grpo.sampler": "zerorl.problems.samplers:Shuffle"}, "a sampler of their own"),
         ({"data.curriculum": True}, "this run has 1"),
         ({"data.curriculum": True, "data.levels": "1-2", "engine": "trl"}, "engine=zerorl"),
     ],

@@ -1,4 +1,4 @@
-"""The state that a resumed run needs: the trained weights, Adam's moments and the step. All else follows from seeds.
+"""The state that a resumed run needs: weights, optimiser, plug-ins and the step. All else follows from seeds.
 
 A sharded trainer's processes each write their own part, as a distributed checkpoint, and the checkpoint's file then
 holds the rest and marks those parts as whole. Any trainer loads either kind, with any number of processes.
@@ -20,12 +20,14 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from zerorl.algorithms.grpo import Grpo
 from zerorl.errors import ZerorlError, brief
+from zerorl.records import ChatQuestion, Episode, Move, Problem, ToolResult, TruncatedText, Turn, Verdict
 from zerorl.store.run_folder import SHARDS
 from zerorl.system.files import remove, replacing
 from zerorl.system.integrity import is_intact_archive, is_intact_folder, seal
 from zerorl.system.trust import is_trusted, trust_file, untrusted
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+RECORDS = (Episode, Problem, Turn, Move, ToolResult, Verdict, ChatQuestion, TruncatedText)
 DAMAGE = (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError)
 
 
@@ -83,9 +85,9 @@ def load_checkpoint(path: Path, trainer: Grpo) -> int:
 
 
 def _read(file: Path | io.BytesIO, mmap: bool = False) -> Any:
-    """Unlike a pickle, this can run no code. Besides tensors and plain values, it reads a plug-in's NumPy arrays."""
+    """Unlike a pickle, this runs no code. It reads tensors, plain values, and a plug-in's arrays and episodes."""
     builders: list[Any] = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0]]
-    with torch.serialization.safe_globals([*builders, *{type(np.dtype(code)) for code in "?bhilqBHILQefd"}]):
+    with torch.serialization.safe_globals([*builders, *RECORDS, *{type(np.dtype(code)) for code in "?bhilqBHILQefd"}]):
         return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
 
 
@@ -96,8 +98,8 @@ def _check_loadable(states: dict[str, Any]) -> None:
             _read(io.BytesIO(buffer.getvalue()))
         except (pickle.PickleError, TypeError, AttributeError) as error:
             raise ZerorlError(
-                f"A checkpoint cannot hold the state_dict() of {name}. Return only numbers, text, tensors and arrays, "
-                "in plain lists and dicts."
+                f"A checkpoint cannot hold the state_dict() of {name}. Return only numbers, text, tensors, arrays, "
+                "problems and episodes, in plain lists and dicts."
             ) from error
 
 
@@ -136,10 +138,14 @@ def _load_whole(state: dict[str, Any], trainer: Grpo) -> None:
             whole = distribute_tensor(whole, own.device_mesh, own.placements, src_data_rank=None)
         own.copy_(whole)
 
+    for name, weight in trainer.learner.trainable().items():
+        fill(weight, state["weights"][name])
+    if trainer.spec.grpo.optimizer != "adamw":
+        trainer.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))  # It must not keep the file open.
+        return
     adam = state["optimizer"]["state"]
     _reset_adam(trainer, 0)
-    for i, (name, weight) in enumerate(trainer.learner.trainable().items()):
-        fill(weight, state["weights"][name])
+    for i, weight in enumerate(trainer.weights):
         for key, value in adam.get(i, {}).items():  # Under TRL, a weight that never had a gradient has no moments.
             fill(trainer.optimizer.state[weight][key], value)
 

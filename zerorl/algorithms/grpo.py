@@ -1,6 +1,6 @@
 """One step of Group Relative Policy Optimization (Shao et al., DeepSeekMath, 2024), from top to bottom.
 
-    problems -> rollout -> rewards -> advantages -> loss -> update -> generator.sync
+    sampler -> collect(rollout -> rewards) -> advantages -> loss -> optimiser -> generator.sync
 
 By default the loss is a mean over tokens, as in DAPO, and has no KL term. Two more departures from the paper change
 the cost but not the gradient: turns are packed into prefix trees, and a turn whose advantage is 0 is not computed if
@@ -18,10 +18,11 @@ import torch
 from torch import Tensor
 
 from zerorl.algorithms.advantages import assign_advantages, learned_advantage
+from zerorl.algorithms.collect import Collection
 from zerorl.algorithms.losses import LossInputs, find_loss, kl_estimate, token_weights
+from zerorl.algorithms.optimizers import make_optimizer
 from zerorl.algorithms.schedule import learning_rate
 from zerorl.errors import DivergedError, ZerorlError
-from zerorl.generate.generator import Sampling
 from zerorl.generate.local import LocalGenerator
 from zerorl.generate.task import Task
 from zerorl.plugins.methods import load_builtin, method_builtins
@@ -29,9 +30,9 @@ from zerorl.plugins.metrics import add_sums, collecting_metrics
 from zerorl.policy.hardware import is_out_of_memory
 from zerorl.policy.model import Policy, load_policy
 from zerorl.policy.packing import Pack
+from zerorl.problems.samplers import Sampler
 from zerorl.records import Episode, Turn, groups
-from zerorl.rewards.scoring import Part, assign_rewards
-from zerorl.seeds import step_seed
+from zerorl.rewards.scoring import Part
 from zerorl.spec.run import RunSpec
 from zerorl.system.progress import say
 
@@ -59,14 +60,17 @@ class Grpo:
         if not policy.adapter and policy.model.dtype == torch.bfloat16:  # It was loaded only to be sampled.
             policy.model.float()
         self.generator = LocalGenerator(policy)
-        is_made = grpo.loss in method_builtins("loss")
-        self.loss = load_builtin("loss", grpo.loss)(policy, spec) if is_made else find_loss(grpo.loss)
+        needs_construction = grpo.loss in method_builtins("loss")
+        self.loss = load_builtin("loss", grpo.loss)(policy, spec) if needs_construction else find_loss(grpo.loss)
         self.learner = self._make_learner()
         """The model that takes the gradients. It is the policy itself unless that is sharded among processes."""
         self.weights = list(self.learner.trainable().values())
-        self.optimizer = torch.optim.AdamW(
-            self.weights, grpo.learning_rate, grpo.betas, weight_decay=grpo.weight_decay, fused=True
-        )
+        embeddings = [policy.model.get_input_embeddings().weight, policy.model.get_output_embeddings().weight]
+        self.optimizer = make_optimizer(self.weights, grpo, embeddings)
+        self.lr_factors = [group["lr"] / grpo.learning_rate for group in self.optimizer.param_groups]
+        """The schedule keeps the ratios between the rates of a user's parameter groups."""
+        self.sampler: Sampler | None = None
+        """It is made from the task of the first step."""
         self.reference = policy.frozen_copy() if grpo.kl and not policy.adapter and spec.engine == "zerorl" else None
         estimator = learned_advantage(grpo)
         self.learned_advantage = estimator(policy, grpo) if estimator else None
@@ -74,8 +78,8 @@ class Grpo:
         """The tokens in one forward and backward pass. It halves whenever memory runs out."""
         self.plugin_state: dict[str, Any] = {}
         """What a checkpoint holds of the user's plug-ins."""
-        self.ran_out = False
-        """Whether it has."""
+        self.hit_oom = False
+        """True after an out-of-memory retry."""
         self.changed = False
         """Set before any trained state changes. The caller clears it, and so knows when a checkpoint would be whole."""
 
@@ -100,32 +104,23 @@ class Grpo:
     ) -> tuple[list[Episode], list[Episode]]:
         """Sample and score. Returns every episode that was sampled, and those to learn from, with their advantages.
 
-        The two differ only with DAPO's dynamic sampling, which samples again to replace groups that teach nothing.
+        The two differ with dynamic sampling, or with a `grpo.collect` of the user's.
         """
         spec = self.spec.at_step(step)
-        grpo = spec.grpo
-        sampled: list[Episode] = []
-        for refill in range(grpo.refills + 1):
-            seed = step_seed(spec.seed, step) + refill
-            sampling = Sampling(spec.max_new_tokens, grpo.temperature, seed, grpo.top_p, grpo.top_k)
-            episodes = task.rollout(self.generator, task.batch(spec, step, refill), grpo.samples_per_prompt, sampling)
-            for episode in episodes:
-                episode.group += refill * grpo.prompts_per_step
-            assign_rewards(episodes, spec, step, parts=rewards, prompt=task.prompt, refill=refill)
-            sampled += episodes
-            useful = [group for group in groups(sampled) if not grpo.refills or _is_mixed(group)]
-            if len(useful) >= grpo.prompts_per_step:
-                break
-        chosen = [episode for group in useful[: grpo.prompts_per_step] for episode in group]
+        self.sampler = task.sampler(self.spec) if self.sampler is None else self.sampler
+        collection = Collection(spec, task, self.sampler, self.generator, step, rewards)
+        chosen = collection.run()
         estimator = next(filter(None, (method.advantage(spec) for method in spec.methods)), None)
-        assign_advantages(chosen, grpo, estimator)
-        return sampled, chosen
+        assign_advantages(chosen, spec.grpo, estimator)
+        return collection.sampled, chosen
 
     def update(self, episodes: Sequence[Episode], step: int = 1) -> dict[str, float]:
         """Learn from one rollout whose turns have their advantages. Returns means over its optimiser steps."""
         grpo, processes = self.spec.grpo, self.policy.processes
         processes.broadcast_call("update", episodes, step)
-        self.optimizer.param_groups[0]["lr"] = rate = learning_rate(grpo, step)
+        rate = learning_rate(grpo, step)
+        for group, factor in zip(self.optimizer.param_groups, self.lr_factors, strict=True):
+            group["lr"] = rate * factor
         metrics = {"train/learning_rate": rate}
         if estimator := self.learned_advantage:
             self.changed = True
@@ -232,7 +227,7 @@ class Grpo:
         hardware, config = self.policy.hardware, self.policy.model.config.get_text_config()
         if not hardware.recomputes(self.spec.max_new_tokens):
             return nullcontext()
-        return self.learner.recomputing(0 if self.ran_out else hardware.layers_kept(config, len(pack.ids)))
+        return self.learner.recomputing(0 if self.hit_oom else hardware.layers_kept(config, len(pack.ids)))
 
     def _optimizer_step(self, metrics: dict[str, float]) -> dict[str, float]:
         grpo = self.spec.grpo
@@ -279,7 +274,7 @@ class Grpo:
             except RuntimeError as error:
                 if not is_out_of_memory(error) or self.budget < SMALLEST_PASS:
                     raise
-            self.budget, self.ran_out = self.budget // 2, True
+            self.budget, self.hit_oom = self.budget // 2, True
             say(f"Memory ran out. Going on with passes of {self.budget:,} tokens, which give the same gradient.")
 
     def refresh(self) -> None:
@@ -300,8 +295,3 @@ class Grpo:
 
     def _clip_gradients(self) -> Tensor:
         return torch.nn.utils.clip_grad_norm_(self.weights, self.spec.grpo.max_grad_norm)
-
-
-def _is_mixed(group: list[Episode]) -> bool:
-    """As in DAPO, this goes by correctness where that is rewarded: a length penalty alone does not keep a group."""
-    return len({episode.rewards.get("correct", episode.reward) for episode in group} - {None}) > 1

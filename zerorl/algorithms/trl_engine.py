@@ -1,18 +1,14 @@
 """`engine: trl`: TRL's `GRPOTrainer` samples and updates. The prompts, stop rules, rewards and records stay ours."""
 
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from trl.generation import vllm_generation
 
 from zerorl.algorithms.advantages import assign_advantages
 from zerorl.algorithms.grpo import Grpo
@@ -22,7 +18,6 @@ from zerorl.errors import DivergedError, ZerorlError
 from zerorl.generate.generator import response_text, stop_reason
 from zerorl.generate.rollout import graded
 from zerorl.plugins.methods import method_builtins
-from zerorl.policy.footprint import VLLM_SHARE
 from zerorl.policy.model import Policy
 from zerorl.policy.prompt import Prompt
 from zerorl.records import Episode, Problem, Turn
@@ -31,13 +26,15 @@ from zerorl.seeds import step_seed
 from zerorl.spec.run import RunSpec
 
 LOSSES = {"token": "dapo", "sequence": "grpo", "fixed": "dr_grpo"}
-VLLM_SEQUENCES = 256  # vLLM refuses more sequences at once than it has tokens in a batch.
 METRICS = {"loss": "loss", "grad_norm": "grad_norm", "kl": "kl", "clipped": "clip_ratio/region_mean"}
 
 
 def check_honoured(spec: RunSpec) -> None:
     grpo = spec.grpo
     refused = {
+        "grpo.sampler": grpo.sampler,
+        "grpo.collect": grpo.collect,
+        f"grpo.optimizer={grpo.optimizer}": grpo.optimizer != "adamw",
         "grpo.refills": grpo.refills,
         f"grpo.advantage={grpo.advantage}": grpo.advantage not in ("normalized", "centered"),
         f"grpo.loss={grpo.loss}": grpo.loss != "ppo",
@@ -52,12 +49,10 @@ def check_honoured(spec: RunSpec) -> None:
     }
     if names := [name for name, is_set in refused.items() if is_set]:
         raise ZerorlError(f"engine={spec.engine} cannot honour {', '.join(names)}. Change that, or set engine=zerorl.")
-    if spec.engine == "trl-vllm" and not (find_spec("vllm") and torch.cuda.is_available()):
-        raise ZerorlError("engine=trl-vllm needs a CUDA GPU and vLLM: pip install 'zerorl[vllm]'. Or set engine=trl.")
 
 
 def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: int, steps: int, out: str) -> GRPOConfig:
-    grpo, vllm = spec.grpo, spec.engine == "trl-vllm"
+    grpo = spec.grpo
     update = grpo.prompts_per_step * grpo.samples_per_prompt // grpo.minibatches
     tokens = longest_prompt + spec.max_new_tokens
     spare = list(range(policy.vocab_size, policy.model.get_output_embeddings().weight.shape[0]))
@@ -76,18 +71,8 @@ def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: in
         temperature=grpo.temperature,
         top_p=grpo.top_p,
         top_k=grpo.top_k,
-        generation_kwargs=(
-            {"stop": list(prompt.stop), "stop_token_ids": list(prompt.end_ids), "detokenize": True}
-            | ({"logit_bias": dict.fromkeys(spare, -100.0)} if spare else {})
-            if vllm
-            # `generate` takes no stop strings here. A response that goes past one is cut afterwards.
-            else {"eos_token_id": prompt.stop_ids(policy.tokenizer), "suppress_tokens": spare or None}
-        ),
-        use_vllm=vllm,
-        vllm_mode="colocate",
-        vllm_max_model_length=tokens,
-        vllm_gpu_memory_utilization=VLLM_SHARE,
-        vllm_importance_sampling_mode="token_truncate",  # By default, a long response may be weighted by 0.
+        # `generate` takes no stop strings here. A response that goes past one is cut afterwards.
+        generation_kwargs={"eos_token_id": prompt.stop_ids(policy.tokenizer), "suppress_tokens": spare or None},
         loss_type=LOSSES[grpo.average],
         scale_rewards="group" if grpo.advantage == "normalized" else "none",
         importance_sampling_level=grpo.ratio,
@@ -100,23 +85,6 @@ def trl_config(spec: RunSpec, policy: Policy, prompt: Prompt, longest_prompt: in
         shuffle_dataset=False,
         disable_dropout=True,
     )
-
-
-@contextmanager
-def vllm_settings(seed: int) -> Iterator[None]:
-    """TRL has no setting for these. It always seeds vLLM with 0, and asks it to hold a whole rollout at once."""
-    if not hasattr(vllm_generation, "LLM"):
-        yield
-        return
-    engine = vllm_generation.LLM
-
-    def start(**options: Any) -> Any:
-        sequences = min(options["max_num_seqs"], VLLM_SEQUENCES)
-        tokens = min(options["max_num_batched_tokens"], sequences * options["max_model_len"])
-        return engine(**options | {"seed": seed % 2**32, "max_num_seqs": sequences, "max_num_batched_tokens": tokens})
-
-    with patch.object(vllm_generation, "LLM", start):
-        yield
 
 
 def train_by_trl(
@@ -171,7 +139,7 @@ def train_by_trl(
                 policy.model.eval()
                 learned({f"train/{key}": value for key, value in stats.items()})
 
-    with tempfile.TemporaryDirectory() as scratch, vllm_settings(step_seed(spec.seed, first)):
+    with tempfile.TemporaryDirectory() as scratch:
         trainer = Trainer(
             policy.adapter or policy.model,
             reward,

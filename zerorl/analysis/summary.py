@@ -52,7 +52,8 @@ def change_of(before: Episode, after: Episode) -> str:
 
 class Summary:
     def __init__(self, folder: RunFolder) -> None:
-        self.spec, self.info, self.rows = folder.spec(), folder.info(), folder.metrics()
+        self.info, self.rows = folder.info(), folder.metrics()
+        self.spec = folder.spec().ending_at(self.info.get("ended_after"))
         self.folder = folder
         self.episodes = cache(self._episodes)
         self.sizes: dict[str, int] = {name: funnel[-1]["left"] for name, funnel in self.info["sets"].items()}

@@ -13,7 +13,8 @@ from zerorl.experiment.identity import acting_plugins, episodes_key, problems_di
 from zerorl.experiment.probes import CUES, continue_after_answer
 from zerorl.generate.generator import Generator, Sampling, open_generator
 from zerorl.generate.task import Task
-from zerorl.plugins.metrics import collecting_metrics
+from zerorl.plugins.loading import blaming, find_callable
+from zerorl.plugins.metrics import collecting_metrics, log_metric
 from zerorl.plugins.state import keeping_states
 from zerorl.records import Episode
 from zerorl.rewards.scoring import assign_rewards
@@ -48,6 +49,8 @@ class Evaluation:
                 with collecting_metrics() as logged:
                     episodes = self._episodes(name, mode)
                     self._reward(episodes, name, mode)
+                    if mode == "greedy":
+                        self._log_own_metrics(episodes)
                 self.folder.write_episodes(self.step, name, mode, episodes)
                 if has_gold(episodes):
                     scores["pass@1" if mode == "sampled" else mode] = accuracy(episodes)
@@ -116,6 +119,12 @@ class Evaluation:
             if mode == "banned":
                 sampling = replace(sampling, banned=choose_markers(self.spec.reflection.markers).pattern)
             return task.rollout(generator, task.sets[name], samples, sampling, progress.update)
+
+    def _log_own_metrics(self, episodes: list[Episode]) -> None:
+        with keeping_states(self.spec.user_code):
+            for name in self.spec.eval.metrics:
+                with blaming(f"The metric {name}(episodes)"):
+                    log_metric(name.rpartition(":")[2], find_callable(name, "metric")(list(episodes)))
 
     def _kl(self, episodes: list[Episode]) -> float:
         """KL(policy, starting model) in nats a response, as the mean log-ratio of the policy's own samples."""

@@ -4,7 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -87,7 +87,7 @@ class Experiment:
 
     @cached_property
     def task(self) -> Task:
-        return replace(with_model(self._checked_task, self.spec, lambda: self.policy), history=self.folder.metrics)
+        return with_model(self._checked_task, self.spec, lambda: self.policy)
 
     @cached_property
     def policy(self) -> "Policy":
@@ -143,9 +143,9 @@ class Experiment:
                 write_report(self.folder)
         return result
 
-    def evaluate(self, step: int, weights: object = None) -> Metrics:
+    def evaluate(self, step: int, weights: object = None, spec: RunSpec | None = None) -> Metrics:
         """Score the policy as the model of `step`. Runs of a study that give the same `weights` share the episodes."""
-        return Evaluation(self.spec, self.task, self.folder, lambda: self.policy, step, weights).run()
+        return Evaluation(spec or self.spec, self.task, self.folder, lambda: self.policy, step, weights).run()
 
     def save_model(self, path: Path, write: Callable[[Path], None], examples: Path | None = None) -> None:
         """Save a model with its prompt and the problems that it has trained on, which include those of `examples`.

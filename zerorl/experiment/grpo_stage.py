@@ -12,6 +12,7 @@ from zerorl.analysis.health import History, current_findings
 from zerorl.analysis.metrics import behaviour_metrics, training_metrics
 from zerorl.errors import DivergedError, PluginError, ZerorlError
 from zerorl.generate.local import LocalGenerator
+from zerorl.plugins.loading import blaming, find_callable
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.plugins.state import PluginStates
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
 
 def run_grpo(experiment: "Experiment") -> None:
     GrpoStage(experiment).run()
+
+
+class _EndedByCallback(Exception):
+    pass
 
 
 class GrpoStage:
@@ -48,7 +53,11 @@ class GrpoStage:
 
     def _restore_plugins(self) -> None:
         spec, saved = self.spec, self.trainer.plugin_state
-        self.plugins = PluginStates(spec.user_code)
+        sampler = self.trainer.sampler = self.experiment.task.sampler(spec)
+        if not spec.grpo.sampler and hasattr(sampler, "state_dict") and "sampler" not in saved.get("states", ()):
+            for step in range(1, self.done + 1):  # A checkpoint of format 2 does not hold the curriculum's state.
+                sampler.observe(self.folder.episodes(spec.sft_steps + step, "train", "training"))
+        self.plugins = PluginStates(spec.user_code, {spec.grpo.sampler or "sampler": sampler})
         mended = [name for name, step in self.folder.info().get("mended", ()) if step >= spec.sft_steps + self.done]
         self.plugins.restore(saved, mended)
         if spec.grpo.loss in saved.get("states", ()) and max(spec.processes, saved["processes"]) > 1:
@@ -70,8 +79,10 @@ class GrpoStage:
         if logged > spec.sft_steps:
             say(f"Resuming after step {spec.sft_steps + self.done}.")
         self.folder.rewind(spec.sft_steps + self.done)
+        if self.folder.info().get("ended_after"):  # The run was killed as it ended, and the callbacks decide again.
+            self.folder.update(ended_after=None)
         self._evaluate_if_due()
-        if self.done == spec.grpo.steps:
+        if (self.done and self._ends_here()) or self.done == spec.grpo.steps:
             return
         try:
             with (
@@ -81,6 +92,8 @@ class GrpoStage:
                 collecting_metrics() as self.logged,
             ):
                 self._take_steps(range(self.done + 1, spec.grpo.steps + 1))
+        except _EndedByCallback:
+            pass
         except (KeyboardInterrupt, PluginError):
             if self.done > self.saved and not trainer.changed and not spec.sharded:
                 self.plugins.within_step()
@@ -137,8 +150,29 @@ class GrpoStage:
         if is_interrupted:
             raise KeyboardInterrupt
         self._evaluate_if_due()
+        ends = self._ends_here()
         self.experiment.track()
+        if ends:
+            raise _EndedByCallback
         self.start = time.perf_counter()
+
+    def _ends_here(self) -> bool:
+        """Call the callbacks. If one ends the run early, this step is evaluated as its last.
+
+        A checkpoint holds their state from before this call, which a resumed run therefore makes again.
+        """
+        spec, answers = self.spec, []
+        for name in spec.callbacks:
+            with blaming(f"The callback {name}(metrics)"):
+                answers.append(bool(find_callable(name, "callback")(self.folder.metrics()[-1])))
+        if not any(answers) or self.done == spec.grpo.steps:
+            return False
+        say(f"The callback {spec.callbacks[answers.index(True)]} ends the run at step {spec.sft_steps + self.done}.")
+        if self.done > self.saved:
+            self._checkpoint()
+        self.folder.amend(self.experiment.evaluate(spec.sft_steps + self.done, spec=spec.ending_at(self.done)))
+        self.folder.update(ended_after=self.done)
+        return True
 
     def _checkpoint(self) -> None:
         spec, policy = self.spec, self.trainer.policy

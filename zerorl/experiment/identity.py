@@ -107,7 +107,7 @@ def episodes_key(spec: RunSpec, *more: object, roles: Collection[str] = ()) -> s
 
 def acting_plugins(spec: RunSpec, roles: Collection[str] = ()) -> dict[str, str]:
     """The plug-ins that take part in an episode, such as an environment or a tool, and those that have `roles`."""
-    only_train = {"loss", "advantage", "reward"} - set(roles)
+    only_train = {"loss", "advantage", "reward", "sampler", "collector", "optimizer", "callback", "metric"} - set(roles)
     return {name: role for name, role in spec.user_code.items() if role not in only_train}
 
 

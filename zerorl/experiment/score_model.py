@@ -57,25 +57,29 @@ def _of_model(changes: dict[str, Any]) -> RunSpec:
 
 
 def _of_run(spec: RunSpec) -> RunSpec:
-    """The run's spec without the plug-ins that only train, and without rewards that this process cannot load."""
-    custom = dict(spec.reward.custom)
-    for name in spec.reward.custom.keys() & spec.user_code.keys():
-        if name in spec.untrusted_settings:
-            say(f"Warning: this run comes from elsewhere, so its reward {name} is computed only with --trust.")
-            del custom[name]
-            continue
-        try:
-            find_plugin(name, "reward")
-        except PluginError:
-            say(f"Warning: the reward {name} cannot be loaded here, so it is not computed.")
-            del custom[name]
-    changes = {
-        f"grpo.{key}": value for key, value in RunSpec().grpo if key in ("loss", "advantage", "samples_per_prompt")
-    }
+    """The run's spec without the plug-ins that only train, and without those that this process cannot load."""
+    custom = {name: weight for name, weight in spec.reward.custom.items() if _can_run(spec, name)}
+    only_train = ("loss", "advantage", "samples_per_prompt", "sampler", "collect", "optimizer")
+    changes = {f"grpo.{key}": value for key, value in RunSpec().grpo if key in only_train}
+    changes |= {"callbacks": [], "eval.metrics": [name for name in spec.eval.metrics if _can_run(spec, name)]}
     nothing_left = not (spec.reward.weights.keys() - spec.reward.custom.keys() or any(custom.values()))
     if nothing_left and spec.untrusted_settings & spec.reward.custom.keys():
         spec.check_trusted()
     return changed_spec(spec, changes | {"reward.custom": custom} | ({"reward.correct": 1} if nothing_left else {}))
+
+
+def _can_run(spec: RunSpec, name: str) -> bool:
+    if not (role := spec.user_code.get(name)):
+        return True
+    if name in spec.untrusted_settings:
+        say(f"Warning: this run comes from elsewhere, so its {role} {name} is computed only with --trust.")
+        return False
+    try:
+        find_plugin(name, role)
+    except PluginError:
+        say(f"Warning: the {role} {name} cannot be loaded here, so it is not computed.")
+        return False
+    return True
 
 
 def _is_lost(source: str) -> bool:

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from random import Random
 from typing import TYPE_CHECKING, Any
 
 from zerorl.generate.generator import Generator, Progress, Sampling
 from zerorl.generate.rollout import answer_problems, graded
+from zerorl.plugins.loading import blaming, find_plugin
 from zerorl.policy.prompt import Prompt
 from zerorl.problems.funnel import Problems
+from zerorl.problems.samplers import Sampler, Shuffle, draw_from, set_step
 from zerorl.records import Episode, Problem, Verdict
 from zerorl.seeds import derive
 from zerorl.system.progress import bar
@@ -33,28 +34,27 @@ class Task:
     """The most tokens that one of those prompts may take."""
     loaded: tuple[Problems, dict[str, Problems]] | None = None
     """The problems and the sets before any filter that needs the model's tokenizer."""
-    history: Callable[[], list[dict[str, Any]]] = list
-    """Gives the metrics that the run has logged so far."""
 
     @property
     def few_shot(self) -> Prompt | None:
         return self.few_shot_prompts[0] if self.few_shot_prompts else None
 
-    def order(self, spec: "RunSpec", epoch: int = 0, refill: int = 0) -> list[Problem]:
-        """One pass over the data. Every stage begins with the same order, and so learns from the same problems."""
-        own = next(filter(None, (method.order(spec, self, epoch, refill) for method in spec.methods)), None)
-        return own or Random(derive("order", spec.seed, epoch) + refill).sample(self.train.kept, len(self.train))
+    def order(self, spec: "RunSpec") -> list[Problem]:
+        """One epoch. Every stage begins with the same order, and so learns from the same problems."""
+        return _usual_sampler(spec, self.train.kept).order()
 
-    def batch(self, spec: "RunSpec", step: int, refill: int = 0) -> list[Problem]:
-        """The problems of a GRPO step, counted from 1. Each of dynamic sampling's refills has its own order."""
-        few = spec.grpo.problems and replace(self.train, kept=tuple(self.order(spec)[: spec.grpo.problems]))
-        task = replace(self, train=few) if few else self
-        if own := next(filter(None, (method.batch(spec, task, step, refill) for method in spec.methods)), None):
-            return own
-        size, count = spec.grpo.prompts_per_step, len(task.train)
-        places = range((step - 1) * size, step * size)
-        orders = {epoch: task.order(spec, epoch, refill) for epoch in {place // count for place in places}}
-        return [orders[place // count][place % count] for place in places]
+    def sampler(self, spec: "RunSpec") -> Sampler:
+        """A new sampler of the problems that GRPO trains on."""
+        problems = self.order(spec)[: spec.grpo.problems] if spec.grpo.problems else list(self.train.kept)
+        if not (name := spec.grpo.sampler):
+            return _usual_sampler(spec, problems)
+        with blaming(f"The sampler {name}(problems, seed)"):
+            return find_plugin(name, "sampler")(problems, spec.seed)
+
+    def batch(self, spec: "RunSpec", step: int) -> list[Problem]:
+        """The problems that a new sampler draws for a GRPO step, counted from 1."""
+        set_step(sampler := self.sampler(spec), step, spec.grpo.sampler)
+        return draw_from(sampler, spec.grpo.prompts_per_step, spec.grpo.sampler)
 
     def hash(self, extra: bool = False) -> str:
         """A digest of the problems or, with `extra`, of their other columns."""
@@ -140,3 +140,8 @@ class Task:
 
     def close(self) -> None:
         """End whatever processes the rollouts started."""
+
+
+def _usual_sampler(spec: "RunSpec", problems: Sequence[Problem]) -> Shuffle:
+    own = next(filter(None, (method.sampler(spec, problems) for method in spec.methods)), None)
+    return own or Shuffle(problems, spec.seed, spec.grpo.prompts_per_step)

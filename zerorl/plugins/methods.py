@@ -1,15 +1,19 @@
-"""The seam for published methods. The core finds them by listing `zerorl/methods/`, and never names one.
+"""The seam for published methods. The core never names one.
 
-A method is a package there whose `__init__.py` defines `METHOD`. That file is imported whenever a spec is loaded, so it
-declares settings and hooks only, and imports everything else inside the hooks.
+A method is a package in `zerorl/methods/` whose `__init__.py` defines `METHOD`, or an entry point in the group
+`zerorl.methods`. Its module is imported whenever a spec is loaded, so it declares settings and hooks only, and
+imports everything else inside the hooks.
 """
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from zerorl.errors import ZerorlError, brief
 
 if TYPE_CHECKING:
     from zerorl.analysis.outcome import Outcome
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from zerorl.generate.task import Task
     from zerorl.policy.model import Policy
     from zerorl.problems.funnel import Problems
+    from zerorl.problems.samplers import Shuffle
     from zerorl.records import Episode, Problem
     from zerorl.report.exhibits import Addition
     from zerorl.spec.run import RunSpec
@@ -109,12 +114,8 @@ class Method:
         """The training problems and the evaluation sets, given those that the core's own settings name."""
         return train, sets
 
-    def order(self, spec: "RunSpec", task: "Task", epoch: int, refill: int) -> list["Problem"] | None:
-        """A pass over the data in place of a shuffle. It is as long as the data, and may repeat problems."""
-        return None
-
-    def batch(self, spec: "RunSpec", task: "Task", step: int, refill: int) -> list["Problem"] | None:
-        """A GRPO step's problems in place of the next in that order."""
+    def sampler(self, spec: "RunSpec", problems: Sequence["Problem"]) -> "Shuffle | None":
+        """The sampler to use where `grpo.sampler` is not set. Its first epoch is also the order of the other stages."""
         return None
 
     def task(self, spec: "RunSpec", policy: Callable[[], "Policy"]) -> "Task | None":
@@ -155,7 +156,18 @@ class Method:
 @cache
 def installed_methods() -> list[Method]:
     names = [module.name for module in pkgutil.iter_modules([str(FOLDER)])]
-    return [import_module(f"zerorl.methods.{name}").METHOD for name in names]
+    ours = [import_module(f"zerorl.methods.{name}").METHOD for name in names]
+    return ours + [_load(entry) for entry in sorted(entry_points(group="zerorl.methods"), key=lambda entry: entry.name)]
+
+
+def _load(entry: EntryPoint) -> Method:
+    try:
+        return entry.load()
+    except Exception as error:  # Importing runs another package's code.
+        raise ZerorlError(
+            f"Cannot load the method {entry.name} from {entry.value}: {type(error).__name__}: {brief(error)}.\n"
+            "Fix or uninstall its package."
+        ) from error
 
 
 def method_builtins(kind: str) -> dict[str, str]:

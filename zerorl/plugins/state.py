@@ -19,13 +19,17 @@ HOW_TO_SAVE = (
     "For a cache, use functools.cache."
 )
 LOST = "lost"
+INSTANTIATED = ("reward", "advantage", "loss", "collector", "callback", "metric")
+"""The roles in which a class stands for one instance of it, made with no arguments."""
 
 
 class PluginStates:
     """The plug-ins' states at the end of the last whole step, which is what a checkpoint holds."""
 
-    def __init__(self, plugins: Mapping[str, str]) -> None:
-        self.plugins, self.states = plugins, _declared_states(plugins)
+    def __init__(self, plugins: Mapping[str, str], made: Mapping[str, Any]) -> None:
+        """`plugins` gives each one's role. `made` has those that the trainer has made an instance of, and ours."""
+        self.plugins, self.objects = plugins, _objects(plugins) | dict(made)
+        self.states = _declared_states(self.objects)
         self.digests = {name: self._digest(name) for name in plugins if name not in self.states}
         self.changing: set[str] = set()
         """The plug-ins that have been seen to change variables that they do not declare."""
@@ -38,12 +42,12 @@ class PluginStates:
                     f"The {self.plugins[name]} {name} changed its own variables in training, and the checkpoint does "
                     f"not hold them, so the run cannot resume.\n{HOW_TO_SAVE} Then start a new run."
                 )
-        _load_states(self.plugins, saved.get("states", {}))
-        self.states = _declared_states(self.plugins)
+        _load_states(self.objects, saved.get("states", {}))
+        self.states = _declared_states(self.objects)
 
     def after_step(self, is_saved: bool) -> None:
         """A fingerprint may read a whole model, so one that has not changed so far is only taken for a checkpoint."""
-        self.states = _declared_states(self.plugins)
+        self.states = _declared_states(self.objects)
         for name in self.digests if is_saved or self.is_first_step else set(self.changing):
             if (digest := self._digest(name)) != self.digests[name] and name not in self.changing:
                 self.changing.add(name)
@@ -64,38 +68,42 @@ class PluginStates:
         return {"states": self.states, "digests": self.digests}
 
     def _digest(self, name: str) -> str:
-        return fingerprint(_called(name, self.plugins[name])).digest
+        return fingerprint(self.objects[name]).digest
 
 
 @contextmanager
 def keeping_states(plugins: Mapping[str, str]) -> Iterator[None]:
     """Put declared state back afterwards, so that no run leaves any to the next, and no evaluation to training."""
-    states = _declared_states(plugins)
+    states = _declared_states(objects := _objects(plugins))
     try:
         yield
     finally:
-        _load_states(plugins, states)
+        _load_states(objects, states)
 
 
-def _declared_states(plugins: Mapping[str, str]) -> dict[str, Any]:
+def _declared_states(objects: Mapping[str, Any]) -> dict[str, Any]:
     states = {}
-    for name, role in plugins.items():
-        if _declares_state(plugin := _called(name, role)):
-            with blaming(f"The {role} {name}'s state_dict()"):
+    for name, plugin in objects.items():
+        if _declares_state(plugin):
+            with blaming(f"The plug-in {name}'s state_dict()"):
                 states[name] = copy.deepcopy(plugin.state_dict())
     return states
 
 
-def _load_states(plugins: Mapping[str, str], states: Mapping[str, Any]) -> None:
-    for name, role in plugins.items():
-        if name in states and _declares_state(plugin := _called(name, role)):
-            with blaming(f"The {role} {name}'s load_state_dict()"):
+def _load_states(objects: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    for name, plugin in objects.items():
+        if name in states and _declares_state(plugin):
+            with blaming(f"The plug-in {name}'s load_state_dict()"):
                 plugin.load_state_dict(copy.deepcopy(states[name]))
+
+
+def _objects(plugins: Mapping[str, str]) -> dict[str, Any]:
+    return {name: _called(name, role) for name, role in plugins.items()}
 
 
 def _called(name: str, role: str) -> Any:
     """The object that the trainer calls. An environment is made anew for each episode, so only its class has state."""
-    plugin = find_callable(name, role) if role in ("reward", "advantage", "loss") else find_plugin(name, role)
+    plugin = find_callable(name, role) if role in INSTANTIATED else find_plugin(name, role)
     return plugin.__self__ if _declares_state(getattr(plugin, "__self__", None)) else plugin
 
 

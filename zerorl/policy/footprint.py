@@ -18,8 +18,6 @@ from zerorl.system.torchrun import torchrun_place
 
 PROMPT_TOKENS = 64  # a short prompt, so that the estimate errs low
 LEAST_LOGITS = 2**26  # The fewest that the head works on at once, on any hardware.
-VLLM_SHARE = 0.3
-"""The share of the GPU's memory that vLLM takes for its weights and its cache, and keeps during updates."""
 
 
 def skeleton(spec: RunSpec) -> Any:
@@ -72,8 +70,6 @@ def footprint(spec: RunSpec, hardware: Hardware) -> dict[str, int]:
         sampling = {"the cache": sampling["the cache"]}
     if spec.grpo_steps and spec.grpo.kl and not spec.lora.rank:
         held["the KL term's reference"] = weights
-    if spec.grpo_steps and spec.engine == "trl-vllm":
-        held["vLLM"] = int(VLLM_SHARE * capacity(hardware))
     for name in method_builtins("reward").keys() & spec.reward.weights.keys() if spec.grpo_steps else ():
         held[f"the {name}'s copy"] = weights  # A learned reward reads a frozen copy of the policy.
     peaks = [held | sampling, held | updating, *([unsharded] if is_sharded else [])]

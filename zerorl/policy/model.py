@@ -257,8 +257,7 @@ def load_policy(spec: RunSpec, hardware: Hardware | None = None) -> Policy:
     source = spec.pretrained(needs_weights=True)
     torch.manual_seed(spec.seed)  # before anything is initialised, adapters included
     dtype = weight_dtype(spec, hardware)
-    # vLLM is given the weights alone, so for it the earlier adapters stay merged.
-    unmerges = hardware.dtype != torch.float32 and adapters.has_factors(source) and spec.engine != "trl-vllm"
+    unmerges = hardware.dtype != torch.float32 and adapters.has_factors(source)
     load = vision.load if (vision := vision_of(source)) else AutoModelForCausalLM.from_pretrained
     with loading(source):
         model: Any = load(source, dtype=torch.float32 if unmerges else dtype)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, Commas, Section, Text, TopP
+from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, Commas, Plugins, Section, Text, TopP
 
 
 class EvalSpec(Section):
@@ -28,6 +28,8 @@ class EvalSpec(Section):
     """Measure the KL divergence from the starting model on the samples. This loads a second copy of that model."""
     shots: int = Field(4, ge=0, le=1000)
     """Worked examples in the few-shot baseline; 0 leaves it out."""
+    metrics: Plugins = ()
+    """Your own functions `metric(episodes)` of a set's greedy episodes, logged as `eval/SET/custom/NAME`."""
 
 
 class ReflectionSpec(Section):

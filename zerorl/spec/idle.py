@@ -20,7 +20,7 @@ def refuse_idle(settings: Mapping[str, Any], specs: Iterable[RunSpec], where: st
     idle = [idle_settings(spec) for spec in specs]
     for key in (key for key, value in settings.items() if value is not None):
         # Changing the stages of a whole recipe, as for an untrained baseline, may leave its GRPO settings in place.
-        if key in SAMPLING or (key.startswith("grpo.") and "stages" in settings):
+        if key in SAMPLING or (key.startswith(("grpo.", "callbacks")) and "stages" in settings):
             continue
         name = next((name for name in (key.partition(".")[0], key) if all(name in each for each in idle)), None)
         if name:
@@ -33,6 +33,11 @@ def idle_settings(spec: RunSpec) -> dict[str, str]:
     """The sections and the keys that this run does not read, each with the reason and the fix."""
     stages = {"sft", "grpo", *method_builtins("stage")} - set(spec.stages.split("+"))
     idle = {stage: f"stages is {spec.stages}. Add {stage} to stages" for stage in stages}
+    if "grpo" in idle:
+        idle["callbacks"] = idle["grpo"]
+    if spec.grpo.optimizer not in ("adamw", "muon"):
+        unread = ["grpo.betas"] if spec.grpo.optimizer == "sgd" else ["grpo.betas", "grpo.weight_decay"]
+        idle |= dict.fromkeys(unread, f"grpo.optimizer is {spec.grpo.optimizer}")
     if not spec.lora.rank:
         idle["lora.alpha"] = "lora.rank is 0. Set a rank"
     if not spec.data.pass_rate:

@@ -142,6 +142,8 @@ def stored_spec(run: Path) -> RunSpec:
     flat: dict[str, Any] = {}
     for name, value in read_yaml(run / "spec.yaml").items():
         flat |= {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
+    if flat.get("engine") == "trl-vllm":  # Format 2 had this engine. Its checkpoints are those of TRL's.
+        flat["engine"] = "trl"
     spec = build_spec({key: value for key, value in flat.items() if key in KEYS})
     spec._origin = Origin(run.absolute(), _strings(spec.model_dump()))
     return spec

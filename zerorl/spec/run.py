@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import Method, installed_methods, method_builtins
 from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
-from zerorl.spec.section import MAX_TOKENS, OPERATIONAL, RUNS_CODE, Section, Text, matching, one_of
+from zerorl.spec.section import MAX_TOKENS, OPERATIONAL, RUNS_CODE, Plugins, Section, Text, matching, one_of
 from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
 from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec, VllmSpec
 from zerorl.system.trust import is_trusted, trust_folder, untrusted
@@ -64,10 +64,12 @@ class CoreSpec(Section):
     """Processes that share each GRPO step, each with a GPU of its own or a share of the cores."""
     sharded: Annotated[bool, OPERATIONAL] = False
     """Divide the trained weights, their gradients and Adam's moments among those processes, with FSDP2."""
-    engine: Literal["zerorl", "trl", "trl-vllm"] = "zerorl"
-    """What takes the GRPO steps: zerorl, trl for TRL's trainer, or trl-vllm for that with vLLM's sampling."""
+    engine: Literal["zerorl", "trl"] = "zerorl"
+    """What takes the GRPO steps: zerorl, or trl for TRL's trainer."""
     generator: str = "local"
     """What samples: local, vllm for GRPO's rollouts alone, or endpoint for a server's model that is not trained."""
+    callbacks: Plugins = ()
+    """Your own functions `callback(metrics)`, called after each GRPO step. One that returns True ends the run."""
     log_to: Annotated[Literal["tensorboard", "wandb"] | None, OPERATIONAL] = None
     """Also send the metrics to tensorboard, in the run folder, or to wandb."""
     lora: LoraSpec = LoraSpec()
@@ -87,6 +89,13 @@ class CoreSpec(Section):
         last = ["grpo", *method_builtins("stage")]
         return one_of(stages, ["none", "sft", *last, *(f"sft+{stage}" for stage in last)])
 
+    @field_validator("engine", mode="before")
+    @classmethod
+    def _known_engine(cls, engine: str) -> str:
+        if engine == "trl-vllm":
+            raise ValueError("to sample with vLLM, set generator=vllm and engine=zerorl")
+        return engine
+
     @field_validator("generator")
     @classmethod
     def _known_generator(cls, name: str) -> str:
@@ -105,6 +114,12 @@ class CoreSpec(Section):
             raise ZerorlError(f"The vllm settings do nothing while generator is {self.generator}. Set generator=vllm.")
         if self.vllm.overlap and not self.vllm.url:
             raise ZerorlError("vllm.overlap needs a server on another device. Start one, and set vllm.url.")
+        if self.vllm.overlap and (self.grpo.sampler or self.grpo.collect):
+            raise ZerorlError(
+                "vllm.overlap samples a step ahead, which grpo.sampler and grpo.collect cannot. Unset it."
+            )
+        if self.sharded and self.grpo.optimizer != "adamw":
+            raise ZerorlError("sharded=true divides AdamW's state. Set grpo.optimizer=adamw, or sharded=false.")
         for method in installed_methods():
             method.validate(self)
         return self
@@ -117,7 +132,10 @@ class CoreSpec(Section):
     @property
     def user_code(self: Any) -> dict[str, str]:
         """The user's plug-ins that the run calls: each one's `module:name`, and its role."""
-        roles = dict.fromkeys(self.reward.custom, "reward") | {self.grpo.loss: "loss", self.grpo.advantage: "advantage"}
+        grpo = self.grpo
+        roles = dict.fromkeys(self.reward.custom, "reward") | {grpo.loss: "loss", grpo.advantage: "advantage"}
+        roles |= {grpo.sampler or "": "sampler", grpo.collect or "": "collector", grpo.optimizer: "optimizer"}
+        roles |= dict.fromkeys(self.callbacks, "callback") | dict.fromkeys(self.eval.metrics, "metric")
         roles |= {name: role for method in self.methods for name, role in method.user_code(self).items()}
         return {name: role for name, role in roles.items() if ":" in name}
 
@@ -149,6 +167,12 @@ class CoreSpec(Section):
     def at_step(self: Any, step: int) -> Any:
         """The settings of one GRPO step's rollout, which a method may change as training goes on."""
         return reduce(lambda spec, method: method.at_step(spec, step), self.methods, self)
+
+    def ending_at(self: Any, grpo_steps: int | None) -> Any:
+        """The spec of a run as it went, if a callback ended it after that many GRPO steps."""
+        return (
+            self.model_copy(update={"grpo": self.grpo.model_copy(update={"steps": grpo_steps})}) if grpo_steps else self
+        )
 
     @property
     def active_settings(self: Any) -> set[str]:

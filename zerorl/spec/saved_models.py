@@ -48,6 +48,7 @@ def sft_folder(run: Path) -> Path | None:
 def find_model(reference: str, spec: Any) -> str:
     """The folder or hub id of the weights that `reference` names. `spec` is that run's own."""
     run, step = split_step(reference)
+    spec = spec.ending_at(read_json(run / "run.json", "format_version").get("ended_after"))
     sft = (sft_folder(run) or run / "sft") / "model"
     folders = {spec.sft_steps: sft, **kept_models(run), spec.last_step: run / "model"}
     models = {at: str(folder) for at, folder in folders.items() if folder.is_dir()} | {0: spec.model}

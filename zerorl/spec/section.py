@@ -45,6 +45,8 @@ Commas = BeforeValidator(_split_commas)
 Text = Annotated[str, Field(min_length=1)]
 STRING_LIST = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
 Strings = Annotated[tuple[Text, ...], STRING_LIST]
+Plugin = Annotated[str, matching(PLUGIN_NAME, "a function or class of your own, or its module:name")]
+Plugins = Annotated[tuple[Plugin, ...], BeforeValidator(lambda value: _split_commas(value or ()))]
 TopP = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

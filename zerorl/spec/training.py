@@ -5,7 +5,18 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import MAX_EPISODES, MAX_SAMPLES, OPERATIONAL, Commas, Section, Text, TopP, matching, one_of
+from zerorl.spec.section import (
+    MAX_EPISODES,
+    MAX_SAMPLES,
+    OPERATIONAL,
+    Commas,
+    Plugin,
+    Section,
+    Text,
+    TopP,
+    matching,
+    one_of,
+)
 
 GROUP_ADVANTAGES = ("normalized", "centered", "leave_one_out")
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -14,12 +25,18 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 class GrpoSpec(Section):
     steps: int = Field(40, ge=0)
     """Rollouts to learn from. With 0 the model is only evaluated. Raising it extends a finished run."""
+    sampler: Plugin | None = None
+    """Your own class that chooses each step's problems. Default: shuffled epochs."""
+    collect: Plugin | None = None
+    """Your own `collect(draw, rollout)`, which samples and returns the episodes to learn from."""
+    optimizer: str = "adamw"
+    """adamw, sgd, muon, or your own `make(parameters, lr)`."""
     learning_rate: float = Field(1e-5, gt=0)
-    """AdamW's learning rate."""
+    """Peak learning rate."""
     betas: Annotated[tuple[Beta, Beta], Commas] = (0.9, 0.999)
     """AdamW's decay rates for its two moments."""
     weight_decay: float = Field(0.0, ge=0)
-    """AdamW's weight decay."""
+    """Weight decay."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """After the warm-up the rate stays constant, or falls towards 0 along a line or a half cosine."""
     warmup_steps: int = Field(0, ge=0)
@@ -53,9 +70,9 @@ class GrpoSpec(Section):
     average: Literal["token", "sequence", "fixed"] = "token"
     """The loss is a mean over tokens, a mean of each sequence's mean, or a sum over a fixed `max_new_tokens`."""
     clip_low: float = Field(0.2, gt=0, le=1)
-    """The probability ratio is clipped below at 1 less this."""
+    """The lower clip bound is `1 - clip_low` (TRL's `epsilon`)."""
     clip_high: float = Field(0.2, gt=0)
-    """The probability ratio is clipped above at 1 plus this."""
+    """The upper clip bound is `1 + clip_high` (TRL's `epsilon_high`)."""
     importance_cap: float | None = Field(None, ge=0)
     """Cap on a token's importance weight against the sampler; 0 is no weighting. Default: 2 with vLLM, or else 0."""
     kl: float = Field(0.0, ge=0)
@@ -63,12 +80,17 @@ class GrpoSpec(Section):
     entropy: float = Field(0.0, ge=0)
     """Weight of the entropy bonus."""
     max_grad_norm: float = Field(1.0, gt=0)
-    """Longer gradients are scaled down to this."""
+    """Maximum gradient norm."""
 
     @field_validator("advantage")
     @classmethod
     def _known_advantage(cls, name: str) -> str:
         return one_of(name, [*GROUP_ADVANTAGES, *method_builtins("advantage")], or_plugin=True)
+
+    @field_validator("optimizer")
+    @classmethod
+    def _known_optimizer(cls, name: str) -> str:
+        return one_of(name, ["adamw", "sgd", "muon"], or_plugin=True)
 
     @field_validator("loss")
     @classmethod
@@ -86,7 +108,9 @@ class GrpoSpec(Section):
             raise ValueError("grpo.minibatches cannot exceed grpo.prompts_per_step")
         if self.prompts_per_step * self.samples_per_prompt > MAX_EPISODES:
             raise ValueError(f"grpo.prompts_per_step times grpo.samples_per_prompt can be {MAX_EPISODES:,} at most")
-        compares = self.advantage in GROUP_ADVANTAGES and self.learns_from_rewards
+        if self.collect and self.refills:
+            raise ValueError("grpo.collect takes the place of dynamic sampling, so set grpo.refills=0")
+        compares = self.advantage in GROUP_ADVANTAGES and self.learns_from_rewards and not self.collect
         if self.samples_per_prompt == 1 and (compares or self.refills):
             raise ValueError("comparing within a group needs grpo.samples_per_prompt of 2 or more")
         return self

@@ -54,7 +54,7 @@ class RunFolder:
     def finished(self, spec: RunSpec | None = None) -> bool:
         """Whether the run has finished and, if `spec` is given, that asks for no further steps."""
         is_over = self.exists() and self.info()["status"] == "finished"
-        return is_over and (spec is None or spec.last_step <= self.spec().last_step)
+        return is_over and (spec is None or self._takes_no_more_steps(spec))
 
     def complete(self, spec: RunSpec | None = None) -> bool:
         return self.finished(spec) and self.report.exists()
@@ -179,6 +179,10 @@ class RunFolder:
                 remove(path)
         for path in (path for at, path in kept_models(self.path).items() if at > step):
             remove(path)
+
+    def _takes_no_more_steps(self, spec: RunSpec) -> bool:
+        """A callback that ended the run would end a longer one at the same step."""
+        return bool(self.info().get("ended_after")) or spec.last_step <= self.spec().last_step
 
     def _write_spec(self, spec: RunSpec) -> None:
         write_text(self.path / "spec.yaml", dump_spec(spec))

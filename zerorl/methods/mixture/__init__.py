@@ -15,6 +15,9 @@ from zerorl.spec.task import with_weights
 if TYPE_CHECKING:
     from zerorl.spec.run import RunSpec
 
+SOURCE, PART = "mixture_source", "mixture_part"
+"""The keys of a training problem's `extra`. A part is a source or, in a curriculum, one level of a source."""
+
 
 class MixtureSettings(Section):
     mix: Annotated[dict[Text, Annotated[float, Field(gt=0)]], BeforeValidator(with_weights)] = Field({})
@@ -32,6 +35,8 @@ class Mixture(Method):
 
     def check(self, spec: "RunSpec") -> None:
         data: Any = spec.data
+        if spec.grpo.sampler and self.is_used(spec):
+            raise ZerorlError("data.mix and data.curriculum have a sampler of their own. Unset them, or grpo.sampler.")
         if data.curriculum and spec.grpo_steps and (spec.engine != "zerorl" or spec.vllm.overlap):
             raise ZerorlError(
                 "data.curriculum chooses a step's problems from the steps before it. "
@@ -47,20 +52,17 @@ class Mixture(Method):
 
         return mixed(spec, train, sets, needs_gold)
 
-    def order(self, spec: "RunSpec", task: Any, epoch: int, refill: int) -> list[Problem] | None:
-        from zerorl.methods.mixture.draws import weighted_order
+    def sampler(self, spec: "RunSpec", problems: Sequence[Problem]) -> Any:
+        from zerorl.methods.mixture.samplers import Curriculum, Mixed
 
         data: Any = spec.data
-        return weighted_order(spec, task.train.kept, epoch, refill) if data.mix else None
-
-    def batch(self, spec: "RunSpec", task: Any, step: int, refill: int) -> list[Problem] | None:
-        from zerorl.methods.mixture.draws import curriculum_batch
-
-        data: Any = spec.data
-        return curriculum_batch(spec, task.train.kept, task.history(), step, refill) if data.curriculum else None
+        weights = {data.source: 1.0, **data.mix}
+        if not spec.grpo.problems and (missing := weights.keys() - {problem.extra[SOURCE] for problem in problems}):
+            raise ZerorlError(f"The filters leave no training problems of {min(missing)}. Take it out of the mixture.")
+        return (Curriculum if data.curriculum else Mixed)(problems, spec.seed, spec.grpo.prompts_per_step, weights)
 
     def metrics(self, spec: "RunSpec", episodes: Sequence[Episode]) -> dict[str, float]:
-        from zerorl.methods.mixture.draws import part_metrics
+        from zerorl.methods.mixture.samplers import part_metrics
 
         return part_metrics(episodes)
 

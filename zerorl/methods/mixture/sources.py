@@ -5,7 +5,7 @@ from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.experiment.problem_sets import load_problem_sets, with_levels
-from zerorl.methods.mixture.draws import PART, SOURCE
+from zerorl.methods.mixture import PART, SOURCE
 from zerorl.problems.filters import without_overlap
 from zerorl.problems.funnel import Problems, Stage
 from zerorl.problems.sources import set_name
