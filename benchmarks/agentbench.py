@@ -8,9 +8,9 @@ from collections import defaultdict
 from contextlib import closing
 from typing import Any
 
-from zerorl.envs.agentbench.database import Database
-from zerorl.envs.agentbench.operating_system import OperatingSystem
 from zerorl.errors import ZerorlError
+from zerorl.methods.benchmarks.envs.agentbench.database import Database
+from zerorl.methods.benchmarks.envs.agentbench.operating_system import OperatingSystem
 
 
 def play(game: Any, task: str) -> list[Any]:

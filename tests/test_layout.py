@@ -29,7 +29,7 @@ def test_the_root_is_small_and_the_core_reads_no_methods_settings():
 @needs_methods
 @pytest.mark.parametrize("method", ["aide", "long_context", "nlrl"])
 def test_a_method_imports_only_what_is_public(method):
-    modules = ("envs", "envs.boards", "steps", "extend", "extend.running", "extend.reporting")
+    modules = ("envs", "steps", "extend", "extend.running", "extend.reporting")
     public = ["zerorl", *(f"zerorl.{name}" for name in modules)]
     nodes = [
         node for file in (PACKAGE / "methods" / method).glob("*.py") for node in ast.walk(ast.parse(file.read_text()))

@@ -12,10 +12,10 @@ from playing import needs, play
 from worlds import Echo
 
 import zerorl
-from zerorl.envs.gaia import Gaia, is_right
 from zerorl.envs.gymnasium import GymnasiumGame, registered_game
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
+from zerorl.methods.benchmarks.envs.gaia import Gaia, is_right
 
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="apt install bubblewrap")
 

@@ -13,11 +13,11 @@ from conftest import wait_for, write_lines
 from playing import are_gone, by_expert, needs, play, started_by
 
 import zerorl
-from zerorl.envs.agentbench import machine, mariadb
-from zerorl.envs.agentbench.database import Database, same_answer
-from zerorl.envs.agentbench.operating_system import OperatingSystem
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
+from zerorl.methods.benchmarks.envs.agentbench import machine, mariadb
+from zerorl.methods.benchmarks.envs.agentbench.database import Database, same_answer
+from zerorl.methods.benchmarks.envs.agentbench.operating_system import OperatingSystem
 
 needs_mariadb = pytest.mark.skipif(not shutil.which("mariadb-install-db"), reason="apt install mariadb-server-core")
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="apt install bubblewrap")

@@ -20,12 +20,12 @@ import zerorl
 from zerorl import steps
 from zerorl.algorithms.trl_trainer import IGNORE_INDEX, sequences
 from zerorl.envs import Observation
-from zerorl.envs.household import make_game
 from zerorl.errors import ZerorlError
 from zerorl.generate.generator import Sampling
 from zerorl.generate.local import LocalGenerator
 from zerorl.generate.transcript import Transcript
 from zerorl.methods.agents import corpus
+from zerorl.methods.agents.envs.household import make_game
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.report.run_page import write_report

@@ -13,12 +13,12 @@ import pytest
 from conftest import ROOT, wait_for
 
 import zerorl
-from zerorl.envs import household
-from zerorl.envs.alfworld import Alfworld
-from zerorl.envs.scienceworld import ScienceWorld
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
 from zerorl.generate.generator import Sampling
+from zerorl.methods.agents.envs import household
+from zerorl.methods.agents.envs.alfworld import Alfworld
+from zerorl.methods.agents.envs.scienceworld import ScienceWorld
 
 
 def prepare_games(spec):

@@ -15,10 +15,10 @@ from test_notebooks import lacking, shown
 from test_studies import run_study, table
 
 import zerorl
-from zerorl.envs.miniwob import expert
-from zerorl.envs.miniwob.game import MiniWoB
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
+from zerorl.methods.benchmarks.envs.miniwob import expert
+from zerorl.methods.benchmarks.envs.miniwob.game import MiniWoB
 from zerorl.system.images import open_image, store_image
 
 pytestmark = [needs("miniwob", "playwright"), pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")]

@@ -10,9 +10,9 @@ from test_notebooks import lacking, shown
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.envs.boards import DRAWN, GAMES, LOST, WON
 from zerorl.extend import Turn
 from zerorl.extend.running import Sampling
+from zerorl.methods.nlrl.boards import DRAWN, GAMES, LOST, WON
 from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.loop import ActorCritic
 from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, audit, verdict

@@ -7,12 +7,12 @@ import pytest
 from playing import by_expert, needs
 
 import zerorl
-from zerorl.envs.webshop import game as shop_game
-from zerorl.envs.webshop import official
-from zerorl.envs.webshop.catalogue import Goal, Product
-from zerorl.envs.webshop.game import WebShop
-from zerorl.envs.webshop.reward import purchase_reward
 from zerorl.errors import ZerorlError
+from zerorl.methods.benchmarks.envs.webshop import game as shop_game
+from zerorl.methods.benchmarks.envs.webshop import official
+from zerorl.methods.benchmarks.envs.webshop.catalogue import Goal, Product
+from zerorl.methods.benchmarks.envs.webshop.game import WebShop
+from zerorl.methods.benchmarks.envs.webshop.reward import purchase_reward
 
 pytestmark = needs("rapidfuzz", "ijson")
 LAMP = Product("A1", "desk lamp", "lamp", ["home", "light", "desk"], 20.0, ["long lasting"], {}, ["Has a USB port"], "")

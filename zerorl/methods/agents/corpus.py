@@ -9,7 +9,7 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from zerorl.envs.household import GOALS, TREATMENTS, Game, Household, make_game
+from zerorl.methods.agents.envs.household import GOALS, TREATMENTS, Game, Household, make_game
 from zerorl.methods.agents.players import expert_tag
 from zerorl.methods.agents.replies import write
 from zerorl.records import Move

@@ -13,7 +13,9 @@ SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "Sc
 
 def shipped_envs() -> dict[str, str]:
     """The names of the built-in environments, each with its import path."""
-    return {name: f"zerorl.envs.{name}:{kind}" for name, kind in SHIPPED.items()} | method_builtins("environment")
+    return {name: f"zerorl.methods.agents.envs.{name}:{kind}" for name, kind in SHIPPED.items()} | method_builtins(
+        "environment"
+    )
 
 
 def _known(name: str) -> str:

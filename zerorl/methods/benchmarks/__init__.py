@@ -1,4 +1,4 @@
-"""The benchmarks of the agent papers as values of `agent.env`. Their environments are in `zerorl/envs/`."""
+"""The benchmarks of the agent papers as values of `agent.env`."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -18,12 +18,14 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
-    "miniwob": Benchmark("miniwob", "zerorl.envs.miniwob.game:MiniWoB"),
-    "agentbench-db": Benchmark("agentbench", "zerorl.envs.agentbench.database:Database", "folder"),
-    "agentbench-os": Benchmark("agentbench", "zerorl.envs.agentbench.operating_system:OperatingSystem", "folder"),
-    "webshop": Benchmark("webshop", "zerorl.envs.webshop.game:WebShop"),
-    "gaia": Benchmark("gaia", "zerorl.envs.gaia:Gaia", "folder"),
-    "osworld": Benchmark("osworld", "zerorl.envs.osworld:OsWorld", "folder"),
+    "miniwob": Benchmark("miniwob", "zerorl.methods.benchmarks.envs.miniwob.game:MiniWoB"),
+    "agentbench-db": Benchmark("agentbench", "zerorl.methods.benchmarks.envs.agentbench.database:Database", "folder"),
+    "agentbench-os": Benchmark(
+        "agentbench", "zerorl.methods.benchmarks.envs.agentbench.operating_system:OperatingSystem", "folder"
+    ),
+    "webshop": Benchmark("webshop", "zerorl.methods.benchmarks.envs.webshop.game:WebShop"),
+    "gaia": Benchmark("gaia", "zerorl.methods.benchmarks.envs.gaia:Gaia", "folder"),
+    "osworld": Benchmark("osworld", "zerorl.methods.benchmarks.envs.osworld:OsWorld", "folder"),
     "gymnasium": Benchmark("gymnasium", "zerorl.envs.gymnasium:registered_game", "id"),
 }
 GENERATED_SHOP = "The shop's catalogue is generated, so these are not scores on WebShop."

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from zerorl.envs.boards import ENDS, GAMES
 from zerorl.extend import derive
+from zerorl.methods.nlrl.boards import ENDS, GAMES
 
 PIECE, TEMPLATE = r" ?\w+|\S|\s", "{question}"
 

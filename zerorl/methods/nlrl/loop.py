@@ -6,10 +6,10 @@ from random import Random
 from statistics import fmean
 
 from zerorl import Experiment, steps
-from zerorl.envs.boards import ENDS
 from zerorl.extend import Episode, Problem, Turn, Verdict, derive
 from zerorl.extend import running as parts
 from zerorl.methods.nlrl import EXACT
+from zerorl.methods.nlrl.boards import ENDS
 from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.task import BoardTask, move_in
 from zerorl.methods.nlrl.writers import Evidence, ExactWriter, ModelWriter, Options, Pair, Sequel, audit, verdict

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from zerorl.envs.boards import GAMES
 from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, bands, read_lines, section
 from zerorl.methods.nlrl import EXACT
+from zerorl.methods.nlrl.boards import GAMES
 
 SERIES = {
     "critic/best_move": ("Agreement on the best move", "How often the move that it rates highest is a best one."),

@@ -6,9 +6,9 @@ from random import Random
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.envs.boards import ENDS, GAMES, WON, Game
 from zerorl.extend import Episode, Move, Problem, Turn, derive
 from zerorl.extend.running import Generator, Problems, RunSpec, Sampling, Task, Trajectory, load_prompt, play
+from zerorl.methods.nlrl.boards import ENDS, GAMES, WON, Game
 from zerorl.methods.nlrl.corpus import question
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from zerorl.envs.boards import WON
+from zerorl.methods.nlrl.boards import WON
 
 Pair = tuple[str, str]
 """A state and a move."""

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.envs.agentbench import data_folder, final_answer, is_task, shortened
-from zerorl.envs.agentbench.machine import MAX_COMMAND_CHARS, Machine
 from zerorl.errors import ZerorlError
+from zerorl.methods.benchmarks.envs.agentbench import data_folder, final_answer, is_task, shortened
+from zerorl.methods.benchmarks.envs.agentbench.machine import MAX_COMMAND_CHARS, Machine
 from zerorl.system.text import parse_json, read_text
 
 FILES = {"train": "dev.json", "test": "[1-7]/*.json"}

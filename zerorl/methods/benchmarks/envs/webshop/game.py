@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from itertools import product as combinations
 
 from zerorl.envs import Observation
-from zerorl.envs.webshop.catalogue import Product
-from zerorl.envs.webshop.generated import generated_catalogue, title_nouns
-from zerorl.envs.webshop.official import noun_finder, official_catalogue
-from zerorl.envs.webshop.reward import is_same_option, purchase_reward
 from zerorl.errors import ZerorlError
+from zerorl.methods.benchmarks.envs.webshop.catalogue import Product
+from zerorl.methods.benchmarks.envs.webshop.generated import generated_catalogue, title_nouns
+from zerorl.methods.benchmarks.envs.webshop.official import noun_finder, official_catalogue
+from zerorl.methods.benchmarks.envs.webshop.reward import is_same_option, purchase_reward
 
 PAGE_SIZE = 10
 Buttons = dict[str, Callable[[], Observation]]

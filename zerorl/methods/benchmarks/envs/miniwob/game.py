@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.envs.miniwob import expert
-from zerorl.envs.miniwob.browser import START_TIME, Browser
-from zerorl.envs.miniwob.elements import FIELDS, READ_PAGE, Element, leaves
 from zerorl.errors import ZerorlError, nearest
+from zerorl.methods.benchmarks.envs.miniwob import expert
+from zerorl.methods.benchmarks.envs.miniwob.browser import START_TIME, Browser
+from zerorl.methods.benchmarks.envs.miniwob.elements import FIELDS, READ_PAGE, Element, leaves
 
 WIDTH, HEIGHT = 160, 210
 WINDOW = (500, 320)  # MiniWoB++'s own. In a window of the task's size, some pages scroll the task out of sight.

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cache
 from random import Random
 
-__all__ = ["DRAWN", "ENDS", "GAMES", "LOST", "WON", "Game"]
 WON, LOST, DRAWN = ENDS = ("won", "lost", "drawn")
 """The states in which a game is over."""
 Outcomes = list[tuple[float, str]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from zerorl.envs.webshop.catalogue import Goal, Product
+from zerorl.methods.benchmarks.envs.webshop.catalogue import Goal, Product
 
 LEAST_SIMILARITY = 85
 # WebShop's list. An option that holds one of these, even inside a word, counts as the first that it holds.

@@ -3,7 +3,7 @@
 import sqlite3
 from random import Random
 
-from zerorl.envs.webshop.catalogue import Catalogue, Goal, Product, with_price_limit
+from zerorl.methods.benchmarks.envs.webshop.catalogue import Catalogue, Goal, Product, with_price_limit
 
 PRODUCTS = 1200
 HELD_OUT = 200

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.envs.agentbench import data_folder, final_answer, is_task, read_json_lines, shortened
-from zerorl.envs.agentbench.mariadb import MariaDB, SqlError, quoted
 from zerorl.errors import ZerorlError
+from zerorl.methods.benchmarks.envs.agentbench import data_folder, final_answer, is_task, read_json_lines, shortened
+from zerorl.methods.benchmarks.envs.agentbench.mariadb import MariaDB, SqlError, quoted
 
 FILES = {"train": "dev.jsonl", "test": "standard.jsonl"}
 WRITES = ("INSERT", "UPDATE", "DELETE")

@@ -11,8 +11,8 @@ from random import Random
 from types import SimpleNamespace
 from typing import Any
 
-from zerorl.envs.webshop.catalogue import Catalogue, Goal, Product, with_price_limit
 from zerorl.errors import ZerorlError, brief
+from zerorl.methods.benchmarks.envs.webshop.catalogue import Catalogue, Goal, Product, with_price_limit
 from zerorl.seeds import derive
 from zerorl.system.files import cache_folder, replacing
 from zerorl.system.locks import exclusive

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from zerorl.envs.miniwob.elements import FIELDS, TOGGLES, Element
+from zerorl.methods.benchmarks.envs.miniwob.elements import FIELDS, TOGGLES, Element
 
 TASKS = (
     "choose-list",

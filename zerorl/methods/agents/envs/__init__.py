@@ -1,0 +1,1 @@
+"""The games that `agent.env` can name without a benchmark's settings."""
