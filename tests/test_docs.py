@@ -59,3 +59,22 @@ def test_the_example_plug_ins_train_together(tiny_spec, tmp_path):
     settings = {key: names[name] for key, name in (plugins | {"agent.env": "SecondTry"}).items()}
     run = zerorl.run(tiny_spec(settings | {"data.source": table, "grpo.steps": 1}), tmp_path / "run")
     assert set(run.episodes.query("mode == 'training'").advantage) == {0, -1}
+
+    plugins = {"grpo.sampler": "EasyFirst", "grpo.collect": "oversample", "grpo.advantage": "RunningBaseline"}
+    plugins |= {
+        "callbacks": "good_enough",
+        "eval.metrics": "longest",
+        "generator": "ShortFirst",
+        "data.source": "doubles",
+    }
+    run = zerorl.run(
+        tiny_spec({key: names[name] for key, name in plugins.items()} | {"data.levels": None}), tmp_path / "seams"
+    )
+    training = run.episodes.query("mode == 'training'")
+    assert (len(training), training.tokens.max()) == (5 * 24 * 4, 2)
+    assert (
+        training.question.str.startswith("What is twice").all()
+        and run.metrics.filter(like="custom/longest").iloc[0, 0] > 2
+    )
+    run = zerorl.run(zerorl.load_spec(tiny_spec(), {"stages": names["shrink"]}), tmp_path / "stage")
+    assert run.metrics.step.tolist() == [0, 1]

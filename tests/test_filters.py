@@ -6,8 +6,9 @@ from zerorl import ZerorlError, load_problems
 from zerorl.grading.grader import grade
 from zerorl.problems.filters import usable
 from zerorl.problems.funnel import Problems
-from zerorl.problems.generated import FAMILIES, generate
+from zerorl.problems.generated import generate
 from zerorl.records import Problem
+from zerorl.spec.sources import FAMILIES
 
 STORY = "{} buys {} red apples at the market in the morning and eats 2 of them on the way home. How many are left?"
 ROWS = [

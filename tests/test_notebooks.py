@@ -163,7 +163,9 @@ def test_search(guesser, tmp_path):
 @needs_methods
 def test_your_loss(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 6, "grpo.steps": 2, "grpo.learning_rate": 1e-3}
-    text = shown("10_your_loss.ipynb", tmp_path, seeds=[0], out="mine", overrides=small)
+    text = shown("10_your_loss.ipynb", tmp_path, seeds=[0], out="mine", judge_model=guesser, overrides=small)
+    assert not lacking(text, "question length", "retry-unsolved", "stop-early", "longest", "How do I")
+    assert "train/accuracy" in zerorl.load_run(tmp_path / "mine-tests").metrics
     assert not lacking(text, "sequence vs token", "clipped tokens", "Reward uses_the_operation", "That is wrong.")
     assert "failed" not in text
     run = zerorl.load_study(tmp_path / "mine").runs["sequence"][0]

@@ -1,18 +1,22 @@
 """`grpo.sampler`, `grpo.collect`, `grpo.optimizer`, `callbacks` and `eval.metrics`."""
 
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
 import torch
 from conftest import TINY, untimed
+from safetensors.torch import load_file
 
 import zerorl
 from zerorl import ZerorlError, steps
 from zerorl.errors import PluginError
 from zerorl.records import groups
+from zerorl.spec.loading import dump_spec
 from zerorl.store.run_folder import RunFolder
 
 
@@ -47,6 +51,21 @@ def longest(episodes):
     return max(episode.tokens for episode in episodes)
 
 
+def doubles(split):
+    return ({"question": f"What is twice {n}?", "answer": 2 * n} for n in (range(40) if split == "train" else (50, 60)))
+
+
+class Greedy(steps.LocalGenerator):
+    def generate(self, prompts, sampling, stop_rules, progress=None):
+        zerorl.log_metric("calls", 1)
+        return super().generate(prompts, replace(sampling, top_k=2), stop_rules, progress)
+
+
+def flatten(experiment):
+    zerorl.log_metric("problems", len(experiment.task.train))
+    experiment.policy.model.model.norm.weight.data *= 0
+
+
 class Patience:
     """Ends the run after two evaluations."""
 
@@ -64,7 +83,8 @@ class Patience:
 
 
 ALL = {"grpo.sampler": InOrder, "grpo.collect": twice, "grpo.optimizer": two_rates}
-ALL |= {"callbacks": at_three, "eval.metrics": [longest]}
+ALL |= {"callbacks": at_three, "eval.metrics": [longest], "generator": Greedy, "data.source": doubles}
+ALL |= {"data.levels": None}
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +136,42 @@ def test_a_callbacks_state_survives_an_interruption(tiny_spec, tmp_path, monkeyp
         patch.setattr(RunFolder, "log", interrupted)
         zerorl.run(spec, tmp_path)
     assert zerorl.run(spec, tmp_path).metrics.step.max() == 4
+
+
+def test_a_generator_samples_the_rollouts_and_no_evaluation(with_all):
+    assert with_all.metrics["custom/calls"].count() == 3 and "eval/heldout/custom/calls" not in with_all.metrics
+    for group in groups(RunFolder(with_all.path).episodes(1, "train", "training")):
+        assert len({episode.turns[0].ids[0] for episode in group}) <= 2
+
+
+def test_a_function_is_a_source_for_training_and_for_evaluation(tiny_spec):
+    task = steps.prepare_task(tiny_spec({"data.source": doubles, "data.levels": None, "eval.sets": [doubles]}), None)
+    assert len(task.train) == len(zerorl.load_problems(doubles)) == 40
+    assert [problem.answer for problem in task.sets["doubles"]] == ["100", "120"]
+
+
+@pytest.mark.parametrize("source", ["gsm8k:test", "gsm8k:tset", "book.xlsx:Sheet", "saved:test", "org/set:main"])
+def test_a_split_or_a_sheet_is_no_plug_in(source):
+    assert zerorl.load_spec("quickstart", {"data.source": source}).user_code == {}
+
+
+@pytest.mark.parametrize("key", ["data.source", "eval.sets", "stages", "generator", "grpo.sampler", "callbacks"])
+def test_code_that_a_folder_from_elsewhere_names_needs_trust(finished, tmp_path, key):
+    shutil.copy(finished.path / "run.json", tmp_path)
+    (tmp_path / "spec.yaml").write_text(dump_spec(zerorl.load_spec(finished.spec, {key: "theirs:code"})))
+    with pytest.raises(ZerorlError, match="run the code of theirs:code"):
+        zerorl.run(tmp_path / "spec.yaml", tmp_path / "again")
+
+
+@pytest.mark.parametrize("after_sft", [False, True])
+def test_a_stage_is_one_step_whose_model_is_evaluated_and_saved(guesser, tmp_path, after_sft):
+    settings = {"model": guesser, "max_new_tokens": 12, "data.size": 50, "data.heldout": 8, "stages": flatten}
+    settings |= {"stages": ["sft", flatten], "sft.steps": 2, "sft.traces": "answers"} if after_sft else {}
+    run = zerorl.run(zerorl.load_spec("quickstart", settings), tmp_path)
+    last = run.metrics.iloc[-1]
+    assert last.step == 1 + 2 * after_sft and last["custom/problems"] == 50
+    assert not load_file(run.path / "model/model.safetensors")["model.norm.weight"].any()
+    assert last["eval/heldout/greedy"] == 0 and "flatten" in (run.path / "report.html").read_text()
 
 
 def test_the_schedule_keeps_the_ratio_of_an_optimisers_own_rates(tiny_spec):

@@ -18,6 +18,7 @@ from zerorl.seeds import step_seed
 
 __all__ = [
     "Grpo",
+    "LocalGenerator",
     "assign_advantages",
     "assign_rewards",
     "clipped_loss",

@@ -43,7 +43,7 @@ def check_honoured(spec: RunSpec) -> None:
         "grpo.minibatches that do not divide grpo.prompts_per_step": grpo.prompts_per_step % grpo.minibatches,
         **{f"reward.{name}": name in spec.reward.weights for name in method_builtins("reward")},
         "grpo.importance_cap": grpo.importance_cap,
-        "generator=vllm": spec.generator == "vllm",
+        f"generator={spec.generator}": spec.generator != "local",
         "processes": spec.processes > 1,
         "sharded": spec.sharded,
     }

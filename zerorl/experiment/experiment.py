@@ -22,8 +22,9 @@ from zerorl.experiment.trackers import tracking
 from zerorl.generate.generator import open_generator
 from zerorl.generate.task import Task
 from zerorl.plugins.fingerprint import Fingerprint
-from zerorl.plugins.loading import running
+from zerorl.plugins.loading import blaming, find_plugin, running
 from zerorl.plugins.methods import method_builtins
+from zerorl.plugins.metrics import collecting_metrics
 from zerorl.plugins.state import keeping_states
 from zerorl.policy.pretrained import save_stop_rules
 from zerorl.report.run_page import write_report
@@ -195,11 +196,23 @@ class Experiment:
         try:
             with tracking(self.spec, self.folder) as self.track:
                 for name in self.spec.stage_steps:
-                    resolve_name((STAGES | method_builtins("stage"))[name])(self)
+                    if name in self.spec.user_code:
+                        self._run_own_stage(name)
+                    else:
+                        resolve_name((STAGES | method_builtins("stage"))[name])(self)
                 if self.spec.trains:
                     self.save_model(self.folder.model, self.policy.save)
         finally:
             self.drop_policy()  # After an interruption, the next call must not take it for the untrained one.
+
+    def _run_own_stage(self, name: str) -> None:
+        """A user's function changes `policy`. That counts as one step, which an interrupted run takes again."""
+        self.folder.rewind(self.spec.sft_steps)
+        with collecting_metrics() as logged, blaming(f"The stage {name}(experiment)"):
+            find_plugin(name, "stage")(self)
+        self.policy.model.eval()
+        self.before_change()
+        self.folder.log({"step": self.spec.last_step} | logged.means() | self.evaluate(self.spec.last_step))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -7,9 +7,8 @@ from dataclasses import replace
 from zerorl.policy.prompt import write_response
 from zerorl.problems.filters import draw
 from zerorl.problems.funnel import Problems
-from zerorl.problems.generated import FAMILIES
-from zerorl.problems.sources import known_name
 from zerorl.records import Problem
+from zerorl.spec.sources import FAMILIES, known_name
 from zerorl.spec.task import DataSpec, PromptSpec
 
 

@@ -12,7 +12,7 @@ from zerorl.analysis.health import History, current_findings
 from zerorl.analysis.metrics import behaviour_metrics, training_metrics
 from zerorl.errors import DivergedError, PluginError, ZerorlError
 from zerorl.generate.local import LocalGenerator
-from zerorl.plugins.loading import blaming, find_callable
+from zerorl.plugins.loading import blaming, find_callable, find_plugin
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.plugins.state import PluginStates
@@ -57,7 +57,13 @@ class GrpoStage:
         if not spec.grpo.sampler and hasattr(sampler, "state_dict") and "sampler" not in saved.get("states", ()):
             for step in range(1, self.done + 1):  # A checkpoint of format 2 does not hold the curriculum's state.
                 sampler.observe(self.folder.episodes(spec.sft_steps + step, "train", "training"))
-        self.plugins = PluginStates(spec.user_code, {spec.grpo.sampler or "sampler": sampler})
+        made: dict[str, object] = {spec.grpo.sampler or "sampler": sampler}
+        if spec.generator in spec.user_code:
+            with blaming(f"The generator {spec.generator}(policy)"):
+                made[spec.generator] = self.trainer.generator = find_plugin(spec.generator, "generator")(
+                    self.trainer.policy
+                )
+        self.plugins = PluginStates(spec.user_code, made)
         mended = [name for name, step in self.folder.info().get("mended", ()) if step >= spec.sft_steps + self.done]
         self.plugins.restore(saved, mended)
         if spec.grpo.loss in saved.get("states", ()) and max(spec.processes, saved["processes"]) > 1:
@@ -102,7 +108,7 @@ class GrpoStage:
             raise
 
     def _generator(self) -> AbstractContextManager[LocalGenerator]:
-        if self.spec.generator == "local":
+        if self.spec.generator != "vllm":
             return nullcontext(self.trainer.generator)
         from zerorl.generate.vllm import open_vllm
 

@@ -34,6 +34,22 @@ from zerorl.system.digests import path_digest, text_digest
 
 NAMES_OF_CONTENTS = ("model", "data.source", "data.folder")
 """These settings only say where something is. A run resumes after it has moved, if its contents are the same."""
+OUTSIDE_EPISODES = {
+    *(
+        "source",
+        "sampler",
+        "collector",
+        "generator",
+        "reward",
+        "advantage",
+        "loss",
+        "optimizer",
+        "callback",
+        "metric",
+        "stage",
+    )
+}
+"""The roles of the plug-ins that have no part in how an evaluation's episode goes."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +123,7 @@ def episodes_key(spec: RunSpec, *more: object, roles: Collection[str] = ()) -> s
 
 def acting_plugins(spec: RunSpec, roles: Collection[str] = ()) -> dict[str, str]:
     """The plug-ins that take part in an episode, such as an environment or a tool, and those that have `roles`."""
-    only_train = {"loss", "advantage", "reward", "sampler", "collector", "optimizer", "callback", "metric"} - set(roles)
+    only_train = OUTSIDE_EPISODES - set(roles)
     return {name: role for name, role in spec.user_code.items() if role not in only_train}
 
 

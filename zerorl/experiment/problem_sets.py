@@ -8,9 +8,9 @@ from zerorl.plugins.methods import vision_of
 from zerorl.problems.columns import NoGoldError
 from zerorl.problems.filters import apply_filters, by_level, collect, distinct, draw, usable, without_overlap
 from zerorl.problems.funnel import Problems
-from zerorl.problems.generated import FAMILIES
-from zerorl.problems.sources import Split, known_name, read_source, set_name
+from zerorl.problems.sources import Split, read_source, set_name
 from zerorl.spec.run import RunSpec
+from zerorl.spec.sources import FAMILIES, known_name
 from zerorl.spec.task import DataSpec, parse_levels
 from zerorl.store.lineage import question_key, trained_on
 

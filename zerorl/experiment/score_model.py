@@ -61,6 +61,7 @@ def _of_run(spec: RunSpec) -> RunSpec:
     custom = {name: weight for name, weight in spec.reward.custom.items() if _can_run(spec, name)}
     only_train = ("loss", "advantage", "samples_per_prompt", "sampler", "collect", "optimizer")
     changes = {f"grpo.{key}": value for key, value in RunSpec().grpo if key in only_train}
+    changes |= {"generator": "local"} if ":" in spec.generator else {}
     changes |= {"callbacks": [], "eval.metrics": [name for name in spec.eval.metrics if _can_run(spec, name)]}
     nothing_left = not (spec.reward.weights.keys() - spec.reward.custom.keys() or any(custom.values()))
     if nothing_left and spec.untrusted_settings & spec.reward.custom.keys():

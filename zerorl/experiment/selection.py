@@ -51,4 +51,6 @@ def _by_model(problems: Problems, spec: RunSpec) -> Problems:
 
 
 def _label(source: Any) -> str:
+    if callable(source):
+        return getattr(source, "__name__", "a function")
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"a {type(source).__name__}"

@@ -68,7 +68,8 @@ class PluginStates:
         return {"states": self.states, "digests": self.digests}
 
     def _digest(self, name: str) -> str:
-        return fingerprint(self.objects[name]).digest
+        is_generator = self.plugins[name] == "generator"  # It holds the policy, which changes in every step.
+        return fingerprint(type(self.objects[name]) if is_generator else self.objects[name]).digest
 
 
 @contextmanager

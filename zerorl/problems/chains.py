@@ -7,6 +7,7 @@ chain and comparing its end with the goal is just what `misses` asks for.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from zerorl.problems.drafts import Draft, working
@@ -100,3 +101,6 @@ def _solution(chain: Chain) -> str:
         low, high = sorted(values[place - 1 : place + 1])
         parts += [working(values[0], chain.steps[: place - 1])[0], f"{high} - {low} = {high - low}."]
     return " ".join(filter(None, parts))
+
+
+misses, starts, gaps = (partial(draft, family) for family in ("misses", "starts", "gaps"))

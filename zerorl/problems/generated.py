@@ -1,22 +1,15 @@
 """Seeded families of problems that need no download."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from pkgutil import resolve_name
 from random import Random
 
 from zerorl.errors import ZerorlError
-from zerorl.problems import arithmetic, chains, countdown, riddles, stories
 from zerorl.problems.drafts import Draft
 from zerorl.records import Problem
 from zerorl.seeds import derive
+from zerorl.spec.sources import FAMILIES
 
-FAMILIES: dict[str, Callable[[Random, int], Draft]] = {
-    "stories": stories.draft,
-    "riddles": riddles.draft,
-    "arithmetic": arithmetic.draft,
-    "countdown": countdown.draft,
-    **{family: partial(chains.draft, family) for family in ("misses", "starts", "gaps")},
-}
 LEVELS = (1, 2, 3, 4, 5)
 
 
@@ -31,6 +24,7 @@ def generate(
     usable = [level for level in levels or LEVELS if level in LEVELS]
     if not usable:
         raise ZerorlError(f"The level filter leaves no problems: {family} has levels 1-5.")
+    make_draft: Callable[[Random, int], Draft] = resolve_name(FAMILIES[family])
     part = "heldout" if heldout else "train"
     # One stream for each level, so that a level's problems do not depend on which others were asked for.
     streams = {level: Random(derive(family, part, level, seed)) for level in usable}
@@ -39,7 +33,7 @@ def generate(
     while streams and len(problems) < count:
         for level, rng in list(streams.items())[: count - len(problems)]:
             for _ in range(500):
-                draft = FAMILIES[family](rng, level)
+                draft = make_draft(rng, level)
                 is_heldout = derive(draft.content, seed) % 4 == 0 if draft.is_heldout is None else draft.is_heldout
                 if is_heldout == heldout and draft.question not in problems:
                     name = f"{family}/{part}/{level}/{turn}"

@@ -1,45 +1,35 @@
-"""Turn a source into problems: a generated family, a catalogue name, a file, a hub id or a table in memory."""
+"""Turn a source into problems: a generated family, a catalogue name, a file, a hub id, a table or a function."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
-
 from zerorl.errors import ZerorlError, brief, nearest
+from zerorl.plugins.loading import blaming, find_plugin, name_of
 from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.problems.columns import has_problems
 from zerorl.problems.conversations import is_conversation
 from zerorl.problems.damage import Damage
 from zerorl.problems.funnel import Problems
-from zerorl.problems.generated import FAMILIES, generate
+from zerorl.problems.generated import generate
 from zerorl.problems.reading import to_problems
 from zerorl.problems.tables import SUFFIXES, dataset_rows, is_saved_dataset, pick_split, read_rows
 from zerorl.records import Problem, Row
-from zerorl.spec.task import DataSpec
-from zerorl.system.files import shipped
+from zerorl.spec.sources import FAMILIES, catalogue, is_plugin_source, known_name
+from zerorl.spec.task import MAX_PROBLEMS, DataSpec
 from zerorl.system.text import check_count
 
 Split = Literal["train", "test"]
 
 
-@cache
-def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
-    return yaml.safe_load(shipped("data", "catalogue.yaml").read_text(encoding="utf-8"))
-
-
-def known_name(source: str) -> str | None:
-    """The catalogue's or a family's own spelling of `source`, without its split."""
-    name = re.sub(r"[-_ ]", "", source.partition(":")[0].lower())
-    return name if name in FAMILIES or name in catalogue() else None
-
-
 def set_name(source: str) -> str:
     """A short name for metrics and file names."""
+    if is_plugin_source(source):
+        return source.partition(":")[2]
     head, colon, rest = Path(source).name.partition(":")
     stem = Path(head).stem if Path(head).suffix.lower() in SUFFIXES else head
     return re.sub(r"[^\w.-]+", "-", (known_name(source) or stem) + colon + rest)
@@ -47,9 +37,15 @@ def set_name(source: str) -> str:
 
 def read_source(source: Any, data: DataSpec, split: Split = "train", needs_gold: bool = True) -> Problems:
     """Every row of `source`, unfiltered. `split` is the one taken where the source has several and names none."""
+    source = name_of(source) if callable(source) else source
     if not isinstance(source, str | os.PathLike):
-        return _in_memory(source, data, split)
+        return _in_memory(source, data, split, needs_gold)
     source = os.fspath(source)
+    if is_plugin_source(source):
+        with blaming(f"The source {source}(split)"):
+            table = find_plugin(source, "source")(split)
+            table = list(islice(table, MAX_PROBLEMS + 1)) if isinstance(table, Iterator) else table
+        return _in_memory(table, data, split, needs_gold)
     if name := known_name(source):
         return _named(name, source.partition(":")[2].lower(), data, split)
     if ":" in source and (kind := source.partition(":")[0]) in method_builtins("source"):
@@ -130,7 +126,7 @@ def hub_rows(source: str, split: Split) -> Iterator[Row]:
     return dataset_rows(source, [pick_split(source, part, named[-1] if named else None, split) for part in parts])
 
 
-def _in_memory(table: Any, data: DataSpec, split: Split) -> Problems:
+def _in_memory(table: Any, data: DataSpec, split: Split, needs_gold: bool) -> Problems:
     source = f"The {type(table).__name__}"
     if isinstance(table, Mapping) and all(hasattr(part, "features") for part in table.values()):
         table = pick_split(source, table, None, split)
@@ -143,7 +139,7 @@ def _in_memory(table: Any, data: DataSpec, split: Split) -> Problems:
     if hasattr(table, "notna"):  # a DataFrame
         frame: Any = table
         table = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return to_problems(source, _numbered(source, table), data)
+    return to_problems(source, _numbered(source, table), data, needs_gold)
 
 
 def _numbered(source: str, rows: Iterable[Any]) -> Iterator[Row]:

@@ -34,7 +34,7 @@ def idle_settings(spec: RunSpec) -> dict[str, str]:
     stages = {"sft", "grpo", *method_builtins("stage")} - set(spec.stages.split("+"))
     idle = {stage: f"stages is {spec.stages}. Add {stage} to stages" for stage in stages}
     if "grpo" in idle:
-        idle["callbacks"] = idle["grpo"]
+        idle |= dict.fromkeys(["callbacks", "generator"] if ":" in spec.generator else ["callbacks"], idle["grpo"])
     if spec.grpo.optimizer not in ("adamw", "muon"):
         unread = ["grpo.betas"] if spec.grpo.optimizer == "sgd" else ["grpo.betas", "grpo.weight_decay"]
         idle |= dict.fromkeys(unread, f"grpo.optimizer is {spec.grpo.optimizer}")

@@ -1,5 +1,6 @@
 """Every setting of a run, each explained once. The CLI's help and the docs' table come from here."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,7 +13,18 @@ from pydantic.fields import FieldInfo
 from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import Method, installed_methods, method_builtins
 from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
-from zerorl.spec.section import MAX_TOKENS, OPERATIONAL, RUNS_CODE, Plugins, Section, Text, matching, one_of
+from zerorl.spec.section import (
+    MAX_TOKENS,
+    OPERATIONAL,
+    PLUGIN_NAME,
+    RUNS_CODE,
+    Plugins,
+    Section,
+    Text,
+    matching,
+    one_of,
+)
+from zerorl.spec.sources import plugin_sources
 from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
 from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec, VllmSpec
 from zerorl.system.trust import is_trusted, trust_folder, untrusted
@@ -40,8 +52,10 @@ class CoreSpec(Section):
     """A causal language model: a Hugging Face id, a model's folder, a run's folder, `RUN@STEP` or `zerorl:testbed`."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the order of problems, the sampling and the adapters."""
-    stages: str = "grpo"
-    """What trains the model: none, sft, grpo, a method's stage, or sft and then one of those, as in sft+grpo."""
+    stages: Annotated[str, BeforeValidator(lambda names: "+".join(names) if isinstance(names, list) else names)] = (
+        "grpo"
+    )
+    """What trains the model: none, sft, grpo, a method's stage or your own, or sft and then one of those: sft+grpo."""
     recipe: Literal["grpo", "dr-grpo", "dapo", "gspo", "rloo", "ppo"] | None = None
     """Sets the loss's keys as in grpo, dr-grpo, dapo, gspo, rloo or ppo. Keys given beside it or later win."""
     max_new_tokens: int = Field(48, ge=1, le=MAX_TOKENS)
@@ -67,7 +81,7 @@ class CoreSpec(Section):
     engine: Literal["zerorl", "trl"] = "zerorl"
     """What takes the GRPO steps: zerorl, or trl for TRL's trainer."""
     generator: str = "local"
-    """What samples: local, vllm for GRPO's rollouts alone, or endpoint for a server's model that is not trained."""
+    """What samples: local, vllm or your own for GRPO's rollouts alone, or endpoint for a server's model."""
     callbacks: Plugins = ()
     """Your own functions `callback(metrics)`, called after each GRPO step. One that returns True ends the run."""
     log_to: Annotated[Literal["tensorboard", "wandb"] | None, OPERATIONAL] = None
@@ -87,7 +101,9 @@ class CoreSpec(Section):
     @classmethod
     def _known_stages(cls, stages: str) -> str:
         last = ["grpo", *method_builtins("stage")]
-        return one_of(stages, ["none", "sft", *last, *(f"sft+{stage}" for stage in last)])
+        if re.fullmatch(rf"sft\+{PLUGIN_NAME}", stages):
+            return stages
+        return one_of(stages, ["none", "sft", *last, *(f"sft+{stage}" for stage in last)], or_plugin=True)
 
     @field_validator("engine", mode="before")
     @classmethod
@@ -99,7 +115,7 @@ class CoreSpec(Section):
     @field_validator("generator")
     @classmethod
     def _known_generator(cls, name: str) -> str:
-        return one_of(name, ["local", "vllm", *method_builtins("generator")])
+        return one_of(name, ["local", "vllm", *method_builtins("generator")], or_plugin=True)
 
     @model_validator(mode="after")
     def _consistent(self: Any) -> Any:
@@ -135,6 +151,8 @@ class CoreSpec(Section):
         grpo = self.grpo
         roles = dict.fromkeys(self.reward.custom, "reward") | {grpo.loss: "loss", grpo.advantage: "advantage"}
         roles |= {grpo.sampler or "": "sampler", grpo.collect or "": "collector", grpo.optimizer: "optimizer"}
+        roles |= dict.fromkeys(self.stages.split("+"), "stage") | {self.generator: "generator"}
+        roles |= plugin_sources([self.data.source, *self.eval.sets])
         roles |= dict.fromkeys(self.callbacks, "callback") | dict.fromkeys(self.eval.metrics, "metric")
         roles |= {name: role for method in self.methods for name, role in method.user_code(self).items()}
         return {name: role for name, role in roles.items() if ":" in name}
@@ -201,9 +219,9 @@ class CoreSpec(Section):
 
     @property
     def stage_steps(self) -> dict[str, int]:
-        """The stages that take any steps, in order, with the number of steps of each."""
+        """The stages that take any steps, in order, with the number of steps of each. A user's own is one step."""
         names = [] if self.stages == "none" else self.stages.split("+")
-        return {name: steps for name in names if (steps := getattr(self, name).steps)}
+        return {name: steps for name in names if (steps := 1 if ":" in name else getattr(self, name).steps)}
 
     @property
     def sft_steps(self) -> int:
@@ -227,7 +245,7 @@ class CoreSpec(Section):
     @property
     def method(self) -> str:
         """What reports call the stage that is not SFT."""
-        return self.phrase("algorithm", "GRPO")
+        return self.stages.partition(":")[2] or self.phrase("algorithm", "GRPO")
 
     @property
     def importance_cap(self) -> float:

@@ -33,7 +33,7 @@ def parse_levels(value: Any) -> tuple[int, ...] | None:
 
 class DataSpec(Section):
     source: Text = "stories"
-    """Training problems: a catalogue name, a hub id, a file or, from Python, a DataFrame."""
+    """Training problems: a catalogue name, a hub id, a file, a DataFrame, or your own `source(split)`."""
     folder: Text | None = None
     """A folder that holds the catalogue's sets as files, used in place of the hub. Default: `$ZERORL_DATA`."""
     columns: dict[Role, str | tuple[str, ...]] = Field({})

@@ -13,19 +13,18 @@ if TYPE_CHECKING:
 class Benchmark(NamedTuple):
     section: str
     path: str
+    """Its class, as `module:name` within `envs`."""
     required: str | None = None
     """The setting that has no default."""
 
 
 BENCHMARKS = {
-    "miniwob": Benchmark("miniwob", "zerorl.methods.benchmarks.envs.miniwob.game:MiniWoB"),
-    "agentbench-db": Benchmark("agentbench", "zerorl.methods.benchmarks.envs.agentbench.database:Database", "folder"),
-    "agentbench-os": Benchmark(
-        "agentbench", "zerorl.methods.benchmarks.envs.agentbench.operating_system:OperatingSystem", "folder"
-    ),
-    "webshop": Benchmark("webshop", "zerorl.methods.benchmarks.envs.webshop.game:WebShop"),
-    "gaia": Benchmark("gaia", "zerorl.methods.benchmarks.envs.gaia:Gaia", "folder"),
-    "osworld": Benchmark("osworld", "zerorl.methods.benchmarks.envs.osworld:OsWorld", "folder"),
+    "miniwob": Benchmark("miniwob", "miniwob.game:MiniWoB"),
+    "agentbench-db": Benchmark("agentbench", "agentbench.database:Database", "folder"),
+    "agentbench-os": Benchmark("agentbench", "agentbench.operating_system:OperatingSystem", "folder"),
+    "webshop": Benchmark("webshop", "webshop.game:WebShop"),
+    "gaia": Benchmark("gaia", "gaia:Gaia", "folder"),
+    "osworld": Benchmark("osworld", "osworld:OsWorld", "folder"),
     "gymnasium": Benchmark("gymnasium", "zerorl.envs.gymnasium:registered_game", "id"),
 }
 GENERATED_SHOP = "The shop's catalogue is generated, so these are not scores on WebShop."
@@ -44,7 +43,9 @@ class Benchmarks(Method):
         "osworld": settings.OsWorldSpec,
         "gymnasium": settings.GymnasiumSpec,
     }
-    builtins: ClassVar[dict[str, Any]] = {"environment": {name: found.path for name, found in BENCHMARKS.items()}}
+    builtins: ClassVar[dict[str, Any]] = {
+        "environment": {name: f"{__name__}.envs.{found.path}" for name, found in BENCHMARKS.items()}
+    }
 
     def is_used(self, spec: "RunSpec") -> bool:
         return hasattr(spec, "agent") and spec.agent.env in BENCHMARKS

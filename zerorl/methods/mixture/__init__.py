@@ -10,6 +10,7 @@ from zerorl.errors import ZerorlError
 from zerorl.plugins.methods import Method
 from zerorl.records import Episode, Problem
 from zerorl.spec.section import Section, Text
+from zerorl.spec.sources import plugin_sources
 from zerorl.spec.task import with_weights
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Mixture(Method):
                 "data.curriculum chooses a step's problems from the steps before it. "
                 "Set engine=zerorl and vllm.overlap=false."
             )
+
+    def user_code(self, spec: "RunSpec") -> dict[str, str]:
+        data: Any = spec.data
+        return plugin_sources(list(data.mix))
 
     def wording(self, spec: "RunSpec") -> dict[str, str]:
         data: Any = spec.data

@@ -18,7 +18,8 @@ class Search(Method):
     }
 
     def is_used(self, spec: "RunSpec") -> bool:
-        learns_from_it = any("search" in getattr(spec, stage).model_dump().values() for stage in spec.stage_steps)
+        sections = (getattr(spec, stage) for stage in spec.stage_steps if ":" not in stage)
+        learns_from_it = any("search" in section.model_dump().values() for section in sections)
         return bool(spec.search.strategies) or "verifier" in spec.reward.weights or learns_from_it
 
     def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
