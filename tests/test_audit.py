@@ -236,9 +236,8 @@ def test_a_dump_over_steps_shows_its_first_and_last(tmp_path):
         for s in range(1, 10)
         for i in range(10)
     ]
-    first, last = headline(rows, tmp_path).split("At step ")[1:]
-    assert first.startswith("1, ") and "Accuracy is 10.0%" in first
-    assert last.startswith("9, ") and "Accuracy is 90.0%" in last
+    said = headline(rows, tmp_path)
+    assert said.startswith("From step 1 to step 9, ") and said.endswith("accuracy from 10.0% to 90.0%.")
     names = [row["Responses of"] for row in table(tmp_path / "out", "grading")]
     assert (names[0], names[-1]) == ("step 1", "step 9")
 

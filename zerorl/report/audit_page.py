@@ -28,7 +28,8 @@ def write_audit_report(source: str, steps: Steps, unit: str, remarks: Sequence[s
     graded = [response for response in every if response.verdict]
     numbered = sorted(step for step in steps if step is not None)
     if len(numbered) > 1:
-        headline = " ".join(f"At step {step}, {_summary(steps[step])}" for step in (numbered[0], numbered[-1]))
+        headline = _change(steps, numbered[0], numbered[-1])
+        remarks = [*(f"At step {step}, {_summary(steps[step])}" for step in (numbered[0], numbered[-1])), *remarks]
     else:
         headline = _summary(every)
     grading = Table("grading", [row for name, found in windows.items() if (row := _grading(name, found))])
@@ -47,6 +48,15 @@ def write_audit_report(source: str, steps: Steps, unit: str, remarks: Sequence[s
     write_page(out / "report.html", text)
     export(out, [grading, *(table for question in questions for table in question.tables)], charts)
     return headline
+
+
+def _change(steps: Steps, first: int, last: int) -> str:
+    ends = steps[first], steps[last]
+    marked = " to ".join(f"{rates(found, 'strict').share:.1%}" for found in ends)
+    change = f"From step {first} to step {last}, responses with a strict reflection marker go from {marked}"
+    if all(scores := list(map(_by_problem, ends))):
+        change += ", and accuracy from " + " to ".join(f"{fmean(each):.1%}" for each in scores)
+    return change + "."
 
 
 def _summary(found: Sequence[Response]) -> str:
