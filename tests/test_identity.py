@@ -284,7 +284,7 @@ def test_pass_rates_are_measured_again_after_the_graders_source_changes(settings
 
     assert "drops all 30" in kept().stderr
     grader = Path("zerorl/grading/grader.py")
-    grader.write_text(grader.read_text() + "\ngrade_problem = lambda *_: Verdict('correct', '5', '')\n")
+    grader.write_text(grader.read_text() + "\ngrade = lambda *_: Verdict('correct', '5', '')\n")
     assert kept().stdout == "30\n"
 
 

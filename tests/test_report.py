@@ -54,7 +54,7 @@ def set_right(folder, step, mode, count):
     ("before", "few_shot", "after", "expected"),
     [
         (2, 5, 14, ["from 12.5% to 87.5% on 16 held-out problems", "+75.0 points", "alone gives 25% of the gain"]),
-        (2, 13, 14, ["raised", "cannot be told from that", "may be all form"]),
+        (2, 13, 14, ["raised", "cannot be told from that", "only from learning the answer format"]),
         (14, 14, 2, ["lowered"]),
         (6, 6, 7, ["no detectable difference"]),
         (0, 0, 0, ["solves almost nothing here: 0 of 16"]),

@@ -1,4 +1,4 @@
-"""The tuned path against the plain one, long responses, and memory."""
+"""Prefix-packed attention against the plain model, long responses, and memory."""
 
 import copy
 import gc

@@ -114,7 +114,7 @@ def test_in_bfloat16_kept_models_have_the_unrounded_weights(tiny_spec, tmp_path,
 def test_what_cannot_be_sharded_is_refused(tiny_spec, tmp_path):
     with pytest.raises(ZerorlError, match=r"Set lora\.rank=0"):
         tiny_spec(SHARDED | {"lora.rank": 2})
-    with pytest.raises(ZerorlError, match="needs a model that takes the tuned path"):
+    with pytest.raises(ZerorlError, match="needs prefix-packed attention"):
         zerorl.run(tiny_spec({"sharded": True, "model": tiny.save_model(tmp_path / "m", "bloom")}), tmp_path / "run")
 
 

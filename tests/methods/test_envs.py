@@ -125,12 +125,12 @@ for call in ("reset", "train2"), ("step", "left"):
 
 def test_what_is_missing_gets_its_fix(tmp_path, monkeypatch):
     for env in ("alfworld", "scienceworld"):
-        monkeypatch.setattr(f"zerorl.envs.{env}.find_spec", lambda name: None)
+        monkeypatch.setattr(f"zerorl.methods.agents.envs.{env}.find_spec", lambda name: None)
     for make in (Alfworld, ScienceWorld):
         with pytest.raises(ZerorlError, match=r"pip install 'zerorl\["):
             make()
     for env in ("alfworld", "scienceworld"):
-        monkeypatch.setattr(f"zerorl.envs.{env}.find_spec", lambda name: True)
+        monkeypatch.setattr(f"zerorl.methods.agents.envs.{env}.find_spec", lambda name: True)
     monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
     for make, fix in ((Alfworld, "Run alfworld-download"), (ScienceWorld, "needs Java. Install")):

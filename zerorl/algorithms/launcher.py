@@ -63,7 +63,7 @@ def open_trainer(policy: Policy, spec: RunSpec) -> Iterator[Grpo]:
 
 
 def serve(store: Any, rank: int, gpu: int) -> None:
-    """Be a further process of a run. An empty order says that it has no GRPO steps to take."""
+    """The worker loop for ranks above 0. An empty order says that the run has no GRPO steps to take."""
     if not (settings := json.loads(store.get("order"))):
         return
     with tempfile.TemporaryDirectory() as scratch:

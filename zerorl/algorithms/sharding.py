@@ -110,7 +110,7 @@ class ShardedGrpo(Grpo):
     def _make_learner(self) -> Policy:
         policy = self.policy
         if not policy.can_pack:
-            raise ZerorlError(f"sharded=true needs a model that takes the tuned path, and {self.spec.model} does not.")
+            raise ZerorlError(f"sharded=true needs prefix-packed attention, which {self.spec.model} does not support.")
         learner, embeddings = _ShardedPolicy(policy), policy.model.get_input_embeddings().weight
         for layer in policy.model.modules():
             if type(layer) is RoundingLinear and layer.weight.requires_grad and layer.weight is not embeddings:

@@ -209,4 +209,5 @@ class Summary:
             share = max(0.0, (prompted - old) / (new - old))
             return f"{opening}, so prompting alone gives {share:.0%} of the gain. Training leads it by {points(lead)}."
         standing = "is behind" if lead.high < 0 else "cannot be told from"
-        return f"{opening}. The trained model {standing} that ({points(lead)}), so the gain may be all form."
+        caveat = "so the gain may come only from learning the answer format"
+        return f"{opening}. The trained model {standing} that ({points(lead)}), {caveat}."

@@ -1,4 +1,4 @@
-"""A changing set of prefixes, and the logits of each one's next token: by the tuned path, or by the plain one."""
+"""A changing set of prefixes, and the logits of each one's next token: with prefix-packed or plain attention."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -47,7 +47,7 @@ class Policy:
         """Qwen has more logits than tokens. The spare ones are left out of every distribution."""
         self.processes = Processes()
         self.can_pack = self._probe_packing()
-        """Whether it takes the tuned path, in which sequences share their common prefixes."""
+        """Whether it supports prefix-packed attention, in which sequences share their common prefixes."""
         self.fused_agrees: bool | None = None
         """Whether the fused decoder gives this model's probabilities. It is checked when sampling first needs it."""
         self.continuous_agrees: bool | None = None

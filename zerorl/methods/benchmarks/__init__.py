@@ -13,18 +13,18 @@ if TYPE_CHECKING:
 class Benchmark(NamedTuple):
     section: str
     path: str
-    """Its class, as `module:name` within `envs`."""
     required: str | None = None
     """The setting that has no default."""
 
 
+ENVS = f"{__name__}.envs"
 BENCHMARKS = {
-    "miniwob": Benchmark("miniwob", "miniwob.game:MiniWoB"),
-    "agentbench-db": Benchmark("agentbench", "agentbench.database:Database", "folder"),
-    "agentbench-os": Benchmark("agentbench", "agentbench.operating_system:OperatingSystem", "folder"),
-    "webshop": Benchmark("webshop", "webshop.game:WebShop"),
-    "gaia": Benchmark("gaia", "gaia:Gaia", "folder"),
-    "osworld": Benchmark("osworld", "osworld:OsWorld", "folder"),
+    "miniwob": Benchmark("miniwob", f"{ENVS}.miniwob.game:MiniWoB"),
+    "agentbench-db": Benchmark("agentbench", f"{ENVS}.agentbench.database:Database", "folder"),
+    "agentbench-os": Benchmark("agentbench", f"{ENVS}.agentbench.operating_system:OperatingSystem", "folder"),
+    "webshop": Benchmark("webshop", f"{ENVS}.webshop.game:WebShop"),
+    "gaia": Benchmark("gaia", f"{ENVS}.gaia:Gaia", "folder"),
+    "osworld": Benchmark("osworld", f"{ENVS}.osworld:OsWorld", "folder"),
     "gymnasium": Benchmark("gymnasium", "zerorl.envs.gymnasium:registered_game", "id"),
 }
 GENERATED_SHOP = "The shop's catalogue is generated, so these are not scores on WebShop."
@@ -43,9 +43,7 @@ class Benchmarks(Method):
         "osworld": settings.OsWorldSpec,
         "gymnasium": settings.GymnasiumSpec,
     }
-    builtins: ClassVar[dict[str, Any]] = {
-        "environment": {name: f"{__name__}.envs.{found.path}" for name, found in BENCHMARKS.items()}
-    }
+    builtins: ClassVar[dict[str, Any]] = {"environment": {name: found.path for name, found in BENCHMARKS.items()}}
 
     def is_used(self, spec: "RunSpec") -> bool:
         return hasattr(spec, "agent") and spec.agent.env in BENCHMARKS

@@ -48,7 +48,7 @@ def train_on_pairs(policy: Policy, pairs: Sequence[Sequence[Episode]], spec: Run
     if is_packed and not policy.can_pack:
         raise ZerorlError(
             f"An episode's turns do not continue each other, and {spec.model} cannot read them as one packed row. "
-            "Keep whole transcripts, or choose a model that takes the tuned path."
+            "Keep whole transcripts, or choose a model that supports prefix-packed attention."
         )
 
     def collate(examples: list[dict[str, Any]]) -> dict[str, Any]:
