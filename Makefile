@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR):$(CURDIR)/runs/packages $(PYTHON),$(BIN)/python)
-GPU_TESTS := tests/test_gpu.py tests/test_kernels.py tests/test_continuous.py
+GPU_TESTS := tests/test_gpu.py tests/model/test_kernels.py tests/inference/test_continuous.py
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-slow test-oldest gpu wheels lint lab install
@@ -18,9 +18,9 @@ test-slow: install
 
 # The tests of everything that touches torch, transformers or TRL. A CUDA build of torch brings Triton's interpreter.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 $(GPU_TESTS) \
-		$(addprefix tests/,test_policy.py test_decoder.py test_scale.py test_grpo.py test_stages.py) \
-		tests/test_engines.py tests/test_sharding.py $(wildcard tests/methods/test_ppo_dpo.py)
+	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 tests/test_gpu.py tests/model tests/inference tests/train \
+		$(addprefix tests/experiment/,test_stages.py test_launcher.py) \
+		$(wildcard tests/methods/test_ppo_dpo.py tests/methods/test_trl_engine.py)
 
 # With WHEELS=FOLDER, this uses the torch that $(PYTHON) has, takes the rest from the folder, and needs no network.
 gpu: $(if $(WHEELS),,install)

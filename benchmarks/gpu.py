@@ -27,14 +27,14 @@ import step
 import torch
 from shapes import QWEN_05B, QWEN_7B, QWEN_15B, random_weights, save_shape
 
-from zerorl.algorithms.grpo import Grpo
-from zerorl.generate.generator import Sampling
-from zerorl.generate.local import LocalGenerator
-from zerorl.policy.footprint import footprint
-from zerorl.policy.model import load_policy
-from zerorl.policy.prompt import Prompt
+from zerorl.experiment import build
+from zerorl.inference.generator import Sampling
+from zerorl.inference.local import LocalGenerator
+from zerorl.model.footprint import footprint
+from zerorl.model.prompt import Prompt
 from zerorl.records import Episode, Problem, Turn, Verdict
 from zerorl.spec.run import RunSpec
+from zerorl.steps import Grpo, load_policy
 
 DEVICE = "cuda"
 SHAPES = {"0.5B": QWEN_05B, "1.5B": QWEN_15B, "7B": QWEN_7B}
@@ -88,7 +88,7 @@ def machine() -> Figures:
     yield "GPU", torch.cuda.get_device_name()
     yield "versions", {name: version(name) for name in ("torch", "transformers", "accelerate", "peft", "trl")}
     yield "copy, TB/s", bandwidth() / 1e12
-    yield "matrix products, TFLOP/s", step.product_rate(RunSpec(model="none", device=DEVICE)) / 1e12
+    yield "matrix multiplications, TFLOP/s", step.matmul_rate(RunSpec(model="none", device=DEVICE)) / 1e12
 
 
 def agreement() -> Figures:
@@ -162,12 +162,12 @@ def memory() -> Figures:
 
         trainer.update(episodes[:1])  # Adam's moments now exist.
         return {
-            "estimate GB": sum(footprint(spec, trainer.policy.hardware).values()) / 1e9,
+            "estimate GB": sum(footprint(build.workload(spec), trainer.policy.hardware).values()) / 1e9,
             "sampling GB": peak(
                 lambda: trainer.generator.generate(prompts, Sampling(spec.max_new_tokens, 1), soon_ends)
             ),
             "update GB": peak(lambda: trainer.update(episodes)),
-            "tokens in a pass": trainer.budget,
+            "tokens in a pass": trainer.learner.budget,
         }
 
     for preset, size in PRESETS.items():

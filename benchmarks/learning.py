@@ -17,7 +17,7 @@ import torch
 from shapes import SMALL, save_random_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from zerorl.policy.hardware import choose_hardware
+from zerorl.model.hardware import choose_hardware
 
 SUMS = {f"What is {a} + {b}?": a + b for a, b in product(range(1, 21), repeat=2)}
 PRETRAINING_STEPS = 1000

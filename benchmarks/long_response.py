@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import zerorl
 from zerorl import steps
-from zerorl.extend.running import Sampling, load_prompt
-from zerorl.generate.local import LocalGenerator
+from zerorl.extend.running import Sampling, build
+from zerorl.inference.local import LocalGenerator
 
 
 def peak_megabytes() -> float:
@@ -18,7 +18,7 @@ def peak_megabytes() -> float:
 def main(tokens: int) -> None:
     settings = {"stages": "none", "device": "cpu", "max_new_tokens": tokens, "context": {"factor": 4, "method": "yarn"}}
     spec = zerorl.load_spec("quickstart", settings)
-    generator, (prompt, tokenizer) = LocalGenerator(steps.load_policy(spec)), load_prompt(spec)
+    generator, (prompt, tokenizer) = LocalGenerator(steps.load_policy(spec)), build.pretrained(spec).prompt(spec.prompt)
     asked, endless = prompt.encode(tokenizer, ["What is the longest story?"]), replace(prompt, stop=(), end_ids=())
     for length in (100, tokens):
         began = time.perf_counter()

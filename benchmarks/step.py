@@ -28,17 +28,17 @@ import zerorl  # This sets how OpenMP waits, so it comes before torch.
 import torch
 from shapes import QWEN_05B, save_random_model
 
-from zerorl.algorithms.advantages import assign_advantages
-from zerorl.algorithms.grpo import Grpo
 from zerorl.experiment.preparation import prepare_task
-from zerorl.generate.generator import Sampling
-from zerorl.generate.rollout import graded
-from zerorl.policy import decoder
-from zerorl.policy.hardware import cache_values, choose_hardware
-from zerorl.policy.model import Policy, load_policy
-from zerorl.policy.rounding import RoundingLinear
+from zerorl.inference.generator import Sampling
+from zerorl.inference.rollout import graded
+from zerorl.model import decoder
+from zerorl.model.hardware import cache_values, choose_hardware
+from zerorl.model.policy import Policy
+from zerorl.model.rounding import RoundingLinear
 from zerorl.records import Episode, Problem, Turn
 from zerorl.spec.run import RunSpec
+from zerorl.steps import Grpo, load_policy
+from zerorl.train.advantages import assign_advantages
 
 
 class Workload(NamedTuple):
@@ -177,8 +177,8 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     from transformers import PrinterCallback, TrainerCallback
     from trl import GRPOTrainer
 
-    from zerorl.algorithms.trl_engine import trl_config
-    from zerorl.algorithms.trl_trainer import CHECKPOINTING
+    from zerorl.methods.trl_engine.engine import trl_config
+    from zerorl.train.trl_trainer import CHECKPOINTING
 
     policy, grpo = load_policy(spec), spec.grpo
     task, meter = prepare_task(spec, lambda: policy), Meter(policy)
@@ -222,8 +222,8 @@ def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     return meter.steps
 
 
-def product_rate(spec: RunSpec) -> float:
-    """The best of ten large matrix products, in operations a second."""
+def matmul_rate(spec: RunSpec) -> float:
+    """The best of ten large matrix multiplications, in operations a second."""
     hardware = choose_hardware(spec.device, spec.precision)
     size, seconds = 2048 if hardware.device.type == "cpu" else 8192, []
     matrix = torch.randn(size, size, device=hardware.device, dtype=hardware.dtype)
@@ -272,7 +272,7 @@ def main() -> None:
                 spec = zerorl.load_spec(spec, {"model": model})
             mine, peer = pool.submit(ours, spec, WORKLOADS[name]).result(), name.removesuffix("-mixed")
             peers[peer] = peers.get(peer) or pool.submit(trl, spec, WORKLOADS[name]).result()
-            report(name, {"zerorl": mine, "TRL": peers[peer]}, pool.submit(product_rate, spec).result())
+            report(name, {"zerorl": mine, "TRL": peers[peer]}, pool.submit(matmul_rate, spec).result())
 
 
 if __name__ == "__main__":

@@ -1,18 +1,22 @@
-import json
+import gc
 import os
 import shutil
-import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-import project
 import pytest
 from hypothesis import settings
 
 import zerorl
 from zerorl.spec.loading import dump_spec
+
+from support import project
+from support.harness import (
+    HAS_METHODS,
+    ROOT,
+    TINY,
+    write_lines,
+)
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 if not os.environ.get("ZERORL_TEST_GPU"):
@@ -21,29 +25,19 @@ os.environ.pop("ZERORL_DATA", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-ROOT = Path(__file__).parent.parent
-HAS_METHODS = (ROOT / "zerorl/methods").is_dir()
-"""The core's tests pass without that folder. Those that need it are in `methods/`, or have this mark."""
-needs_methods = pytest.mark.skipif(not HAS_METHODS, reason="zerorl/methods has been deleted")
 collect_ignore = [] if HAS_METHODS else ["methods", "test_released.py"]
-TINY = {
-    "device": "cpu",
-    "max_new_tokens": 4,
-    "checkpoint_every": 2,
-    "data.levels": 1,
-    "data.size": 100,
-    "data.heldout": 16,
-    "grpo.steps": 5,
-    "grpo.learning_rate": 1e-3,
-    "grpo.prompts_per_step": 4,
-    "eval.every": 2,
-    "eval.shots": 1,
-}
 
 
 @pytest.fixture(autouse=True, scope="session")
 def own_trust(tmp_path_factory):
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """A run collects garbage to free its model. Frozen, the objects of the libraries are not searched each time."""
+    gc.collect(1)
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -61,14 +55,14 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def guesser(tmp_path_factory):
-    import tiny
+    from support import tiny
 
     return tiny.save_guesser(tmp_path_factory.mktemp("guesser"))
 
 
 @pytest.fixture(scope="session", params=["llama", "qwen2", "qwen3"])
 def random_model(request, tmp_path_factory):
-    import tiny
+    from support import tiny
 
     return tiny.save_model(tmp_path_factory.mktemp(request.param), request.param)
 
@@ -80,10 +74,10 @@ def tiny_spec(guesser):
 
 @pytest.fixture(scope="session")
 def agent_spec(tmp_path_factory):
-    import tiny
+    from support import tiny
 
     settings = {"model": tiny.save_walker(tmp_path_factory.mktemp("walker")), "device": "cpu", "stages": "grpo"}
-    settings |= {"agent.env": "worlds:Corridor", "agent.max_turns": 3, "agent.parallel": 4, "max_new_tokens": 8}
+    settings |= {"agent.env": "support.worlds:Corridor", "agent.max_turns": 3, "agent.parallel": 4, "max_new_tokens": 8}
     settings |= {"prompt.template": "{question}", "eval.sets": "L0", "eval.limit": 4, "checkpoint_every": 2}
     settings |= {"grpo.steps": 3, "grpo.learning_rate": 2e-3, "grpo.temperature": 1, "grpo.prompts_per_step": 2}
     settings |= {"freeze_embeddings": False, "grpo.minibatches": 1, "grpo.schedule": "linear"}
@@ -119,36 +113,8 @@ def own_settings(here, guesser):
     return TINY | own | {"grpo.steps": 2, "eval.samples": 0, "eval.shots": 0}
 
 
-def wait_for(condition, process=None, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        assert process is None or process.poll() is None
-        time.sleep(0.05)
+@pytest.fixture(scope="session", params=[{}, {"sliding_window": 7, "use_sliding_window": True, "max_window_layers": 1}])
+def model(request, tmp_path_factory):
+    from support import tiny
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def command(*arguments):
-    return [sys.executable, "-m", "zerorl", *map(str, arguments)]
-
-
-def cli(*arguments, **options):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
-
-
-def read_lines(path):
-    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
-
-
-def write_lines(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    return path
-
-
-def untimed(folder):
-    rows = read_lines(Path(folder) / "metrics.jsonl")
-    return [{key: value for key, value in row.items() if not key.startswith("time/")} for row in rows]
+    return tiny.save_model(tmp_path_factory.mktemp("model"), "qwen2", **request.param)

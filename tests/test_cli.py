@@ -12,9 +12,10 @@ import zipfile
 
 import nbformat
 import pytest
-from conftest import ROOT, cli, command, needs_methods, untimed
 
 from zerorl import cli as cli_module
+
+from support.harness import ROOT, cli, command, needs_methods, untimed
 
 HOLD = """
 import pathlib, time

@@ -2,10 +2,10 @@ import re
 import runpy
 
 import pytest
-from conftest import ROOT, needs_methods
 
 import zerorl
-from zerorl.study.plan import load_plan
+
+from support.harness import ROOT, needs_methods
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,12 +24,6 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", file.read_text(encoding="utf-8"))
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-
-
-def test_the_example_study_loads(tmp_path):
-    example = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(encoding="utf-8"))[1]
-    (tmp_path / "mine.yaml").write_text(example)
-    assert [arm.spec.reward.format for arm in load_plan(tmp_path / "mine.yaml").arms] == [0, 0.2]
 
 
 def test_the_example_environment_is_won_by_its_expert():
@@ -78,3 +72,14 @@ def test_the_example_plug_ins_train_together(tiny_spec, tmp_path):
     )
     run = zerorl.run(zerorl.load_spec(tiny_spec(), {"stages": names["shrink"]}), tmp_path / "stage")
     assert run.metrics.step.tolist() == [0, 1]
+
+
+def test_a_loss_that_is_made_from_the_policy_resumes_exactly(tiny_spec, tmp_path):
+    names = {"__name__": "__main__"}
+    exec(
+        re.search(r"(?s)```python\n(import torch.*?)```", (ROOT / "docs/plugins.md").read_text(encoding="utf-8"))[1],
+        names,
+    )
+    whole = zerorl.run(tiny_spec({"grpo.loss": names["StayClose"], "grpo.schedule": "constant"}), tmp_path / "whole")
+    zerorl.run(zerorl.load_spec(whole.spec, {"grpo.steps": 2}), tmp_path / "extended")
+    assert zerorl.run(whole.spec, tmp_path / "extended").metrics["train/loss"].equals(whole.metrics["train/loss"])

@@ -6,22 +6,22 @@ import subprocess
 import sys
 
 import pytest
-import tiny
 import torch
-from conftest import needs_methods, wait_for
-from test_decoder import WIDE, largest_gap
-from test_grpo import assert_close, gradient, made_episodes, spec_of
-from test_policy import draw, policy_of
 
 import zerorl
-from zerorl.algorithms.grpo import Grpo, Term
-from zerorl.generate import continuous
-from zerorl.policy import attention, kernels
-from zerorl.policy.model import load_policy
-from zerorl.policy.prompt import Prompt
+from zerorl.inference import continuous
+from zerorl.model import attention, kernels
+from zerorl.model.prompt import Prompt
 from zerorl.records import Turn
 from zerorl.spec.loading import dump_spec
 from zerorl.spec.run import RunSpec
+from zerorl.steps import Grpo, load_policy
+from zerorl.train.grpo import Term
+
+from support import tiny
+from support.gradients import assert_close, gradient, made_episodes, spec_of
+from support.harness import needs_methods, wait_for
+from support.policies import WIDE, draw, largest_gap, policy_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 needs_kernels = pytest.mark.skipif(
@@ -71,7 +71,7 @@ def test_an_update_of_a_millionth_is_not_rounded_away(random_model):
     trainer = on_gpu(spec_of(random_model, {"learning_rate": 1e-6}))
     weight = trainer.policy.model.model.norm.weight  # near 1, where bfloat16's spacing is 0.008
     before = weight.detach().clone()
-    trainer.update(made_episodes(trainer.spec))
+    trainer.update(made_episodes(trainer.settings))
     assert (weight != before).float().mean() > 0.9
 
 

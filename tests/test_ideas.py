@@ -11,12 +11,13 @@ from statistics import fmean
 
 import pytest
 import torch
-from conftest import ROOT, untimed
 
 import zerorl
 from zerorl import steps
 from zerorl.records import Episode, Problem, Turn, Verdict, groups
 from zerorl.store.run_folder import RunFolder
+
+from support.harness import ROOT, untimed
 
 CODE = dict(
     zip(
@@ -109,9 +110,9 @@ def test_prefix_cuts_train_on_fewer_tokens_and_give_each_its_advantage_on_averag
 
 def test_sgd_takes_a_step_of_the_learning_rate_times_the_gradient(trainer_of):
     trainer, task = trainer_of("momentum")
-    start = torch.nn.utils.parameters_to_vector(trainer.weights).detach()
+    start = torch.nn.utils.parameters_to_vector(trainer.learner.weights).detach()
     norm = trainer.step(task, 1)["train/grad_norm"]
-    moved = (torch.nn.utils.parameters_to_vector(trainer.weights) - start).norm().item()
+    moved = (torch.nn.utils.parameters_to_vector(trainer.learner.weights) - start).norm().item()
     assert norm > 0 and moved == pytest.approx(0.01 * min(norm, 1), rel=0.01)
 
 

@@ -1,17 +1,21 @@
 """The core stands without the published methods."""
 
-import ast
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 
 import pytest
-from conftest import ROOT, TINY, needs_methods, untimed
 
 import zerorl
+from zerorl.plugins.methods import installed_methods
+from zerorl.spec.loading import find_yaml, flatten, read_yaml
+from zerorl.spec.loading import presets as shipped_presets
+from zerorl.spec.run import OWNERS
+
+from support.harness import ROOT, TINY, needs_methods, untimed
 
 PACKAGE = ROOT / "zerorl"
 
@@ -26,35 +30,41 @@ def test_the_root_is_small_and_the_core_reads_no_methods_settings():
     ] == []
 
 
-@needs_methods
-@pytest.mark.parametrize("method", ["aide", "long_context", "nlrl"])
-def test_a_method_imports_only_what_is_public(method):
-    modules = ("envs", "steps", "extend", "extend.running", "extend.reporting")
-    public = ["zerorl", *(f"zerorl.{name}" for name in modules)]
-    nodes = [
-        node for file in (PACKAGE / "methods" / method).glob("*.py") for node in ast.walk(ast.parse(file.read_text()))
-    ]
-    imports = [(n.module, alias.name) for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names]
-    imports += [
-        tuple(alias.name.rsplit(".", 1))
-        for n in nodes
-        if isinstance(n, ast.Import)
-        for alias in n.names
-        if "." in alias.name
-    ]
-    ours = [(module, name) for module, name in imports if re.match(rf"zerorl(?!\.methods\.{method})", module)]
-    assert ours
-    for module, name in ours:
-        assert f"{module}.{name}" in public or (module in public and name in import_module(module).__all__)
+def test_few_core_modules_name_the_whole_spec():
+    core = [file for file in PACKAGE.rglob("*.py") if "methods" not in file.parent.parts]
+    assert len([file for file in core if "RunSpec" in file.read_text()]) <= 15
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("deleted", ["methods", "methods/search"])
 @needs_methods
-def test_without_methods_the_quickstart_runs_and_stored_runs_open(guesser, finished, tmp_path, deleted):
+def test_deleting_a_method_breaks_only_the_methods_that_require_it(guesser, finished, tmp_path):
+    script = [sys.executable, ROOT / "tests/support/without_each_method.py", json.dumps(TINY | {"model": str(guesser)})]
+    subprocess.run(script, cwd=tmp_path, check=True)
+    methods = {method.name: method for method in installed_methods()}
+    presets = {name: zerorl.load_spec(name) for name in shipped_presets()}
+    for deleted in methods:
+        lost = {deleted, *(name for name, method in methods.items() if deleted in method.requires)}
+        found = json.loads((tmp_path / f"{deleted}.json").read_text())
+        assert set(found["methods"]) == methods.keys() - lost
+        assert untimed(tmp_path / deleted) == untimed(finished.path)
+        needing = {name for name, spec in presets.items() if any(map(spec.uses, lost))}
+        assert set(found["presets"]) >= presets.keys() - needing - {name for name in presets if names_any(name, lost)}
+
+
+def names_any(preset, methods):
+    """Whether the preset has a key of one of the methods, or a name that one provides."""
+    written = flatten(read_yaml(find_yaml(preset, "presets")))
+    provided = [kind for method in installed_methods() if method.name in methods for kind in method.provides.values()]
+    names = {name for kind in provided if isinstance(kind, dict) for name in kind}
+    return any((key in OWNERS and OWNERS[key].name in methods) or str(value) in names for key, value in written.items())
+
+
+@pytest.mark.slow
+@needs_methods
+def test_without_methods_the_quickstart_runs_and_stored_runs_open(guesser, finished, tmp_path):
     for folder in ("zerorl", "data", "notebooks"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.rmtree(tmp_path / "zerorl" / deleted)
+    shutil.rmtree(tmp_path / "zerorl/methods")
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "capture_output": True, "text": True}
 
     def call(*arguments):
@@ -75,7 +85,8 @@ def test_the_manuals_method_works_as_a_new_folder(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "zerorl", ignore=shutil.ignore_patterns("__pycache__"))
     (folder := tmp_path / "zerorl/methods/warmup").mkdir(parents=True)
     (folder / "__init__.py").write_text((ROOT / "docs/methods.md").read_text().split("```")[1].removeprefix("python"))
-    code = """from zerorl.spec.run import RunSpec
+    code = """from zerorl.experiment.build import at_step
+from zerorl.spec.run import RunSpec
 spec = RunSpec(max_new_tokens=8, warmup={"steps": 1})
-assert [spec.at_step(step).max_new_tokens for step in (1, 2)] == [4, 8]"""
+assert [at_step(spec, step).max_new_tokens for step in (1, 2)] == [4, 8]"""
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -3,40 +3,16 @@
 import contextlib
 import json
 import shutil
-import subprocess
-import sys
 
 import nbformat
 import pytest
-from conftest import ROOT, TINY, free_port, needs_methods
-from nbconvert import HTMLExporter
-from test_report import Page
 
 import zerorl
 
+from support.harness import ROOT, TINY, free_port, needs_methods
+from support.notebooks import lacking, papermill, shown
+
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-
-
-def papermill(notebook, *arguments, cwd):
-    call = [sys.executable, "-m", "papermill", ROOT / "notebooks" / notebook, "out.ipynb", *map(str, arguments)]
-    return subprocess.run(call, capture_output=True, text=True, cwd=cwd, timeout=600)
-
-
-def shown(notebook, cwd, **parameters):
-    """What a reader of the exported outputs sees."""
-    done = papermill(notebook, "-y", json.dumps(parameters), cwd=cwd)
-    assert done.returncode == 0, done.stderr
-    assert "unknown parameter" not in done.stderr
-    executed = nbformat.read(cwd / "out.ipynb", 4)
-    assert "widgets" not in executed.metadata  # with it, an export would ask a CDN for the widgets' scripts
-    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_markdown=True)
-    page = Page(exporter.from_notebook_node(executed)[0])
-    assert "script" not in page.tags
-    return " ".join(page.text.split())
-
-
-def lacking(text, *phrases):
-    return [phrase for phrase in phrases if phrase not in text]
 
 
 @pytest.fixture
@@ -195,7 +171,7 @@ def test_teachers(guesser, tmp_path):
 @pytest.mark.slow
 @needs_methods
 def test_images(guesser, tmp_path):
-    import tiny
+    from support import tiny
 
     small = {"model": tiny.save_seer(tmp_path / "seer", guesser), "device": "cpu", "grpo.steps": 1, "eval.limit": 3}
     assert "How many bars are there?" in shown("14_images.ipynb", tmp_path, overrides=small)

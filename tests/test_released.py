@@ -12,8 +12,6 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
-from released import record
 
 import zerorl
 from zerorl.notebook import default_folder
@@ -22,9 +20,14 @@ from zerorl.store.run_folder import RunFolder
 from zerorl.study.folders import default_folder as study_folder
 from zerorl.study.plan import load_plan
 
+from released import record
+from support.harness import ROOT
+
 RELEASES = {"678d9f5": record.INTERRUPTED, "6658149": record.INTERRUPTED | record.SINCE_FORMAT_2}
 """Each release's commit, and the runs that were interrupted under it."""
 SURFACES = {commit: json.loads((ROOT / f"tests/released/{commit}.json").read_text()) for commit in RELEASES}
+NEVER_SHOWN = {f"zerorl.steps:Grpo.{name}" for name in ("retry_on_oom", "refresh", "exact_weights")}
+"""The recordings list every method of a public class. No manual or notebook showed these, which the learner has."""
 
 
 @pytest.fixture(params=RELEASES)
@@ -64,7 +67,8 @@ def assert_holds(now, then, tolerance=1e-9):
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), [(c, name) for c, surface in SURFACES.items() for name in surface["names"]]
+    ("release", "name"),
+    [(c, name) for c, surface in SURFACES.items() for name in surface["names"] if name not in NEVER_SHOWN],
 )
 def test_a_released_name_takes_the_calls_that_it_took(release, name):
     module, _, path = name.partition(":")

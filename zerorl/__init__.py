@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from zerorl.experiment.score_model import evaluate
     from zerorl.experiment.selection import load_problems
     from zerorl.grading.grader import grade
-    from zerorl.methods.testbed.cache import pretrain
     from zerorl.plugins.metrics import log_metric
     from zerorl.spec.loading import load_spec
     from zerorl.study.results import ablate, load_study
@@ -48,7 +47,6 @@ _HOMES = {
     "load_spec": "spec.loading",
     "load_study": "study.results",
     "log_metric": "plugins.metrics",
-    "pretrain": "methods.testbed.cache",
     "reflections": "analysis.markers",
     "run": "experiment.experiment",
 }
@@ -64,6 +62,8 @@ if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
 def __getattr__(name: str) -> Any:
     if name in ("widgets", "steps", "envs", "notebook"):
         return import_module(f"zerorl.{name}")
+    if name in __all__ and name not in _HOMES:  # A method supplies it.
+        return import_module("zerorl.plugins.registry").find("function", name)
     if name not in _HOMES:
         raise AttributeError(f"module 'zerorl' has no attribute '{name}'")
     globals()[name] = value = getattr(import_module(f"zerorl.{_HOMES[name]}"), name)

@@ -15,8 +15,9 @@ import typer
 
 import zerorl
 from zerorl.errors import ZerorlError
+from zerorl.plugins import registry
 from zerorl.spec.loading import flatten, load_spec, presets
-from zerorl.spec.run import RunSpec, spec_fields
+from zerorl.spec.run import FIELDS
 from zerorl.system.caches import cache_listing, clear_caches
 from zerorl.system.files import shipped
 from zerorl.system.progress import say
@@ -37,7 +38,7 @@ Trust = Annotated[
 
 
 def _settings_help(prefix: str = "") -> str:
-    fields = [(key, info) for key, info in spec_fields() if key.startswith(prefix)]
+    fields = [(key, info) for key, info in FIELDS.items() if key.startswith(prefix)]
     return "Settings:\n\n" + "\n\n".join(f"{key}: {info.description}" for key, info in fields)
 
 
@@ -69,7 +70,7 @@ def run(
 ) -> None:
     """Train through the notebook and write a report. The same command resumes a broken run."""
     from zerorl.experiment.experiment import start_of_branch
-    from zerorl.experiment.identity import check_folder
+    from zerorl.experiment.identity import Identity, check_folder
     from zerorl.experiment.results import load_run
     from zerorl.notebook import default_folder
     from zerorl.plugins.loading import export_plugins
@@ -77,7 +78,7 @@ def run(
 
     overrides = flatten(settings)
     if place := torchrun_place():
-        from zerorl.algorithms.launcher import dismiss, serve
+        from zerorl.experiment.launcher import dismiss, serve
 
         if place.rank:
             return serve(place.store(), place.rank, place.local_rank)
@@ -94,8 +95,8 @@ def run(
     folder = RunFolder(out or default_folder(name, spec))
     if trust:
         trust_folder(folder.path)
-    check_folder(folder, spec)
-    if folder.complete(spec):
+    check_folder(folder, Identity(spec))
+    if folder.complete(spec.last_step):
         say(f"The run in {folder.path} is already finished.")
     else:
         from zerorl.experiment.batch import counting_interrupts, execute
@@ -106,7 +107,7 @@ def run(
         plugins = export_plugins(spec.user_code)
         say(f"Running {name} in {folder.path}.")
         with counting_interrupts() as interrupts:
-            execute(spec, folder, plugins, interrupts)
+            execute(spec.model_dump(mode="json"), folder, plugins, interrupts)
     print(f"{load_run(folder.path)!r}\nReport: {folder.report}")
 
 
@@ -164,7 +165,7 @@ def ablate(
 ) -> None:
     """Run every arm of a study with every seed, and write one report. The same command resumes a broken study."""
     from zerorl.study import ablate as study
-    from zerorl.study.executors import locally, on_cluster
+    from zerorl.study.executors import locally
     from zerorl.study.forecast import forecast
     from zerorl.study.plan import load_plan
 
@@ -176,7 +177,9 @@ def ablate(
     if dry_run:
         print(study.listing(plan, jobs, out), *forecast(plan, out, len(shares)), sep="\n")
         return
-    executor = partial(on_cluster, address=scheduler) if scheduler else partial(locally, shares=shares)
+    executor = (
+        partial(registry.find("executor", "dask"), address=scheduler) if scheduler else partial(locally, shares=shares)
+    )
     outcome = study.ablate(plan, jobs, out, executor)
     print(f"{outcome.headline()}\nReport: {out / 'report.html'}")
     if outcome.missing:
@@ -251,8 +254,7 @@ def problems(
     from zerorl.experiment.selection import select
     from zerorl.problems.funnel import stage_rows
 
-    spec = load_spec(RunSpec(), flatten(settings) | ({} if levels is None else {"data.levels": levels}))
-    found = select(source, spec, exclude or ())
+    found = select(source, flatten(settings) | ({} if levels is None else {"data.levels": levels}), exclude or ())
     say(repr(found))
     for row in stage_rows(found.stages) if dropped else (problem.as_row() for problem in found):
         print(json.dumps(row))

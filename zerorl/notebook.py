@@ -14,6 +14,7 @@ from IPython.core.getipython import get_ipython
 
 from zerorl.errors import ZerorlError
 from zerorl.experiment.default_folders import run_folder_for
+from zerorl.experiment.identity import Identity
 from zerorl.plugins.loading import record_code
 from zerorl.seeds import derive
 from zerorl.spec.loading import KEYS, SECTIONS, Overrides, base_spec, flatten, suggest
@@ -66,7 +67,7 @@ def default_folder(name_or_path: str | os.PathLike[str], spec: RunSpec) -> Path:
     changed = sorted((key, value) for key, value in spec.identity().items() if value != base[key])
     changed += [(name, found.digest) for name, found in record_code(spec.user_code).items()]
     suffix = f"-seed{spec.seed}" if changed == [("seed", spec.seed)] else f"-{derive(changed) % 16**6:06x}"
-    return run_folder_for(spec, Path(name_or_path).stem, suffix if changed else "")
+    return run_folder_for(Identity(spec), Path(name_or_path).stem, suffix if changed else "")
 
 
 def your_runs() -> list[Path]:

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from zerorl.algorithms.advantages import assign_advantages
-from zerorl.algorithms.grpo import Grpo
-from zerorl.algorithms.losses import clipped_loss
+from zerorl.experiment.build import grpo_components, load_policy
 from zerorl.experiment.preparation import prepare_task
-from zerorl.generate.generator import Progress, Sampling
-from zerorl.generate.local import LocalGenerator
-from zerorl.generate.rollout import answer_problems
-from zerorl.policy.model import Policy, load_policy
-from zerorl.policy.prompt import Prompt
+from zerorl.inference.generator import Progress, Sampling
+from zerorl.inference.local import LocalGenerator
+from zerorl.inference.rollout import answer_problems
+from zerorl.model.policy import Policy
+from zerorl.model.prompt import Prompt
 from zerorl.records import Episode, Problem
 from zerorl.rewards.scoring import assign_rewards
 from zerorl.seeds import step_seed
+from zerorl.train.advantages import assign_advantages
+from zerorl.train.grpo import GrpoTrainer
+from zerorl.train.losses import clipped_loss
 
 __all__ = [
     "Grpo",
@@ -27,6 +29,13 @@ __all__ = [
     "rollout",
     "step_seed",
 ]
+
+
+class Grpo(GrpoTrainer):
+    """The trainer that a run of `spec` has."""
+
+    def __init__(self, policy: Policy, spec: Any) -> None:
+        super().__init__(grpo_components(spec, policy))
 
 
 def rollout(

@@ -10,8 +10,8 @@ from torch import Tensor
 from zerorl.steps import clipped_loss
 
 if TYPE_CHECKING:
-    from zerorl.algorithms.losses import LossInputs
     from zerorl.records import Episode
+    from zerorl.train.losses import LossInputs
 
 
 def penalise_wrong(group: list[Episode]) -> list[float]:

@@ -6,16 +6,17 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from conftest import write_lines
 from PIL import Image
-from playing import needs, play
-from worlds import Echo
 
 import zerorl
 from zerorl.envs.gymnasium import GymnasiumGame, registered_game
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
 from zerorl.methods.benchmarks.envs.gaia import Gaia, is_right
+
+from support.harness import write_lines
+from support.playing import needs, play
+from support.worlds import Echo
 
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="apt install bubblewrap")
 

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import wait_for, write_lines
-from playing import are_gone, by_expert, needs, play, started_by
 
 import zerorl
 from zerorl.errors import ZerorlError
@@ -18,6 +16,9 @@ from zerorl.experiment.preparation import prepare_task
 from zerorl.methods.benchmarks.envs.agentbench import machine, mariadb
 from zerorl.methods.benchmarks.envs.agentbench.database import Database, same_answer
 from zerorl.methods.benchmarks.envs.agentbench.operating_system import OperatingSystem
+
+from support.harness import wait_for, write_lines
+from support.playing import are_gone, by_expert, needs, play, started_by
 
 needs_mariadb = pytest.mark.skipif(not shutil.which("mariadb-install-db"), reason="apt install mariadb-server-core")
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="apt install bubblewrap")

@@ -8,28 +8,29 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-import tiny
 import torch
-import worlds
-from conftest import untimed
-from test_policy import plain_logp
-from test_report import ATTACK, Page
-from test_studies import run_study, table
 
 import zerorl
 from zerorl import steps
-from zerorl.algorithms.trl_trainer import IGNORE_INDEX, sequences
 from zerorl.envs import Observation
 from zerorl.errors import ZerorlError
-from zerorl.generate.generator import Sampling
-from zerorl.generate.local import LocalGenerator
-from zerorl.generate.transcript import Transcript
+from zerorl.inference.generator import Sampling
+from zerorl.inference.local import LocalGenerator
+from zerorl.inference.transcript import Transcript
 from zerorl.methods.agents import corpus
 from zerorl.methods.agents.envs.household import make_game
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
+from zerorl.train.grpo import GrpoTrainer
+from zerorl.train.trl_trainer import IGNORE_INDEX, sequences
+
+from support import tiny, worlds
+from support.harness import untimed
+from support.pages import ATTACK, Page
+from support.policies import plain_logp
+from support.studies import run_study, table
 
 HOUSEHOLD = {"device": "cpu", "max_new_tokens": 6, "agent.max_turns": 4}
 
@@ -139,7 +140,7 @@ def test_a_chat_transcript_is_the_templates_and_an_observation_cannot_end_its_me
 def test_a_cold_start_teaches_tags_by_rule_and_recoveries_but_no_slip(guesser):
     spec = zerorl.load_spec("household", {"model": guesser, "max_new_tokens": 99, "sft.examples_per_step": 2})
     task = steps.prepare_task(spec, None)
-    examples = task.demonstrations(spec)
+    examples = task.demonstrations()
     assert {move.tag for e in examples for move in e.moves} == {"planning", "explore", "reflection", "monitor"}
     for episode in examples:
         (row,) = sequences(episode)
@@ -177,14 +178,14 @@ def test_an_agent_learns_to_win(agent_spec, tmp_path):
 
 
 def test_an_interrupted_run_ends_as_an_unbroken_one(trained, tmp_path, monkeypatch):
-    def update(self, episodes, step, real=steps.Grpo.update):
+    def update(self, episodes, step, real=GrpoTrainer.update):
         if step == 3:
             raise KeyboardInterrupt
         return real(self, episodes, step)
 
     experiment = zerorl.Experiment(trained.spec, tmp_path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(steps.Grpo, "update", update)
+        patch.setattr(GrpoTrainer, "update", update)
         experiment.finish()
     assert not any(session.worker.pool for session in experiment.task.sessions)
     assert untimed(experiment.finish().path) == untimed(trained.path)
@@ -212,9 +213,9 @@ def test_the_report_and_the_explorer_show_turns_as_text(trained, tmp_path):
     ("changes", "message"),
     [
         ({"agent.env": "kitchen"}, "household"),
-        ({"agent.env": "worlds:Missing"}, "Cannot load the environment"),
+        ({"agent.env": "support.worlds:Missing"}, "Cannot load the environment"),
         ({"agent.env": "builtins:object"}, "needs the methods reset and step"),
-        ({"agent.env": None}, "do nothing without agent.env"),
+        ({"agent.env": None}, "does nothing without agent.env"),
         ({"eval.sets": "heldout"}, "no tasks in 'heldout'"),
         ({"data.levels": 3, "reward.overlong": 1}, "no use for data.levels, reward.overlong"),
         ({"agent.format": "react", "agent.method": "rlvmr"}, "needs agent.format=meta"),
@@ -251,7 +252,7 @@ def test_a_math_run_imports_none_of_this(spec_file, tmp_path):
     script = "import sys, zerorl; zerorl.widgets.explore(zerorl.run(*sys.argv[1:])).html(); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, spec_file, tmp_path / "run"], capture_output=True, text=True)
     ours = [name for name in done.stdout.split() if name.startswith("zerorl.")]
-    assert "zerorl.algorithms.grpo" in ours
+    assert "zerorl.train.grpo" in ours
     assert {name.split(".")[3] for name in ours if name.startswith("zerorl.methods.") and name.count(".") > 2} == {
         "spec"
     }
@@ -270,7 +271,7 @@ def test_a_case_sensitive_game_gets_actions_as_written_and_custom_rewards(agent_
     Code.case_sensitive = case_sensitive
     spec = agent_spec({"agent.env": Code, "max_new_tokens": 60, "reward.custom": lambda episode: len(episode.moves)})
     with closing(steps.prepare_task(spec, None)) as task, collecting_metrics() as logged:
-        episodes = task.demonstrations(spec)
+        episodes = task.demonstrations()
     steps.assign_rewards(episodes, spec)
     assert {(episode.moves[0].action, episode.reward) for episode in episodes} == {(action, 10 * 0.5 + 1)}
     assert logged.means() == {"custom/characters": len(action)}

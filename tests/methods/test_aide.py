@@ -6,18 +6,20 @@ from random import Random
 
 import pandas as pd
 import pytest
-from conftest import cli, untimed
-from servers import Scripted
-from test_notebooks import lacking, shown
-from test_report import Page
 
 import zerorl
 from zerorl import ZerorlError
+from zerorl.experiment import build
 from zerorl.methods.aide import AideSpec
 from zerorl.methods.aide.recipe import RecipeJob
 from zerorl.methods.aide.search import split_reply
 from zerorl.methods.aide.table import TableJob, read_table
 from zerorl.methods.aide.tree import Node, read_tree, select
+
+from support.harness import cli, untimed
+from support.notebooks import lacking, shown
+from support.pages import Page
+from support.servers import Scripted
 
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 READ = "import csv; rows = list(csv.DictReader(open('/data/test.csv')))\n"
@@ -186,7 +188,10 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
     assert all(text in page.text for text in ("<script>A plan.", "-oops", "NameError", "Independent drafts"))
     assert not (run.path / "model").exists()
     with pytest.raises(ZerorlError, match="has none"):
-        zerorl.ablate({"base": "aide-table", "arms": {"a": table | {"model": spec.pretrained()}}}, tmp_path / "study")
+        zerorl.ablate(
+            {"base": "aide-table", "arms": {"a": table | {"model": build.pretrained(spec).folder()}}},
+            tmp_path / "study",
+        )
 
 
 @needs_sandbox

@@ -5,11 +5,11 @@ from functools import partial
 import pytest
 
 import zerorl
-from zerorl.algorithms.advantages import assign_advantages
 from zerorl.methods.agents.conduct import conduct
 from zerorl.methods.agents.credit import tag_is_rewarded, turn_advantages
 from zerorl.methods.agents.replies import coso_weights, parse
 from zerorl.records import Episode, Move, Problem, Turn, Verdict
+from zerorl.train.advantages import assign_advantages
 
 
 def move(tag, action="go", admissible=True, state=0, thought="look for it"):

@@ -1,7 +1,6 @@
 """Models behind an OpenAI-compatible server: what is sent, what is kept, and what is paid for."""
 
 import json
-import re
 import subprocess
 import sys
 import threading
@@ -11,25 +10,20 @@ from itertools import count
 
 import httpx
 import pytest
-from conftest import free_port, read_lines, wait_for
-from servers import Scripted
 
 import zerorl
 from zerorl.errors import ZerorlError
+from zerorl.experiment import build
 from zerorl.experiment.preparation import prepare_task
-from zerorl.generate.generator import Sampling, open_generator
+from zerorl.inference.generator import Sampling
 from zerorl.notebook import default_folder
 from zerorl.records import Problem
 from zerorl.spec.loading import dump_spec
 
-SUMS = [{"question": f"What is {n} + {n}?", "answer": 2 * n} for n in range(1, 13)]
+from support.harness import free_port, read_lines, wait_for
+from support.servers import SUMS, Scripted, solve
+
 CHAT = {"model": "hosted-model", "prompt.style": "chat"}
-
-
-def solve(body):
-    """Right if the sum is below 13."""
-    n = int(re.findall(r"What is (\d+)", body.get("prompt") or body["messages"][-1]["content"])[-1])
-    return f" The answer is {min(12, 2 * n)}."
 
 
 @pytest.fixture
@@ -50,7 +44,7 @@ def served(server, tiny_spec):
 def ask(served, tmp_path):
     def ask(question="What is 2 + 2?", settings=None, samples=1, sampling=None):
         task = prepare_task(spec := served(settings), None)
-        generator = open_generator(spec, None, tmp_path)
+        generator = build.generator(spec, None, tmp_path)
         return task.rollout(generator, [Problem("p", question, "4")], samples, sampling or Sampling(40, 0.0))
 
     return ask
@@ -58,7 +52,7 @@ def ask(served, tmp_path):
 
 @pytest.mark.parametrize("settings", [{}, CHAT], ids=["completions", "chat"])
 def test_a_served_model_is_scored_and_reported_without_any_weights(server, served, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr("zerorl.policy.model.load_policy", None)
+    monkeypatch.setattr("zerorl.model.policy.load_weights", None)
     run = zerorl.run(served(settings | {"eval.samples": 2}), tmp_path / "run")
     assert run.episodes.groupby("mode").correct.mean().to_dict() == {"greedy": 0.5, "sampled": 0.5}
     assert len(server.bodies) == len(read_lines(run.path / "replies.jsonl")) == 36

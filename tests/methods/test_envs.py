@@ -10,15 +10,16 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import ROOT, wait_for
 
 import zerorl
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
-from zerorl.generate.generator import Sampling
+from zerorl.inference.generator import Sampling
 from zerorl.methods.agents.envs import household
 from zerorl.methods.agents.envs.alfworld import Alfworld
 from zerorl.methods.agents.envs.scienceworld import ScienceWorld
+
+from support.harness import ROOT, wait_for
 
 
 def prepare_games(spec):
@@ -99,7 +100,7 @@ def test_the_household_splits_are_new_in_the_ways_that_they_claim(guesser):
 
 def test_an_environment_that_breaks_fails_its_episode_alone(agent_spec, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    task = prepare_games(agent_spec({"agent.env": "worlds:Faulty", "agent.timeout": 10, "eval.limit": None}))
+    task = prepare_games(agent_spec({"agent.env": "support.worlds:Faulty", "agent.timeout": 10, "eval.limit": None}))
     with closing(task):
         reasons = [e.verdict.reason for e in task.baseline("random", None, task.sets["L0"], Sampling(1, 1))]
     causes = ["KeyError: 'no such door'", "died in step", "no answer within 10 seconds", "must return an Observation"]
@@ -111,7 +112,7 @@ def test_an_environment_that_breaks_fails_its_episode_alone(agent_spec, tmp_path
 def test_no_process_outlives_a_killed_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = """
-import worlds
+from support import worlds
 from zerorl.methods.agents.sessions import RemoteSession
 session = RemoteSession(worlds.Faulty, 600)
 for call in ("reset", "train2"), ("step", "left"):

@@ -4,14 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-import tiny
 import torch
-from test_notebooks import lacking, shown
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import zerorl
 from zerorl import ZerorlError, steps
-from zerorl.generate.rows import start_rows
+from zerorl.experiment import build
+from zerorl.inference.rows import start_rows
 from zerorl.methods.long_context.attention import (
     BLOCK,
     DualChunk,
@@ -20,8 +19,11 @@ from zerorl.methods.long_context.attention import (
     tiled_attention,
     vertical_slash,
 )
-from zerorl.policy.hardware import cache_values, choose_hardware
+from zerorl.model.hardware import cache_values, choose_hardware
 from zerorl.problems.sources import read_source
+
+from support import tiny
+from support.notebooks import lacking, shown
 
 TRAINED = 128  # A chunk is then 88 tokens, and the local window 8.
 
@@ -143,7 +145,7 @@ def test_yarn_is_transformers_own_and_a_trained_model_is_not_extended_twice(shor
     torch.testing.assert_close(logits(ours, 300), expected[:, -1, : ours.vocab_size], atol=1e-4, rtol=0)
     spec = tiny_spec({"model": short, "context": {"factor": 4, "method": "yarn"}, "grpo.steps": 1})
     run = zerorl.run(spec, tmp_path / "run")
-    for folder in (run.path / "model", zerorl.load_spec(spec, {"model": run.path}).pretrained()):
+    for folder in (run.path / "model", build.pretrained(zerorl.load_spec(spec, {"model": run.path})).folder()):
         config = json.loads(Path(folder, "config.json").read_text())
         assert (config["max_position_embeddings"], config["rope_parameters"]) == (4 * TRAINED, rope)
 

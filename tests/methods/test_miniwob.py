@@ -9,10 +9,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import wait_for
-from playing import are_gone, by_expert, needs, play, started_by
-from test_notebooks import lacking, shown
-from test_studies import run_study, table
 
 import zerorl
 from zerorl.errors import ZerorlError
@@ -20,6 +16,11 @@ from zerorl.experiment.preparation import prepare_task
 from zerorl.methods.benchmarks.envs.miniwob import expert
 from zerorl.methods.benchmarks.envs.miniwob.game import MiniWoB
 from zerorl.system.images import open_image, store_image
+
+from support.harness import wait_for
+from support.notebooks import lacking, shown
+from support.playing import are_gone, by_expert, needs, play, started_by
+from support.studies import run_study, table
 
 pytestmark = [needs("miniwob", "playwright"), pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")]
 

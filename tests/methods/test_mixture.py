@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 import torch
-from conftest import untimed, write_lines
 
 import zerorl
 from zerorl.errors import ZerorlError
@@ -12,6 +11,8 @@ from zerorl.experiment.experiment import Experiment
 from zerorl.experiment.preparation import prepare_task
 from zerorl.experiment.sft_stage import _new_folder
 from zerorl.records import Episode, Verdict
+
+from support.harness import untimed, write_lines
 
 
 @pytest.fixture

@@ -4,9 +4,6 @@ from random import Random
 from statistics import fmean
 
 import pytest
-from conftest import untimed
-from servers import Scripted
-from test_notebooks import lacking, shown
 
 import zerorl
 from zerorl import ZerorlError
@@ -17,6 +14,10 @@ from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.loop import ActorCritic
 from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, audit, verdict
 from zerorl.store.run_folder import RunFolder
+
+from support.harness import untimed
+from support.notebooks import lacking, shown
+from support.servers import Scripted
 
 NOUGHTS, LAKE = GAMES["tic-tac-toe"], GAMES["frozen-lake"]
 ASKED = re.compile(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):")
@@ -118,7 +119,7 @@ def test_with_the_best_policy_and_a_true_critic_the_targets_are_the_exact_values
     game, spec = GAMES[name], spec_of(base, {"nlrl.game": name, "nlrl.rollouts": 300, "max_new_tokens": 1})
     loop = ActorCritic(zerorl.Experiment(spec, tmp_path / "run"))
 
-    loop.actor.generator = loop.critic.generator = Player(loop, lambda state: best_move(game, state))
+    loop.acting = loop.judging = Player(loop, lambda state: best_move(game, state))
     loop.rng = Random(0)
     pairs = list(dict.fromkeys(pair for seed in range(4) for pair in game.random_turns(Random(seed))))[:8]
     targets = map(verdict, loop.writer.assess(getattr(loop, estimator)(pairs)))
@@ -131,8 +132,8 @@ def test_with_the_best_policy_and_a_true_critic_the_targets_are_the_exact_values
 def test_with_a_true_critic_a_random_actor_is_taught_the_best_moves(base, tmp_path):
     loop = ActorCritic(zerorl.Experiment(spec_of(base, {"nlrl.candidates": 100}), tmp_path / "run"))
     rng, taught = Random(0), {}
-    loop.actor.generator = Player(loop, lambda state: rng.choice(NOUGHTS.moves(state)))
-    loop.critic.generator, loop.tune = Player(loop, None), taught.__setitem__
+    loop.acting = Player(loop, lambda state: rng.choice(NOUGHTS.moves(state)))
+    loop.judging, loop.tune = Player(loop, None), taught.__setitem__
     loop.iterate(1)
     assert len(taught[loop.actor]) > 10
     for asked, move in taught[loop.actor]:
@@ -164,11 +165,13 @@ class Memory(Player):
 def test_with_the_exact_writer_the_whole_loop_learns_to_cross_the_lake(estimator, base, tmp_path):
     settings = {"game": "frozen-lake", "estimator": estimator, "games": 100, "rollouts": 5, "replay": 1}
     loop = ActorCritic(zerorl.Experiment(spec_of(base, {"nlrl": settings}), tmp_path / "run"))
-    loop.actor.generator, loop.critic.generator = Memory(loop), Memory(loop)
-    loop.tune = lambda trainer, examples: trainer.generator.taught.update(examples)
+    loop.acting, loop.judging = Memory(loop), Memory(loop)
+    loop.tune = lambda learner, examples: (loop.acting if learner is loop.actor else loop.judging).taught.update(
+        examples
+    )
 
     def win_rate():
-        games = loop.task.rollout(loop.actor.generator, loop.task.sets["heldout"].kept * 40, 1, Sampling(2, 0.0))
+        games = loop.task.rollout(loop.acting, loop.task.sets["heldout"].kept * 40, 1, Sampling(2, 0.0))
         return fmean(game.verdict.correct for game in games)
 
     before = win_rate()

@@ -2,19 +2,20 @@ import re
 
 import pytest
 import torch
-from conftest import untimed, write_lines
-from test_policy import plain_logp
 
 import zerorl
 from zerorl import steps
-from zerorl.algorithms.trl_trainer import sequences
 from zerorl.errors import ZerorlError
-from zerorl.generate.generator import Sampling
-from zerorl.generate.local import LocalGenerator
+from zerorl.inference.generator import Sampling
+from zerorl.inference.local import LocalGenerator
 from zerorl.methods.dpo.trainer import train_on_pairs
 from zerorl.methods.ppo.critic import gae, token_rewards
 from zerorl.records import Episode, Move, Turn, groups
 from zerorl.store.run_folder import RunFolder
+from zerorl.train.trl_trainer import sequences
+
+from support.harness import untimed, write_lines
+from support.policies import plain_logp
 
 PPO = {"grpo.advantage": "gae"}
 DPO = {"stages": "dpo", "dpo.steps": 4, "dpo.pairs_per_step": 4, "dpo.learning_rate": 1e-3}
@@ -41,13 +42,13 @@ def test_ppo_pushes_each_token_by_its_own_advantage_and_its_head_learns_the_rewa
 
     turns = [episode.turns[0] for episode in episodes]
     trainer.backward(trainer.terms(episodes))
-    ours = torch.cat([weight.grad.flatten() for weight in trainer.weights])
+    ours = torch.cat([weight.grad.flatten() for weight in trainer.learner.weights])
     policy.model.zero_grad()
     advantages = torch.tensor([a for turn in turns for a in turn.token_advantages])
     assert (advantages.mean().item(), advantages.std().item()) == pytest.approx((0, 1), abs=0.01)
     logp = torch.cat([plain_logp(policy, turn)[range(len(turn.ids)), turn.ids] for turn in turns])
     (-(logp * advantages).mean()).backward()
-    assert torch.allclose(ours, torch.cat([weight.grad.flatten() for weight in trainer.weights]), atol=1e-4)
+    assert torch.allclose(ours, torch.cat([weight.grad.flatten() for weight in trainer.learner.weights]), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Both sandboxes, against code that a model might write by accident or to find its answer."""
 
-import shutil
 import socket
 
 import pytest
@@ -10,8 +9,7 @@ from zerorl.methods.tools.sandbox import open_sandbox
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.methods.tools.toolbox import Call, load_tools, open_toolbox
 
-needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
-SANDBOXES = ["monty", pytest.param("bubblewrap", marks=needs_bubblewrap)]
+from support.sandboxes import SANDBOXES, needs_bubblewrap
 
 
 @pytest.fixture(scope="module", params=SANDBOXES)

@@ -4,10 +4,6 @@ import re
 from contextlib import closing
 
 import pytest
-from playing import needs
-from servers import Scripted
-from test_report import ATTACK, Page
-from worlds import Gate
 
 import zerorl
 from zerorl.envs import Observation
@@ -18,6 +14,11 @@ from zerorl.methods.agents.scaffolds import embeddings
 from zerorl.methods.agents.scaffolds.cradle import QUESTIONS
 from zerorl.methods.agents.scaffolds.skills import SkillLibrary
 from zerorl.spec.run import RunSpec
+
+from support.pages import ATTACK, Page
+from support.playing import needs
+from support.servers import Scripted
+from support.worlds import Gate
 
 pytestmark = needs("openai")
 NEAREST = embeddings.Embedder.nearest

@@ -8,16 +8,12 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-import tiny
 import torch
-from conftest import read_lines, untimed
-from test_report import ATTACK, Page
-from test_studies import run_study, study_file, table
 
 import zerorl
 from zerorl import steps, widgets
 from zerorl.errors import ZerorlError
-from zerorl.generate.local import LocalGenerator
+from zerorl.inference.local import LocalGenerator
 from zerorl.methods.search.analysis import Model, auc, calibration_error, findings
 from zerorl.methods.search.files import read_searches, search_folder
 from zerorl.methods.search.searcher import Searcher, Trial
@@ -29,6 +25,11 @@ from zerorl.methods.search.verifier import features, fit
 from zerorl.records import Problem, Turn
 from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
+
+from support import tiny
+from support.harness import read_lines, untimed
+from support.pages import ATTACK, Page
+from support.studies import run_study, study_file, table
 
 SEARCH = {"search.strategies": list(STRATEGIES), "search.budgets": [6, 18], "search.step_ends": " "}
 SEARCH |= {"verifier.problems": 30, "eval.limit": 6, "eval.shots": 0, "grpo.steps": 2}

@@ -3,23 +3,23 @@
 import shutil
 
 import pytest
-import tiny
 import torch
-from conftest import read_lines, write_lines
 from datasets import Dataset
-from servers import Scripted
-from test_endpoint import SUMS, solve
 
 import zerorl
-from zerorl.algorithms.losses import LossInputs
-from zerorl.algorithms.trl_trainer import IGNORE_INDEX, sequences
 from zerorl.errors import ZerorlError
 from zerorl.experiment.experiment import Experiment
 from zerorl.methods.agents.conversations import Exchange, conversation_attempts
 from zerorl.methods.distill.loss import ReverseKl
-from zerorl.policy.model import load_policy
 from zerorl.records import Turn
+from zerorl.steps import load_policy
 from zerorl.store.episodes import read_episodes
+from zerorl.train.losses import LossInputs
+from zerorl.train.trl_trainer import IGNORE_INDEX, sequences
+
+from support import tiny
+from support.harness import read_lines, write_lines
+from support.servers import SUMS, Scripted, solve
 
 SFT = {"stages": "sft", "sft.steps": 2, "sft.examples_per_step": 6, "eval.samples": 0}
 
@@ -162,7 +162,7 @@ def stranger(tmp_path_factory):
 def test_the_expected_gradient_of_distillation_is_that_of_the_reverse_kl(tiny_spec, stranger):
     spec = tiny_spec({"grpo.loss": "distill", "distill.teacher": stranger, "precision": "float32"})
     student = load_policy(spec)
-    loss, prompt = ReverseKl(student, spec), student.probe_ids()
+    loss, prompt = ReverseKl.from_spec(spec, student), student.probe_ids()
     turns = [Turn(prompt, [token], "", "length", 0.0) for token in range(student.vocab_size)]
     logits = torch.randn(len(turns), generator=torch.Generator().manual_seed(0), requires_grad=True)
     logp = logits.log_softmax(0)

@@ -7,8 +7,6 @@ from statistics import fmean
 
 import pytest
 import torch
-from conftest import cli
-from test_studies import run_study, study_file, table
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import zerorl
@@ -22,6 +20,9 @@ from zerorl.problems.generated import generate
 from zerorl.study.ablate import jobs_of
 from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
+
+from support.harness import cli
+from support.studies import run_study, study_file, table
 
 SMALL = {"width": 32, "layers": 1, "steps": 6, "problems_per_step": 8}
 RUN = {f"pretrain.{key}": value for key, value in SMALL.items()}
@@ -138,7 +139,7 @@ def test_other_files_are_left_alone_and_idle_settings_are_refused(tmp_path):
     with pytest.raises(ZerorlError, match="holds other files"):
         zerorl.pretrain(SMALL, tmp_path)
     refused = cli("run", "quickstart", "--set", "pretrain.steps=5", cwd=tmp_path)
-    assert "The pretrain settings do nothing while model is HuggingFaceTB" in refused.stderr
+    assert "pretrain.steps does nothing without model=zerorl:testbed" in refused.stderr
 
 
 def test_a_study_pretrains_each_base_once_and_a_dry_run_none(tmp_path, capsys):

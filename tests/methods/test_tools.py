@@ -6,17 +6,12 @@ from functools import partial
 from typing import Literal
 
 import pytest
-import tiny
-from conftest import untimed
-from test_sandbox import SANDBOXES
 from trl.chat_template_utils import qwen2_5_chat_template, qwen3_chat_template
 
 import zerorl
-from zerorl.algorithms.losses import token_weights
-from zerorl.algorithms.trl_trainer import IGNORE_INDEX, sequences
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import prepare_task
-from zerorl.generate.generator import Sampling, extend_until_stop, response_text
+from zerorl.inference.generator import Sampling, extend_until_stop, response_text
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.methods.tools.toolbox import Call, load_tools, open_toolbox
 from zerorl.methods.tools.usage import results, usage
@@ -24,6 +19,12 @@ from zerorl.problems.generated import generate
 from zerorl.records import Problem, ToolResult, Turn
 from zerorl.spec.training import GrpoSpec
 from zerorl.store.episodes import read_episodes, write_episodes
+from zerorl.train.losses import token_weights
+from zerorl.train.trl_trainer import IGNORE_INDEX, sequences
+
+from support import tiny
+from support.harness import untimed
+from support.sandboxes import SANDBOXES
 
 PROBLEM = Problem("p", "What is 6 times 7?", "42")
 CALL = "\n```python\nprint(6 * 7)\n```\n```output"
@@ -216,7 +217,7 @@ def python(code: str):
         ({"tools": python}, "that name is taken"),
         ({"tools": "python,python"}, "that name is taken"),
         ({"prompt.stop": "\n"}, "would cut every call"),
-        ({"engine": "trl"}, "do not work with engine=trl"),
+        ({"engine": "trl"}, "engine=trl cannot honour tools"),
         ({"agent.env": "household"}, "do not work with agent.env"),
         ({"search.strategies": "vote"}, "do not work with search"),
         ({"reflection.probes": True}, "do not work with reflection.probes"),

@@ -5,27 +5,28 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import tiny
 import torch
-from conftest import untimed
 from PIL import Image
 from scipy import ndimage
-from test_grpo import assert_close
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 import zerorl
 from zerorl import ZerorlError
 from zerorl.envs import Observation
-from zerorl.generate.generator import Sampling
-from zerorl.generate.local import LocalGenerator
-from zerorl.generate.transcript import Transcript
+from zerorl.inference.generator import Sampling
+from zerorl.inference.local import LocalGenerator
+from zerorl.inference.transcript import Transcript
 from zerorl.methods.vision.language_model import Encoder
 from zerorl.methods.vision.numberline import NumberLine
-from zerorl.policy.model import load_policy
-from zerorl.policy.prompt import build_prompt
+from zerorl.model.prompt import build_prompt
 from zerorl.report.run_page import write_report
+from zerorl.steps import load_policy
 from zerorl.store.run_folder import RunFolder
 from zerorl.system.images import REFERENCE, open_image, with_images
+
+from support import tiny
+from support.gradients import assert_close
+from support.harness import untimed
 
 RED, BLUE = (Image.new("RGB", (40, 30), colour) for colour in ("red", "blue"))
 COUNTING = {"data.source": "images:counting", "data.size": 40, "data.heldout": 6, "grpo.steps": 2}

@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 
 import pytest
-from playing import by_expert, needs
 
 import zerorl
 from zerorl.errors import ZerorlError
@@ -13,6 +12,8 @@ from zerorl.methods.benchmarks.envs.webshop import official
 from zerorl.methods.benchmarks.envs.webshop.catalogue import Goal, Product
 from zerorl.methods.benchmarks.envs.webshop.game import WebShop
 from zerorl.methods.benchmarks.envs.webshop.reward import purchase_reward
+
+from support.playing import by_expert, needs
 
 pytestmark = needs("rapidfuzz", "ijson")
 LAMP = Product("A1", "desk lamp", "lamp", ["home", "light", "desk"], 20.0, ["long lasting"], {}, ["Has a USB port"], "")

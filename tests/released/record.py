@@ -110,25 +110,24 @@ def contents(run):
 
 
 def interrupt(spec, out):
-    update = zerorl.steps.Grpo.update
+    update = zerorl.steps.GrpoTrainer.update
 
     def interrupted(self, episodes, step):
         if step == 4:
             raise KeyboardInterrupt
         return update(self, episodes, step)
 
-    zerorl.steps.Grpo.update = interrupted
+    zerorl.steps.GrpoTrainer.update = interrupted
     try:
         zerorl.run(spec, out)
     except KeyboardInterrupt:
         pass
     finally:
-        zerorl.steps.Grpo.update = update
+        zerorl.steps.GrpoTrainer.update = update
 
 
 def store():
-    import tiny
-    import worlds
+    from support import tiny, worlds
 
     tiny.save_guesser("guesser")
     tiny.save_walker("walker")

@@ -4,13 +4,12 @@ The same checks warn during a run and fill the report. The last row may be a rol
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from zerorl.spec.run import RunSpec
-from zerorl.spec.training import GROUP_ADVANTAGES
+from zerorl.spec.training import GROUP_ADVANTAGES, StepSettings
 
 WINDOW = 5
 
@@ -32,11 +31,13 @@ class Finding:
 @dataclass(frozen=True)
 class History:
     rows: Sequence[dict[str, Any]]
-    spec: RunSpec
-    lead: str
+    spec: StepSettings
+    primary_set: str
     """The evaluation set that is tracked during training."""
     problems: int
     """The number of problems in that set."""
+    phrases: Mapping[str, str] = field(default_factory=dict)
+    trains_by_grpo: bool = True
 
     def series(self, key: str) -> list[float]:
         return [row[key] for row in self.rows if key in row]
@@ -50,7 +51,7 @@ def current_findings(history: History) -> list[Finding]:
     if not history.series("train/mixed_groups"):
         return []
     about_accuracy = (_out_of_reach, _shaping_only, _reward_without_accuracy) if history.series("train/no_gold") else ()
-    learns_from_rewards = history.spec.grpo_steps and history.spec.grpo.learns_from_rewards
+    learns_from_rewards = history.trains_by_grpo and history.spec.grpo.learns_from_rewards
     about_rewards = () if learns_from_rewards else (_out_of_reach, _no_signal, _shaping_only)
     found = (check(history) for check in _CHECKS if check not in (*about_accuracy, *about_rewards))
     return [replace(finding, step=history.rows[-1]["step"]) for finding in found if finding]
@@ -76,7 +77,7 @@ def _out_of_reach(h: History) -> Finding | None:
         f"{fmean(rates):.1%} of the training responses were right, and in {fmean(h.series('train/all_wrong')):.0%} "
         "of the groups none was. GRPO can only strengthen what the model already does sometimes, and at such a rate "
         "a right answer may well be a lucky guess.",
-        h.spec.phrase("make it easier", "Use easier problems (data.levels, data.pass_rate) or a stronger model."),
+        h.phrases.get("make it easier", "Use easier problems (data.levels, data.pass_rate) or a stronger model."),
     )
 
 
@@ -86,7 +87,7 @@ def _truncated(h: History) -> Finding | None:
     return Finding(
         "Responses are truncated",
         f"{share:.0%} of the responses ran into the limit of {h.spec.max_new_tokens} tokens before they ended.",
-        h.spec.phrase(
+        h.phrases.get(
             "avoid truncation",
             "Raise max_new_tokens; or, if the model answers and then runs on, add a prompt.stop or set prompt.shots.",
         ),
@@ -99,12 +100,12 @@ def _no_signal(h: History) -> Finding | None:
     if h.recent("train/all_right") > 0.5:
         cause, fix = (
             "the model got them right already",
-            h.spec.phrase("make it harder", "Use harder problems (data.levels, data.pass_rate)."),
+            h.phrases.get("make it harder", "Use harder problems (data.levels, data.pass_rate)."),
         )
     elif h.recent("train/all_wrong") > 0.9 and not h.series("train/no_gold"):
         cause = "every response was wrong"
         usual = "Use easier problems (data.levels, data.pass_rate), a stronger model, or more grpo.samples_per_prompt."
-        fix = h.spec.phrase("make it easier", usual)
+        fix = h.phrases.get("make it easier", usual)
     else:
         cause, fix = "a group's responses all earned the same", "Check the reward settings, or raise grpo.temperature."
     how_many = "Almost no" if h.recent("train/mixed_groups") else "No"
@@ -133,14 +134,14 @@ def _entropy_collapse(h: History) -> Finding | None:
 
 
 def _falling(h: History) -> Finding | None:
-    scores = h.series(f"eval/{h.lead}/greedy")
+    scores = h.series(f"eval/{h.primary_set}/greedy")
     best, last = max(scores, default=0.0), scores[-1] if scores else 0.0
     noise = math.sqrt((best * (1 - best) + last * (1 - last)) / h.problems)
     if best - last <= max(0.05, 2 * noise):
         return None
     return Finding(
         "Held-out accuracy is falling",
-        f"Greedy accuracy on {h.lead} fell from {best:.1%} to {last:.1%}.",
+        f"Greedy accuracy on {h.primary_set} fell from {best:.1%} to {last:.1%}.",
         "Lower grpo.learning_rate, raise grpo.prompts_per_step, or stop at fewer grpo.steps.",
     )
 
@@ -165,7 +166,7 @@ def _ungraded(h: History) -> Finding | None:
     if (share := h.recent("train/timeout") + h.recent("train/error")) < 0.02:
         return None
     return Finding(
-        h.spec.phrase("no verdict", "The grader gives no verdict"),
+        h.phrases.get("no verdict", "The grader gives no verdict"),
         f"{share:.0%} of the episodes ended in a timeout or an error, and were counted as wrong.",
         "Read the reasons in the run's episodes.",
     )

@@ -7,7 +7,6 @@ from typing import Any
 from zerorl.analysis.markers import choose_markers
 from zerorl.analysis.reflection import own_hits
 from zerorl.records import Episode, groups
-from zerorl.spec.run import RunSpec
 
 
 def accuracy(episodes: Sequence[Episode]) -> float:
@@ -37,13 +36,6 @@ def describe(episodes: Sequence[Episode], prefix: str) -> dict[str, float]:
         del figures["strict"]
     figures |= {"no_gold": outcomes.count("no_gold") / len(episodes)} if "no_gold" in outcomes else {}
     return {f"{prefix}/{name}": value for name, value in figures.items()}
-
-
-def behaviour_metrics(episodes: Sequence[Episode], spec: RunSpec, prefix: str) -> dict[str, float]:
-    """How the model went about it: by the metrics of the run's methods, and by its markers."""
-    own = {f"{prefix}/{key}": value for method in spec.methods for key, value in method.metrics(spec, episodes).items()}
-    counts_markers = all(method.counts_markers for method in spec.methods)
-    return own | (marker_metrics(episodes, spec.reflection.markers, prefix) if counts_markers else {})
 
 
 def marker_metrics(episodes: Sequence[Episode], names: tuple[str, ...], prefix: str) -> dict[str, float]:
@@ -76,12 +68,12 @@ def reward_metrics(episodes: Sequence[Episode], total_key: str, part_prefix: str
     return row
 
 
-def custom_metrics(rows: Iterable[Mapping[str, Any]], lead: str) -> dict[str, dict[str, str]]:
+def custom_metrics(rows: Iterable[Mapping[str, Any]], primary_set: str) -> dict[str, dict[str, str]]:
     """For each metric that a plug-in logged and each reward of the user's own, its keys and where each was measured."""
     found: dict[str, dict[str, str]] = {}
     for key in dict.fromkeys(key for row in rows for key in row):
-        own = key.removeprefix(f"eval/{lead}/")
+        own = key.removeprefix(f"eval/{primary_set}/")
         if own.startswith("custom/") or (own.startswith("reward/") and ":" in own):
             title = own.removeprefix("custom/") if own.startswith("custom/") else f"Reward {own.rpartition(':')[2]}"
-            found.setdefault(title, {})[key] = "training" if own == key else f"{lead}, greedy"
+            found.setdefault(title, {})[key] = "training" if own == key else f"{primary_set}, greedy"
     return found

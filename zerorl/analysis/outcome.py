@@ -1,6 +1,6 @@
 """What a study found: its comparisons and its verdict, recomputed from the stored episodes of its runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,8 @@ from zerorl.analysis.crossed import ALPHA, judge, mean_change, mean_score
 from zerorl.analysis.measures import MEASURES, Measure, find_measure
 from zerorl.analysis.summary import Summary, points, quoted
 from zerorl.analysis.verdicts import Comparison, verdict
+from zerorl.analysis.wording import report_parts
 from zerorl.plugins.methods import Method
-from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder, read_versioned, study_run
 
 USUAL_MARGIN = 5  # points
@@ -30,9 +30,9 @@ def set_alpha(place: int, sets: int) -> float:
     return ALPHA if sets == 1 else ALPHA / 2 / (sets - 1 if place else 1)
 
 
-def depends_on_seed(measure: Measure, specs: Iterable[RunSpec]) -> bool:
+def depends_on_seed(measure: Measure, any_stage: bool) -> bool:
     """Without a stage, a model's greedy responses are the same for every seed."""
-    return measure is not MEASURES["accuracy"] or any(spec.stage_steps for spec in specs)
+    return measure is not MEASURES["accuracy"] or any_stage
 
 
 class Outcome:
@@ -96,7 +96,7 @@ class Outcome:
         margin = self.info.get("margin") if measure is self.measure or self.measure.is_share else None
         margin = (margin or USUAL_MARGIN) / 100 if measure.is_share else margin
         found, sets = [], self.sets if measure.is_by_set else self.sets[:1]
-        seeds_matter = depends_on_seed(measure, (arm.first.spec for arm in self.arms.values()))
+        seeds_matter = depends_on_seed(measure, any(arm.first.spec.stage_steps for arm in self.arms.values()))
         for place, name in enumerate(sets):
             scores = {arm.name: measure.scores(arm, name) for arm in self.arms.values()}
             usable = [(a, b, d) for a, b in pairs if (d := paired(scores[a.name], scores[b.name])).size]
@@ -137,14 +137,14 @@ class Outcome:
 
     def _alone(self, arm: Arm) -> str:
         """A study of one arm has nothing to compare it with but the model that it began from."""
-        lead, seeds = arm.first.lead, f"{len(arm.runs)} seed{'s' * (len(arm.runs) > 1)}"
-        after = arm.scores(lead)
+        primary_set, seeds = arm.first.primary_set, f"{len(arm.runs)} seed{'s' * (len(arm.runs) > 1)}"
+        after = arm.scores(primary_set)
         score = mean_score(after.to_numpy(float))
         interval = f"{score.low:.1%} to {score.high:.1%}"
-        said = f"On {lead}: {quoted(arm.name)} scores {score.value:.1%} over {seeds} ({interval})."
+        said = f"On {primary_set}: {quoted(arm.name)} scores {score.value:.1%} over {seeds} ({interval})."
         if not arm.first.spec.last_step:
             return said
-        before = arm.scores(lead, at_start=True)
+        before = arm.scores(primary_set, at_start=True)
         return f"{said} Training changed that by {points(mean_change(paired(after, before)))}."
 
     @property
@@ -154,7 +154,7 @@ class Outcome:
 
     def remarks(self) -> list[str]:
         """What must be said beside the verdict."""
-        said = [method.study_verdict(self) for method in self.methods]
+        said = [caveat(self) for caveat in report_parts(self.methods, "caveat")]
         if not all(arm.first.has_gold for arm in self.arms.values()):
             said.append(
                 "The problems have no gold answers, so there is no accuracy. Set metric=reward for a verdict."
@@ -179,7 +179,7 @@ class Outcome:
                 for name in run.sizes.keys() & usual.sizes.keys()
                 for key in run.differing_conditions(usual, name)
             ]
-            differing += ["the evaluation sets"] * (arm.first.sizes.keys() != usual.sizes.keys())
+            differing += ["the evaluation sets"] if arm.first.sizes.keys() != usual.sizes.keys() else []
             if differing:
                 found[arm.name] = sorted(set(differing))
         return found

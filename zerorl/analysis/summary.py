@@ -7,6 +7,7 @@ from itertools import product
 from zerorl.analysis.health import Finding, History, all_findings
 from zerorl.analysis.intervals import Estimate, paired_difference, proportion
 from zerorl.analysis.metrics import accuracy
+from zerorl.analysis.wording import phrases, report_parts
 from zerorl.errors import ZerorlError
 from zerorl.records import Episode, groups
 from zerorl.spec.saved_models import model_label
@@ -54,10 +55,10 @@ class Summary:
     def __init__(self, folder: RunFolder) -> None:
         self.info, self.rows = folder.info(), folder.metrics()
         self.spec = folder.spec().ending_at(self.info.get("ended_after"))
-        self.folder = folder
+        self.folder, self.phrases = folder, phrases(self.spec)
         self.episodes = cache(self._episodes)
         self.sizes: dict[str, int] = {name: funnel[-1]["left"] for name, funnel in self.info["sets"].items()}
-        self.lead = next(iter(self.sizes), "")
+        self.primary_set = next(iter(self.sizes), "")
         """The first evaluation set. A method's run may have none."""
         self.model = model_label(self.spec.model)
 
@@ -81,7 +82,7 @@ class Summary:
 
     @property
     def has_gold(self) -> bool:
-        return not self.lead or self.is_graded(self.lead)
+        return not self.primary_set or self.is_graded(self.primary_set)
 
     def is_graded(self, name: str) -> bool:
         """Whether the run has this set, and its responses were judged right or wrong."""
@@ -128,26 +129,28 @@ class Summary:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return all_findings(History(self.rows, self.spec, self.lead, self.sizes.get(self.lead, 0)))
+        size = self.sizes.get(self.primary_set, 0)
+        return all_findings(
+            History(self.rows, self.spec, self.primary_set, size, self.phrases, bool(self.spec.grpo_steps))
+        )
 
     def headline(self) -> str:
-        if own := next(filter(None, (method.headline(self) for method in self.spec.methods)), None):
-            return own
-        before, after = self.before(self.lead), self.after(self.lead)
-        noun = self.spec.phrase("problems", "problems")
-        problems = f"{len(before):,} {'held-out' if self.lead == 'heldout' else self.lead} {noun}"
-        if count := self.trained_on.get(self.lead):
-            problems = f"{len(before):,} {noun} of {self.lead}, {count:,} of which it was trained on"
+        if own := report_parts(self.spec.methods, "headline"):
+            return own[0](self)
+        before, after = self.before(self.primary_set), self.after(self.primary_set)
+        noun = self.phrases["problems"]
+        problems = f"{len(before):,} {'held-out' if self.primary_set == 'heldout' else self.primary_set} {noun}"
+        if count := self.trained_on.get(self.primary_set):
+            problems = f"{len(before):,} {noun} of {self.primary_set}, {count:,} of which it was trained on"
         if not before:
             return "Nothing has been evaluated yet."
         if not self.has_gold:
             return self._reward_headline(problems)
         if not after:
-            return (
-                f"{'Untrained, ' * bool(self.spec.last_step)}{self.model} solves {accuracy(before):.1%} of {problems}."
-            )
-        step, change = self.last_step(self.lead), gain(before, after)
-        stages = {"SFT": min(step, self.spec.sft_steps), self.spec.method: step - self.spec.sft_steps}
+            opening = "Untrained, " if self.spec.last_step else ""
+            return f"{opening}{self.model} solves {accuracy(before):.1%} of {problems}."
+        step, change = self.last_step(self.primary_set), gain(before, after)
+        stages = {"SFT": min(step, self.spec.sft_steps), self.phrases["algorithm"]: step - self.spec.sft_steps}
         steps = " and ".join(f"{n} {stage} step{'s' * (n != 1)}" for stage, n in stages.items() if n > 0)
         old, new = accuracy(before), accuracy(after)
         if change.excludes_zero:
@@ -162,7 +165,7 @@ class Summary:
         return f"{steps} made no detectable difference to {self.model} on {problems}: {old:.1%} to {new:.1%}."
 
     def _reward_headline(self, problems: str) -> str:
-        key = f"eval/{self.lead}/reward"
+        key = f"eval/{self.primary_set}/reward"
         if not (rewards := [row[key] for row in self.rows if key in row]):
             return f"The {problems} have no gold answers, and no reward could be computed for them."
         change = f"went from {rewards[0]:.3g} to {rewards[-1]:.3g}" if len(rewards) > 1 else f"is {rewards[0]:.3g}"
@@ -178,20 +181,25 @@ class Summary:
         if (step := self.info.get("grader_changed_after")) is not None:
             said.append(f"The grader changed after step {step}. The earlier evaluations were graded again.")
         said += [
-            f"{n:,} problems of {name} were trained on." for name, n in self.trained_on.items() if name != self.lead
+            f"{n:,} problems of {name} were trained on."
+            for name, n in self.trained_on.items()
+            if name != self.primary_set
         ]
         if (extended := self.info.get("extended")) and self.spec.grpo.schedule != "constant":
             said.append(f"The run was planned for {extended[0]} steps and then extended, so its learning rate jumps.")
-        before, after, few_shot = self.before(self.lead), self.after(self.lead), self.before(self.lead, "few_shot")
+        before, after, few_shot = (
+            self.before(self.primary_set),
+            self.after(self.primary_set),
+            self.before(self.primary_set, "few_shot"),
+        )
         if not after or not self.has_gold:
             return said
         change = gain(before, after)
         said.append(f"The change in greedy accuracy is {points(change)}.")
-        if 0 < self.spec.sft_steps < self.last_step(self.lead):
-            tuned = self.episodes(self.spec.sft_steps, self.lead, "greedy")
-            said.append(
-                f"SFT alone gave {accuracy(tuned):.1%}, and {self.spec.method} added {points(gain(tuned, after))}."
-            )
+        if 0 < self.spec.sft_steps < self.last_step(self.primary_set):
+            tuned = self.episodes(self.spec.sft_steps, self.primary_set, "greedy")
+            added = points(gain(tuned, after))
+            said.append(f"SFT alone gave {accuracy(tuned):.1%}, and {self.phrases['algorithm']} added {added}.")
         if change.low <= 0:
             return said + [finding.cause for finding in self.findings if finding.lasting][:2]
         return [*said, self._against_few_shot(before, few_shot, after)] if few_shot else said
@@ -199,15 +207,17 @@ class Summary:
     def _against_few_shot(self, before: list[Episode], few_shot: list[Episode], after: list[Episode]) -> str:
         old, prompted, new = map(accuracy, (before, few_shot, after))
         opening = f"With {self.spec.eval.shots} worked examples and no training, the model scores {prompted:.1%}"
-        lead = gain(few_shot, after)
-        if lead.low > 0 and not any(episode.problem.solution for episode in few_shot):
+        margin = gain(few_shot, after)
+        if margin.low > 0 and not any(episode.problem.solution for episode in few_shot):
             return (
-                f"{opening.replace('worked ', '')}, and training leads that by {points(lead)}. But these problems have "
-                "no worked solutions, so the examples show bare answers. Examples with working may do far better."
+                f"{opening.replace('worked ', '')}, and training leads that by {points(margin)}. But these problems "
+                "have no worked solutions, so the examples show bare answers. Examples with working may do far better."
             )
-        if lead.low > 0:
+        if margin.low > 0:
             share = max(0.0, (prompted - old) / (new - old))
-            return f"{opening}, so prompting alone gives {share:.0%} of the gain. Training leads it by {points(lead)}."
-        standing = "is behind" if lead.high < 0 else "cannot be told from"
+            return (
+                f"{opening}, so prompting alone gives {share:.0%} of the gain. Training leads it by {points(margin)}."
+            )
+        standing = "is behind" if margin.high < 0 else "cannot be told from"
         caveat = "so the gain may come only from learning the answer format"
-        return f"{opening}. The trained model {standing} that ({points(lead)}), {caveat}."
+        return f"{opening}. The trained model {standing} that ({points(margin)}), {caveat}."

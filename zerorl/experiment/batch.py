@@ -20,7 +20,6 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from zerorl.errors import ZerorlError
-from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder
 from zerorl.system.files import shipped, write_json
 from zerorl.system.handover import hand_over
@@ -33,7 +32,7 @@ SHUTDOWN_SECONDS = 30
 
 
 def execute(
-    spec: RunSpec,
+    settings: dict[str, Any],
     folder: RunFolder,
     plugins: bytes,
     interrupts: Callable[[], int],
@@ -41,7 +40,7 @@ def execute(
     cwd: str | None = None,
     env: Mapping[str, str] | None = None,
 ) -> None:
-    """Run `spec` into `folder`. The notebook is given every setting, so its executed copy stands alone.
+    """Run a dumped spec into `folder`. The notebook is given every setting, so its executed copy stands alone.
 
     `plugins` is what `export_plugins` gave. The kernel is interrupted each time that the count `interrupts()` rises.
     """
@@ -66,7 +65,7 @@ def execute(
                 papermill.execute_notebook(
                     shipped("notebooks", "04_train.ipynb"),
                     executed,
-                    {"overrides": spec.model_dump(mode="json"), "out": str(folder.path), "steps_by_hand": 0},
+                    {"overrides": settings, "out": str(folder.path), "steps_by_hand": 0},
                     kernel_name="python3",
                     kernel_manager_class=OwnKernel,
                     progress_bar=False,
@@ -84,7 +83,7 @@ def execute(
                 "The notebook's kernel died, most often for lack of memory. The same command resumes the run."
             ) from None
         finally:
-            _keep(executed, folder, spec)
+            _keep(executed, folder, settings)
 
 
 @contextmanager
@@ -122,12 +121,12 @@ def _forwarding(interrupts: Callable[[], int], kernels: list[Any], folder: RunFo
         over.set()
 
 
-def _keep(executed: Path, folder: RunFolder, spec: RunSpec) -> None:
+def _keep(executed: Path, folder: RunFolder, settings: dict[str, Any]) -> None:
     # The folder may turn out to be another writer's, or its disk full. The run's own outcome is then the news.
     if executed.exists() and folder.exists():
         with suppress(ZerorlError), folder.locked():
-            if folder.spec() == spec:
+            if folder.spec().model_dump(mode="json") == settings:
                 notebook = json.loads(executed.read_text(encoding="utf-8"))
                 for cell in (cell for cell in notebook["cells"] if "outputs" in cell):
-                    cell["outputs"] = redact_values(cell["outputs"], spec.model_dump_json())
+                    cell["outputs"] = redact_values(cell["outputs"], json.dumps(settings, ensure_ascii=False))
                 write_json(folder.notebook, notebook)

@@ -7,13 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from zerorl.analysis.markers import choose_markers
-from zerorl.analysis.metrics import accuracy, behaviour_metrics, describe, has_gold, reward_metrics
+from zerorl.analysis.metrics import accuracy, describe, has_gold, reward_metrics
+from zerorl.analysis.wording import phrases
 from zerorl.errors import PluginError
+from zerorl.experiment import build
 from zerorl.experiment.identity import acting_plugins, episodes_key, problems_digest
 from zerorl.experiment.probes import CUES, continue_after_answer
-from zerorl.generate.generator import Generator, Sampling, open_generator
-from zerorl.generate.task import Task
-from zerorl.plugins.loading import blaming, find_callable
+from zerorl.inference.generator import Generator, Sampling
+from zerorl.inference.task import Task
+from zerorl.plugins import registry
+from zerorl.plugins.loading import blaming
 from zerorl.plugins.metrics import collecting_metrics, log_metric
 from zerorl.plugins.state import keeping_states
 from zerorl.records import Episode
@@ -26,7 +29,7 @@ from zerorl.system.locks import exclusive
 from zerorl.system.progress import bar, say
 
 if TYPE_CHECKING:
-    from zerorl.policy.model import Policy
+    from zerorl.model.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -55,19 +58,20 @@ class Evaluation:
                 if has_gold(episodes):
                     scores["pass@1" if mode == "sampled" else mode] = accuracy(episodes)
                 if mode == "greedy":
-                    row |= describe(episodes, f"eval/{name}") | behaviour_metrics(episodes, self.spec, f"eval/{name}")
+                    row |= describe(episodes, f"eval/{name}")
+                    row |= build.behaviour_metrics(self.spec, self.task, episodes, f"eval/{name}")
                     row |= reward_metrics(episodes, f"eval/{name}/reward", f"eval/{name}/reward")
                     row |= logged.means(f"eval/{name}/")
                 elif mode == "sampled" and self.spec.eval.kl:
                     row[f"eval/{name}/kl"] = self._kl(episodes) if self.step else 0.0
             row |= {f"eval/{name}/{metric}": score for metric, score in scores.items()}
             say(announcement(self.spec, row | {"step": self.step}, name, len(self.task.sets[name])))
-        for method in self.spec.methods:
-            row |= method.evaluate(self)
+        for evaluate in registry.provided("evaluation", self.spec.methods):
+            row |= evaluate(self)
         return row | {"time/eval": time.perf_counter() - start}
 
     def generator(self) -> Generator:
-        return open_generator(self.spec, self.policy, self.folder.path)
+        return build.generator(self.spec, self.policy, self.folder.path)
 
     def shared_key(self, *more: object) -> str | None:
         """A name under which a study may keep what depends on this model and on `more`; None outside a study."""
@@ -124,7 +128,7 @@ class Evaluation:
         with keeping_states(self.spec.user_code):
             for name in self.spec.eval.metrics:
                 with blaming(f"The metric {name}(episodes)"):
-                    log_metric(name.rpartition(":")[2], find_callable(name, "metric")(list(episodes)))
+                    log_metric(name.rpartition(":")[2], registry.find_callable("metric", name)(list(episodes)))
 
     def _kl(self, episodes: list[Episode]) -> float:
         """KL(policy, starting model) in nats a response, as the mean log-ratio of the policy's own samples."""
@@ -137,9 +141,7 @@ class Evaluation:
 
     @cached_property
     def _starting_model(self) -> "Policy":
-        from zerorl.policy.model import load_policy
-
-        return load_policy(self.spec.model_copy(update={"stages": "none"}), self.policy().hardware)
+        return build.load_policy(self.spec.model_copy(update={"stages": "none"}), self.policy().hardware)
 
     def _reward(self, episodes: list[Episode], name: str, mode: str) -> None:
         """A benchmark may lack a column that a reward reads. That costs the set its rewards, and not the run."""
@@ -158,5 +160,6 @@ def announcement(spec: RunSpec, row: Metrics, name: str, size: int) -> str:
     said = [f"{mode.replace('_', '-')} {row[key]:.1%}" for mode in modes if (key := f"eval/{name}/{mode}") in row]
     if spec.reward.custom and f"eval/{name}/reward" in row:
         said.append(f"reward {row[f'eval/{name}/reward']:.3g}")
-    problems = spec.phrase("problems", "problems").removesuffix("s" * (size == 1))
+    problems = phrases(spec)["problems"]
+    problems = problems.removesuffix("s") if size == 1 else problems
     return f"Step {row['step']}, {name} ({size:,} {problems}): {', '.join(said)}"

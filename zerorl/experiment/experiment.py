@@ -1,32 +1,29 @@
 """One run, stage by stage. Each stage does only what the run folder does not hold yet, so running again resumes."""
 
-import gc
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from zerorl.analysis.episode_index import update_index
 from zerorl.analysis.summary import Summary
 from zerorl.errors import ChangedError, DivergedError, ZerorlError
+from zerorl.experiment import build
 from zerorl.experiment.evaluation import Evaluation, announcement
-from zerorl.experiment.identity import check_folder, check_inputs, check_settings, identify
+from zerorl.experiment.identity import Identity, check_folder, check_inputs, check_settings
 from zerorl.experiment.preparation import checked_task, with_model
 from zerorl.experiment.results import Run, RunLike
 from zerorl.experiment.run_record import record_failure, record_files, record_resumption, record_start
-from zerorl.experiment.trackers import tracking
-from zerorl.generate.generator import open_generator
-from zerorl.generate.task import Task
+from zerorl.inference.task import Task
+from zerorl.model.pretrained import save_stop_rules
+from zerorl.plugins import registry
 from zerorl.plugins.fingerprint import Fingerprint
 from zerorl.plugins.loading import blaming, find_plugin, running
-from zerorl.plugins.methods import method_builtins
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.plugins.state import keeping_states
-from zerorl.policy.pretrained import save_stop_rules
 from zerorl.report.run_page import write_report
 from zerorl.spec.loading import load_spec
 from zerorl.spec.run import RunSpec
@@ -35,15 +32,12 @@ from zerorl.store.lineage import questions_in, save_trained_on, trained_on
 from zerorl.store.run_folder import Metrics, RunFolder
 from zerorl.system.files import remove, replacing, write_json
 from zerorl.system.interrupts import brief_interrupt
-from zerorl.system.memory import release_frames
+from zerorl.system.memory import collect_models, release_frames
 from zerorl.system.progress import in_live_notebook, say
 from zerorl.system.trust import trust_folder
 
 if TYPE_CHECKING:
-    from zerorl.policy.model import Policy
-
-STAGES = {"sft": "zerorl.experiment.sft_stage:run_sft", "grpo": "zerorl.experiment.grpo_stage:run_grpo"}
-"""A stage is a function of the `Experiment`. It trains `policy`, logs its steps, and can be called again to resume."""
+    from zerorl.model.policy import Policy
 
 
 def run(
@@ -75,7 +69,7 @@ class Experiment:
         if trust:
             trust_folder(self.folder.path)
         spec.check_trusted(trust)
-        check_folder(self.folder, spec)
+        check_folder(self.folder, Identity(spec))
         self.track: Callable[[], None] = lambda: None
         """Sends what the folder has logged to TensorBoard or Weights & Biases."""
         self._reopen: Callable[[], None] | None = None
@@ -84,7 +78,7 @@ class Experiment:
 
     @cached_property
     def _checked_task(self) -> Task:
-        return checked_task(self.spec, lambda: self.policy)
+        return checked_task(self.spec)
 
     @cached_property
     def task(self) -> Task:
@@ -98,14 +92,13 @@ class Experiment:
 
     def load_policy(self, model: str) -> "Policy":
         """A run that began in float32 on a CPU stays in it on any CPU. Any other change of precision is announced."""
-        from zerorl.policy.hardware import choose_hardware
-        from zerorl.policy.model import load_policy
+        from zerorl.model.hardware import choose_hardware
 
         began = self.folder.info()["hardware"] if self.folder.metrics() and not self.spec.is_served else {}
         spec = self.spec.model_copy(update={"model": model})
         if began.get("dtype") == "float32" and began["device"] == choose_hardware(spec.device).device.type == "cpu":
             spec = spec.model_copy(update={"precision": "float32"})
-        policy = load_policy(spec)
+        policy = build.load_policy(spec)
         if began and began["dtype"] != policy.hardware.precision:
             say(f"Warning: this run began in {began['dtype']}, and goes on in {policy.hardware.precision} here.")
         return policy
@@ -123,17 +116,17 @@ class Experiment:
     def train(self) -> Run:
         """Take the remaining steps of each stage, evaluate the result and save the model."""
         self._begin()
-        if not self.folder.finished(self.spec):
+        if not self.folder.finished(self.spec.last_step):
             with self._writing():
-                if not self.folder.finished(self.spec):
+                if not self.folder.finished(self.spec.last_step):
                     self._check_evaluations()
                     self._run_stages()
                     self.before_change()
                     update_index(self.folder)
                     self.folder.update(status="finished")
-                    for stage in method_builtins("stage"):
+                    for stage in registry.names("stage").keys() - registry.CORE["stage"]:
                         remove(self.folder.scratch(stage))
-            gc.collect()
+            collect_models()
         return Run(self.folder.path)
 
     def finish(self) -> Run:
@@ -153,7 +146,7 @@ class Experiment:
 
         `write` is the policy's `save` or `save_copy`.
         """
-        files = [examples] if examples else self.folder.training_files(self.spec.last_step)
+        files = [examples] if examples else self.folder.training_files()
         for file in set(files) - self._trained_on.keys():
             self._trained_on[file] = questions_in([file])
         with replacing(path) as model:
@@ -193,16 +186,18 @@ class Experiment:
         Summary(self.folder).check_evaluation(self.spec.sft_steps)
 
     def _run_stages(self) -> None:
+        mirror = self.spec.log_to and registry.find("tracker", self.spec.log_to)(self.spec.flat(), self.folder)
         try:
-            with tracking(self.spec, self.folder) as self.track:
+            with mirror or nullcontext(self.track) as self.track:
                 for name in self.spec.stage_steps:
                     if name in self.spec.user_code:
                         self._run_own_stage(name)
                     else:
-                        resolve_name((STAGES | method_builtins("stage"))[name])(self)
+                        registry.find("stage", name)(self)
                 if self.spec.trains:
                     self.save_model(self.folder.model, self.policy.save)
         finally:
+            self.track = lambda: None
             self.drop_policy()  # After an interruption, the next call must not take it for the untrained one.
 
     def _run_own_stage(self, name: str) -> None:
@@ -220,9 +215,9 @@ class Experiment:
         spec, folder, task = self.spec, self.folder, self.task
         with folder.locked(), running(spec.user_code) as self._code, keeping_states(spec.user_code):
             folder.check_is_ours(spec)
-            identity = identify(spec, self._checked_task)
+            identity = Identity(spec, self._checked_task)
             if not folder.has_results():
-                record_start(folder, identity, task, open_generator(spec, lambda: self.policy, folder.path).describe())
+                record_start(folder, identity, task, build.generator(spec, lambda: self.policy, folder.path).describe())
                 say(repr(task.train))
             else:
                 check_settings(folder, spec)
@@ -231,7 +226,7 @@ class Experiment:
                     raise ChangedError(
                         f"data.pass_rate now keeps other problems than it did for {folder.path}. Choose another folder."
                     )
-                self._reopen = None if folder.finished(spec) else partial(record_resumption, folder, identity)
+                self._reopen = None if folder.finished(spec.last_step) else partial(record_resumption, folder, identity)
             try:
                 if not folder.finished():
                     self.before_change()
@@ -246,7 +241,7 @@ class Experiment:
             except BaseException as error:
                 with suppress(ZerorlError):  # The disk may be full.
                     if not folder.finished():
-                        record_failure(folder, spec, error)
+                        record_failure(folder, identity, error)
                 if isinstance(error, KeyboardInterrupt) and not in_live_notebook():
                     say("Interrupted. The same command goes on from the last finished step.")
                 if type(error).__name__ == "OutOfMemoryError":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from zerorl.policy.prompt import write_response
+from zerorl.model.prompt import write_response
 from zerorl.problems.filters import draw
 from zerorl.problems.funnel import Problems
 from zerorl.records import Problem

@@ -1,19 +1,19 @@
 """What a run does around each GRPO step, whichever engine takes it: log, checkpoint, evaluate and warn."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from zerorl.algorithms.checkpoint import load_checkpoint, save_checkpoint
-from zerorl.algorithms.launcher import open_trainer
-from zerorl.algorithms.overlap import overlapped_steps
+from zerorl import migrations
 from zerorl.analysis.episode_index import update_index
 from zerorl.analysis.health import History, current_findings
-from zerorl.analysis.metrics import behaviour_metrics, training_metrics
+from zerorl.analysis.metrics import training_metrics
+from zerorl.analysis.wording import phrases
 from zerorl.errors import DivergedError, PluginError, ZerorlError
-from zerorl.generate.local import LocalGenerator
-from zerorl.plugins.loading import blaming, find_callable, find_plugin
-from zerorl.plugins.methods import load_builtin, method_builtins
+from zerorl.experiment import build
+from zerorl.experiment.launcher import open_trainer
+from zerorl.plugins import registry
+from zerorl.plugins.loading import blaming
 from zerorl.plugins.metrics import collecting_metrics
 from zerorl.plugins.state import PluginStates
 from zerorl.records import Episode
@@ -31,6 +31,12 @@ def run_grpo(experiment: "Experiment") -> None:
     GrpoStage(experiment).run()
 
 
+def take_steps(stage: "GrpoStage", steps: range) -> None:
+    """The engine `zerorl`. An engine calls `after_rollout` and then `after_update` in each step."""
+    for step in steps:
+        stage.after_update(stage.trainer.step(stage.experiment.task, step, stage.rewards, stage.after_rollout))
+
+
 class _EndedByCallback(Exception):
     pass
 
@@ -39,34 +45,34 @@ class GrpoStage:
     def __init__(self, experiment: "Experiment") -> None:
         self.experiment, self.spec, self.folder = experiment, experiment.spec, experiment.folder
         # A learned reward is trained on the model that the stage begins with, so before the checkpoint is loaded.
-        learned = [name for name in method_builtins("reward") if name in self.spec.reward.weights]
-        self.rewards = {name: load_builtin("reward", name)(experiment) for name in learned}
+        learned = [name for name in registry.names("reward") if name in self.spec.reward.weights]
+        self.rewards = {name: registry.find("reward", name)(experiment) for name in learned}
         self.done = self.saved = 0
         """The last of the stage's steps that is logged, and the last that is in the checkpoint."""
+        self.phrases = phrases(self.spec)
         self.warned: set[str] = set()
 
     def run(self) -> None:
         with open_trainer(self.experiment.policy, self.spec) as self.trainer:
-            self.done = self.saved = load_checkpoint(self.folder.checkpoint, self.trainer)
-            self._restore_plugins()
-            self._resume()
+            self.learner = self.trainer.learner
+            self.done = self.saved = self.learner.load(self.folder.checkpoint)
+            with build.rollout_generator(self.spec, self.trainer.policy) as self.trainer.generator:
+                self._restore_plugins()
+                self._resume()
 
     def _restore_plugins(self) -> None:
-        spec, saved = self.spec, self.trainer.plugin_state
+        spec, saved = self.spec, self.learner.plugin_state
         sampler = self.trainer.sampler = self.experiment.task.sampler(spec)
-        if not spec.grpo.sampler and hasattr(sampler, "state_dict") and "sampler" not in saved.get("states", ()):
-            for step in range(1, self.done + 1):  # A checkpoint of format 2 does not hold the curriculum's state.
+        if not spec.grpo.sampler and hasattr(sampler, "state_dict"):
+            for step in migrations.unobserved_steps(saved, self.done):
                 sampler.observe(self.folder.episodes(spec.sft_steps + step, "train", "training"))
         made: dict[str, object] = {spec.grpo.sampler or "sampler": sampler}
-        if spec.generator in spec.user_code:
-            with blaming(f"The generator {spec.generator}(policy)"):
-                made[spec.generator] = self.trainer.generator = find_plugin(spec.generator, "generator")(
-                    self.trainer.policy
-                )
+        made |= {spec.generator: self.trainer.generator} if spec.generator in spec.user_code else {}
         self.plugins = PluginStates(spec.user_code, made)
         mended = [name for name, step in self.folder.info().get("mended", ()) if step >= spec.sft_steps + self.done]
         self.plugins.restore(saved, mended)
-        if spec.grpo.loss in saved.get("states", ()) and max(spec.processes, saved["processes"]) > 1:
+        has_state = spec.grpo.loss in saved.get("states", ()) or "loss" in self.learner.companions
+        if self.done and has_state and max(spec.processes, saved["processes"]) > 1:
             raise ZerorlError(
                 f"The loss {spec.grpo.loss} has state, and a checkpoint holds only the first process's. "
                 "Start a new run with processes=1, which can resume."
@@ -74,7 +80,7 @@ class GrpoStage:
 
     def _resume(self) -> None:
         """Sharded weights are saved by all the processes together, so there an interrupt waits for the step's end."""
-        spec, trainer = self.spec, self.trainer
+        spec, learner = self.spec, self.learner
         if (logged := self.folder.metrics()[-1]["step"]) < spec.sft_steps + self.done:
             raise ZerorlError(
                 f"{self.folder.path / 'metrics.jsonl'} is damaged: it ends at step {logged}, before the checkpoint's. "
@@ -90,52 +96,34 @@ class GrpoStage:
         self._evaluate_if_due()
         if (self.done and self._ends_here()) or self.done == spec.grpo.steps:
             return
+        engine = registry.replacement("engine", spec.methods) or registry.find("engine", spec.engine)
         try:
             with (
-                self._generator() as trainer.generator,
-                bar(spec.method, spec.grpo.steps, self.done, leave=True) as self.progress,
-                deferring_interrupt(lambda: trainer.changed or spec.sharded) as self.interrupted,
+                bar(self.phrases["algorithm"], spec.grpo.steps, self.done, leave=True) as self.progress,
+                deferring_interrupt(lambda: learner.changed or spec.sharded) as self.interrupted,
                 collecting_metrics() as self.logged,
             ):
-                self._take_steps(range(self.done + 1, spec.grpo.steps + 1))
+                self.start = time.perf_counter()
+                engine(self, range(self.done + 1, spec.grpo.steps + 1))
         except _EndedByCallback:
             pass
         except (KeyboardInterrupt, PluginError):
-            if self.done > self.saved and not trainer.changed and not spec.sharded:
+            if self.done > self.saved and not learner.changed and not spec.sharded:
                 self.plugins.within_step()
                 with suppress(DivergedError):
                     self._checkpoint()
             raise
 
-    def _generator(self) -> AbstractContextManager[LocalGenerator]:
-        if self.spec.generator != "vllm":
-            return nullcontext(self.trainer.generator)
-        from zerorl.generate.vllm import open_vllm
-
-        return open_vllm(self.trainer.policy, self.spec)
-
-    def _take_steps(self, steps: range) -> None:
-        task, self.start = self.experiment.task, time.perf_counter()
-        if self.spec.vllm.overlap:
-            for metrics in overlapped_steps(self.trainer, task, steps, self.rewards, self._after_rollout):
-                self._after_update(metrics)
-        elif self.spec.engine == "zerorl":
-            for step in steps:
-                self._after_update(self.trainer.step(task, step, self.rewards, self._after_rollout))
-        else:
-            from zerorl.algorithms.trl_engine import train_by_trl
-
-            batches = {step: task.batch(self.spec, step) for step in steps}
-            train_by_trl(self.trainer, task.prompt, batches, self._after_rollout, self._after_update)
-
-    def _after_rollout(self, episodes: list[Episode]) -> None:
+    def after_rollout(self, episodes: list[Episode]) -> None:
         """The health checks run before the update, so that a hopeless run is warned of at once."""
         self.episodes, seconds = episodes, time.perf_counter() - self.start
         self.row: Metrics = {"step": self.spec.sft_steps + self.done + 1, "time/rollout": seconds}
-        self.row |= training_metrics(episodes) | behaviour_metrics(episodes, self.spec, "train")
+        self.row |= training_metrics(episodes) | build.behaviour_metrics(
+            self.spec, self.experiment.task, episodes, "train"
+        )
         self._warn([*self.folder.metrics(), self.row])
 
-    def _after_update(self, metrics: Metrics) -> None:
+    def after_update(self, metrics: Metrics) -> None:
         spec, row = self.spec, self.row
         row |= metrics | self.logged.means() | {"time/step": time.perf_counter() - self.start}
         self.logged.sums.clear()
@@ -146,10 +134,10 @@ class GrpoStage:
         step = self.done + 1
         is_due = step % spec.checkpoint_every == 0 or step == spec.grpo.steps
         self.plugins.after_step(is_due or self.interrupted.is_set())
-        self.done, self.trainer.changed = step, False
+        self.done, self.learner.changed = step, False
         right = f", right {row['train/accuracy']:.0%}" if "train/accuracy" in row else ""
         score = f"reward {row.get('train/reward', 0):.3g}{right}, mixed groups {row['train/mixed_groups']:.0%}"
-        show_step(self.progress, spec.method, self.done, score)
+        show_step(self.progress, self.phrases["algorithm"], self.done, score)
         is_interrupted = self.interrupted.is_set()
         if is_due or is_interrupted:
             self._checkpoint()
@@ -170,7 +158,7 @@ class GrpoStage:
         spec, answers = self.spec, []
         for name in spec.callbacks:
             with blaming(f"The callback {name}(metrics)"):
-                answers.append(bool(find_callable(name, "callback")(self.folder.metrics()[-1])))
+                answers.append(bool(registry.find_callable("callback", name)(self.folder.metrics()[-1])))
         if not any(answers) or self.done == spec.grpo.steps:
             return False
         say(f"The callback {spec.callbacks[answers.index(True)]} ends the run at step {spec.sft_steps + self.done}.")
@@ -184,15 +172,15 @@ class GrpoStage:
         spec, policy = self.spec, self.trainer.policy
         policy.check_finite(self.last_turn)  # A checkpoint must be good, and not only the latest.
         if spec.keep_checkpoints and self.done < spec.grpo.steps:
-            with self.trainer.exact_weights():
+            with self.learner.exact_weights():
                 self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save_copy)
             if spec.keep_checkpoints != "all":
                 ends = {spec.sft_steps + steps for steps in (0, *self.folder.info().get("extended", ()))}
                 kept = [path for step, path in kept_models(self.folder.path).items() if step not in ends]
                 for path in kept[: -spec.keep_checkpoints]:
                     remove(path)
-        self.trainer.plugin_state = self.plugins.state_dict() | {"processes": spec.processes}
-        save_checkpoint(self.folder.checkpoint, self.trainer, self.done)
+        self.learner.plugin_state = self.plugins.state_dict() | {"processes": spec.processes}
+        self.learner.save(self.folder.checkpoint, self.done)
         self.saved = self.done
         update_index(self.folder)
 
@@ -205,7 +193,7 @@ class GrpoStage:
 
     def _warn(self, rows: list[Metrics]) -> None:
         name, problems = next(iter(self.experiment.task.sets.items()))
-        for finding in current_findings(History(rows, self.spec, name, len(problems))):
+        for finding in current_findings(History(rows, self.spec, name, len(problems), self.phrases)):
             if finding.name not in self.warned:
                 self.warned.add(finding.name)
                 say(f"Warning at step {finding.step}. {finding}")

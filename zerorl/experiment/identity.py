@@ -4,28 +4,27 @@ An identity is made of contents: the settings that matter, the problems of every
 files that settings name, the plug-ins with all that they read, and the grader.
 """
 
+import copy
 import secrets
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from zerorl import migrations
 from zerorl.errors import ChangedError
-from zerorl.experiment import earlier_formats
+from zerorl.experiment import build
 from zerorl.experiment.preparation import method_task, prepare_problems, problems_of
 from zerorl.experiment.regrading import regrading_change
-from zerorl.experiment.served_models import served_change
-from zerorl.generate.task import Task
 from zerorl.grading.version import GRADER_DIGEST
+from zerorl.inference.task import Task
+from zerorl.migrations.plugins import is_same_plugin, with_todays_names
 from zerorl.plugins.fingerprint import Fingerprint
 from zerorl.plugins.loading import record_code, running
-from zerorl.plugins.methods import Method
 from zerorl.plugins.opened_files import changed_files, files_read
-from zerorl.policy.pretrained import model_identity
 from zerorl.records import Problem
 from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec, spec_fields
+from zerorl.spec.run import FIELDS, RunSpec
 from zerorl.spec.saved_models import STARTING_MODEL
 from zerorl.spec.section import INPUT_PATH
 from zerorl.store.code import source_file
@@ -34,39 +33,37 @@ from zerorl.system.digests import path_digest, text_digest
 
 NAMES_OF_CONTENTS = ("model", "data.source", "data.folder")
 """These settings only say where something is. A run resumes after it has moved, if its contents are the same."""
-OUTSIDE_EPISODES = {
-    *(
-        "source",
-        "sampler",
-        "collector",
-        "generator",
-        "reward",
-        "advantage",
-        "loss",
-        "optimizer",
-        "callback",
-        "metric",
-        "stage",
-    )
-}
+OUTSIDE_EPISODES = {"source", "sampler", "collector", "generator", "reward", "advantage", "loss", "optimizer"}
+OUTSIDE_EPISODES |= {"callback", "metric", "stage"}
 """The roles of the plug-ins that have no part in how an evaluation's episode goes."""
 
 
-@dataclass(frozen=True)
-class Identity:
-    spec: RunSpec
+class Contents(NamedTuple):
     task: Callable[[], Task]
     """Gives the task, before any filter that samples. Only a run of another grader or an earlier format needs it."""
     inputs: dict[str, str]
     """Digests of the models, problems and files, each under the words that a message uses for it."""
     code: dict[str, Fingerprint]
 
+
+class Identity:
+    """A spec, and the contents of all that it names. Those are read once, when they are first needed."""
+
+    def __init__(self, spec: RunSpec, task: Task | None = None) -> None:
+        self.spec, self.contents = spec, cache(partial(_read_contents, spec, task))
+
+    def with_seed(self, seed: int) -> Self:
+        """No input depends on the seed, so a study's seeds share them."""
+        seeded = copy.copy(self)
+        seeded.spec = self.spec.model_copy(update={"seed": seed})
+        return seeded
+
     def record(self) -> dict[str, Any]:
         """The entries of `run.json`. The plug-ins' own are added as they run."""
-        return {"settings": self.spec.identity(), "inputs": self.inputs, "grader": GRADER_DIGEST}
+        return {"settings": self.spec.identity(), "inputs": self.contents().inputs, "grader": GRADER_DIGEST}
 
 
-def identify(spec: RunSpec, task: Task | None = None) -> Identity:
+def _read_contents(spec: RunSpec, task: Task | None) -> Contents:
     """Without a `task`, the problems are loaded anew. No reward is called and no server is asked.
 
     What the tokenizer and pass rates drop follows from the other inputs, so a plain task is known without torch.
@@ -80,11 +77,11 @@ def identify(spec: RunSpec, task: Task | None = None) -> Identity:
                 task.close()
     train, sets = (task.loaded or (task.train, task.sets)) if task else problems_of(spec)
     named = {"the training problems": train} | {f"the set {name}": problems for name, problems in sets.items()}
-    inputs = {STARTING_MODEL: model_identity(spec)}
+    inputs = {STARTING_MODEL: build.pretrained(spec).digest()}
     inputs |= {name: problems_digest(problems, bool(code)) for name, problems in named.items()}
     if task and type(task) is not Task:  # A tool's docstring and a game's instructions are part of the prompt.
         inputs["the prompt"] = text_digest(ascii((task.prompt.before, task.prompt.after, task.prompt.stop)))
-    return Identity(spec, cache(lambda: task or prepare_problems(unchecked)), inputs | _named_inputs(spec), code)
+    return Contents(cache(lambda: task or prepare_problems(unchecked)), inputs | _named_inputs(spec), code)
 
 
 def problems_digest(problems: Iterable[Problem], with_columns: bool) -> str:
@@ -115,10 +112,9 @@ def episodes_key(spec: RunSpec, *more: object, roles: Collection[str] = ()) -> s
     plugins = [(found.digest, files_read(found, named_only=True)) for found in code.values()]
     if any(found.incomparable or found.leftover_state for found in code.values()):
         return secrets.token_hex(8)  # What cannot be compared is never found again.
-    adapting = [method for method in spec.methods if type(method).adapt_policy is not Method.adapt_policy]
-    adapted = [getattr(spec, section) for method in adapting for section in method.sections]  # such as its attention
-    model = model_identity(spec), adapted, spec.device, spec.precision, spec.conditions
-    return f"{derive(GRADER_DIGEST, model, _named_inputs(spec, with_models=False), plugins, *more):016x}"
+    model = build.pretrained(spec)
+    sampled = model.digest(), model.settings, spec.device, spec.precision, spec.conditions
+    return f"{derive(GRADER_DIGEST, sampled, _named_inputs(spec, with_models=False), plugins, *more):016x}"
 
 
 def acting_plugins(spec: RunSpec, roles: Collection[str] = ()) -> dict[str, str]:
@@ -127,17 +123,17 @@ def acting_plugins(spec: RunSpec, roles: Collection[str] = ()) -> dict[str, str]
     return {name: role for name, role in spec.user_code.items() if role not in only_train}
 
 
-def check_folder(folder: RunFolder, spec: RunSpec, identity: Callable[[], Identity] | None = None) -> None:
+def check_folder(folder: RunFolder, identity: Identity) -> None:
     """Refuse a folder that holds anything but this spec's run on today's inputs. One with no results is free."""
-    folder.check_is_ours(spec)
+    folder.check_is_ours(spec := identity.spec)
     if not folder.has_results():
         return
     check_settings(folder, spec)
-    today = replace(identity(), spec=spec) if identity else identify(spec)  # A study's seeds share one.
-    check_inputs(folder, today)
-    if spec.is_served and (answer := served_change(folder, spec, today.task())):
+    check_inputs(folder, identity)
+    model: Any = build.pretrained(spec)
+    if spec.is_served and (answer := model.changed_answer(folder, identity.contents().task())):
         raise _changed(folder, "served model", answer)
-    for name, found in today.code.items():
+    for name, found in identity.contents().code.items():
         if found.incomparable:
             raise ChangedError(
                 f"The {spec.user_code[name]} {name} reads a {min(found.incomparable.values())}, which cannot be "
@@ -155,14 +151,15 @@ def check_settings(folder: RunFolder, spec: RunSpec) -> None:
             f"{folder.path / 'spec.yaml'} was edited after its run began, when {edited[0]} was "
             f"{info['settings'][edited[0]]!r}.\nRestore it, and make the change with --set or in a copy of the file."
         )
-    exempt = NAMES_OF_CONTENTS if "inputs" in info else earlier_formats.compared_by_content(info)
-    stored = stored if "inputs" in info else earlier_formats.with_todays_names(stored, spec)
+    exempt: tuple[str, ...] = NAMES_OF_CONTENTS
+    if migrations.is_earlier(info):
+        exempt, stored = migrations.compared_by_content(info), with_todays_names(stored, spec.user_code)
     extends = spec.grpo_steps > stored["grpo.steps"]
     differing = [key for key in asked if stored[key] != asked[key] and not (extends and key == "grpo.steps")]
     if set(differing) - set(exempt):
         raise _other_spec(folder, differing, stored, asked)
     needs_checkpoint = (extends and stored_spec.grpo_steps and folder.finished()) or info.get("extended")
-    if needs_checkpoint and not folder.finished(spec) and not folder.checkpoint.exists():
+    if needs_checkpoint and not folder.finished(spec.last_step) and not folder.checkpoint.exists():
         raise ChangedError(
             f"{folder.path} cannot be extended, since its checkpoint is gone. A study deletes it unless "
             "keep_checkpoints is set.\nBranch from its final weights with --from, or choose another folder."
@@ -171,11 +168,13 @@ def check_settings(folder: RunFolder, spec: RunSpec) -> None:
 
 def check_inputs(folder: RunFolder, identity: Identity) -> None:
     """Refuse data, weights, plug-ins or a grader that are not those that the run began with."""
-    info, spec = folder.info(), identity.spec
-    if "inputs" in info:
-        changed = [name for name, digest in identity.inputs.items() if info["inputs"].get(name) != digest]
+    info, spec, today = folder.info(), identity.spec, identity.contents()
+    if not migrations.is_earlier(info):
+        changed = [name for name, digest in today.inputs.items() if info["inputs"].get(name) != digest]
+    elif spec.is_served or migrations.began_with(info, build.pretrained(spec).folder(needs_weights=True)):
+        changed = migrations.changed_problems(info, spec.flat(), today.task(), folder.finished(spec.last_step))
     else:
-        changed = earlier_formats.changed_inputs(folder, spec, identity.task())
+        changed = [STARTING_MODEL]
     if changed:
         stored, asked = folder.spec().identity(), spec.identity()
         if renamed := [key for key in NAMES_OF_CONTENTS if stored[key] != asked[key]]:
@@ -186,16 +185,16 @@ def check_inputs(folder: RunFolder, identity: Identity) -> None:
         if name not in info.get("failed_plugins", ()):  # One that made the run fail may have been mended.
             raise _changed(folder, spec.user_code[name], change)
     # A run from before graders were recorded may still be finished. Its report then says where the grader changed.
-    if ("grader" in info or folder.finished(spec)) and (verdict := regrading_change(folder, identity.task)):
+    if ("grader" in info or folder.finished(spec.last_step)) and (verdict := regrading_change(folder, today.task)):
         raise _changed(folder, "grader", verdict)
 
 
 def changed_plugins(folder: RunFolder, identity: Identity) -> dict[str, str]:
     """For each plug-in that is not the run's own, what differs."""
     info, changes = folder.info(), {}
-    for name, found in identity.code.items():
-        if "inputs" not in info:
-            is_same = earlier_formats.is_same_plugin(info, identity.spec, name, found)
+    for name, found in identity.contents().code.items():
+        if migrations.is_earlier(info):
+            is_same = is_same_plugin(info, identity.spec.user_code, name, found)
         else:
             is_same = info["code"].get(name) == found.digest
         if not is_same:
@@ -211,10 +210,12 @@ def changed_plugins(folder: RunFolder, identity: Identity) -> dict[str, str]:
 def _named_inputs(spec: RunSpec, with_models: bool = True) -> dict[str, str]:
     """Teachers, and the files and folders that a method's settings name. A study checks a teacher that is an arm."""
     flat = spec.flat()
-    keys = [key for key, info in spec_fields() if INPUT_PATH in info.metadata and flat[key] not in (None, info.default)]
+    keys = [
+        key for key, info in FIELDS.items() if INPUT_PATH in info.metadata and flat[key] not in (None, info.default)
+    ]
     found = {f"the contents of {key}": path_digest(Path(flat[key]).expanduser()) for key in keys}
     others = [model for model in spec.other_models if with_models and not model.startswith("arm:")]
-    return found | {f"the model {model}": model_identity(spec.as_teacher(model)) for model in others}
+    return found | {f"the model {model}": build.pretrained(build.teacher(spec, model)).digest() for model in others}
 
 
 def _other_spec(folder: RunFolder, keys: list[str], stored: dict[str, Any], asked: dict[str, Any]) -> ChangedError:

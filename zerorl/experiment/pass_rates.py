@@ -1,23 +1,20 @@
 """How often the untrained model solves each problem: a difficulty for data that has no levels."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from zerorl.experiment.identity import acting_plugins, episodes_key, problems_digest
-from zerorl.generate.generator import Sampling
-from zerorl.generate.local import LocalGenerator
-from zerorl.generate.task import Task
+from zerorl.experiment.identity import problems_digest
+from zerorl.inference.generator import Sampling
+from zerorl.inference.local import LocalGenerator
+from zerorl.inference.task import Task
+from zerorl.model.policy import Policy
 from zerorl.plugins.loading import record_code
 from zerorl.plugins.opened_files import changed_files, files_read
-from zerorl.plugins.state import keeping_states
-from zerorl.policy.model import Policy
-from zerorl.records import Problem, groups
-from zerorl.rewards.scoring import assign_rewards
+from zerorl.records import Episode, Problem, groups
 from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
 from zerorl.system.files import cache_folder, write_text
 from zerorl.system.locks import exclusive
 from zerorl.system.progress import bar
@@ -26,14 +23,16 @@ SAVE_EVERY = 128
 
 
 def pass_rates(
-    problems: Sequence[Problem], spec: RunSpec, task: Task, policy: Callable[[], Policy]
+    task: Task,
+    policy: Callable[[], Policy],
+    samples: int,
+    sampling: Sampling,
+    reward: Callable[[list[Episode]], None] | None,
+    key: str,
+    plugins: Mapping[str, str],
 ) -> dict[Problem, float]:
-    """Each problem's rate at the training temperature. `policy` is called only if some are not in the cache."""
-    samples, grpo = spec.data.pass_rate_samples, spec.grpo
-    sampling = Sampling(spec.max_new_tokens, grpo.temperature, spec.data.seed, grpo.top_p, grpo.top_k)
-    roles = () if problems[0].answer else ("reward",)  # Without gold answers, a reward may say what is right.
-    code = record_code(acting_plugins(spec, roles))
-    file = cache_folder() / "pass-rates" / f"{episodes_key(spec, task.prompt, samples, sampling, roles=roles)}.json"
+    """Each training problem's rate, cached under `key`. `policy` is called only if some are not in the cache."""
+    problems, code, file = task.train, record_code(plugins), cache_folder() / "pass-rates" / f"{key}.json"
     keys = {problem: problems_digest([replace(problem, id="")], bool(code))[:16] for problem in problems}
     with exclusive(file):
         rates, files = _cached(file)
@@ -41,12 +40,11 @@ def pass_rates(
         for start in range(0, len(missing), SAVE_EVERY):
             chunk = missing[start : start + SAVE_EVERY]
             with bar("pass rates", len(missing) * samples, start * samples) as shown:
-                seed = derive("pass rate", spec.data.seed, f"{derive(chunk[0].question, chunk[0].answer):016x}")
+                seed = derive("pass rate", sampling.seed, f"{derive(chunk[0].question, chunk[0].answer):016x}")
                 seeded = replace(sampling, seed=seed)
                 episodes = task.rollout(LocalGenerator(policy()), chunk, samples, seeded, shown.update)
-            if roles:
-                with keeping_states(spec.user_code):
-                    assign_rewards(episodes, spec, prompt=task.prompt)
+            if reward:
+                reward(episodes)
             rates |= {keys[g[0].problem]: sum(e.verdict.correct for e in g) / samples for g in groups(episodes)}
             files |= {path: digest for found in code.values() for path, digest in files_read(found).items()}
             write_text(file, json.dumps({"rates": rates, "files": files}))

@@ -2,30 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from zerorl.analysis.markers import choose_markers
 from zerorl.errors import ZerorlError
+from zerorl.experiment import build
 from zerorl.experiment.few_shot import worked_examples
 from zerorl.experiment.problem_sets import load_problem_sets
-from zerorl.experiment.traces import teachers_task, written_examples
-from zerorl.experiment.trackers import check_tracker
-from zerorl.generate.rollout import graded
-from zerorl.generate.task import Task
+from zerorl.experiment.traces import Student
+from zerorl.inference.generator import Sampling
+from zerorl.inference.rollout import graded
+from zerorl.inference.task import Task
+from zerorl.model.prompt import Prompt, build_prompt, write_response
+from zerorl.plugins import registry
 from zerorl.plugins.loading import running
-from zerorl.plugins.methods import installed_methods, method_builtins
+from zerorl.plugins.methods import installed_methods
 from zerorl.plugins.state import keeping_states
-from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
-from zerorl.policy.prompt import Prompt, build_prompt, write_response
 from zerorl.problems.filters import draw, limited
 from zerorl.problems.funnel import Problems
 from zerorl.records import Episode, Problem, Turn
 from zerorl.rewards.scoring import assign_rewards
 from zerorl.spec.run import RunSpec
+from zerorl.spec.task import PromptSpec
 from zerorl.spec.training import WRITTEN_TRACES
 
 if TYPE_CHECKING:
-    from zerorl.policy.model import Policy
+    from zerorl.model.policy import Policy
 
 MAX_EVALUATED = 2**22
 CHECKED = 32  # The number of problems whose known-right answers go through the reward.
@@ -36,37 +39,50 @@ def prepare_task(spec: RunSpec, policy: Callable[[], "Policy"] | None) -> Task:
 
     Without it, the task has passed every check, but lacks what it would have learnt from that model.
     """
-    task = checked_task(spec, policy)
+    task = checked_task(spec)
     return with_model(task, spec, policy) if policy else by_pass_rate(task, spec, no_model)
 
 
-def checked_task(spec: RunSpec, policy: Callable[[], "Policy"] | None = None) -> Task:
+def checked_task(spec: RunSpec) -> Task:
     """The task as the spec's files give it, once every check that needs no weights has passed."""
     spec.check_trusted()
-    check_tracker(spec.log_to)
     choose_markers(spec.reflection.markers)
     for method in installed_methods():
         method.check(spec)
-    _check_engine(spec)
+    if spec.grpo_steps and (spec.processes > 1 or spec.sharded):
+        from zerorl.experiment.launcher import check_devices
+
+        check_devices(spec.processes, spec.device)
     with running(spec.user_code, is_check=True):  # This also finds out that every plug-in can be loaded.
-        task = method_task(spec, policy) or prepare_problems(spec)
+        task = method_task(spec) or prepare_problems(spec)
     if (responses := spec.eval.samples * max(map(len, task.sets.values()), default=0)) > MAX_EVALUATED:
         raise ZerorlError(
             f"eval.samples asks for {responses:,} responses to one set, and the limit is {MAX_EVALUATED:,}. "
             "Lower it, or set eval.limit."
         )
     if spec.sft_steps and spec.sft.teacher and not spec.sft.teacher_arm:
-        teachers_task(task, spec.as_teacher(spec.sft.teacher))
+        teachers_task(task, spec, spec.sft.teacher)
     return task
 
 
-def method_task(spec: RunSpec, policy: Callable[[], "Policy"] | None = None) -> Task | None:
-    return next(filter(None, (method.task(spec, policy or no_model) for method in spec.methods)), None)
+def method_task(spec: RunSpec) -> Task | None:
+    prepare = registry.replacement("task", spec.methods)
+    return prepare(spec) if prepare else None
+
+
+def teachers_task(task: Task, spec: RunSpec, teacher: str) -> Task:
+    """A teacher is asked through its chat template if it has one, and otherwise as the student is."""
+    model = build.pretrained(build.teacher(spec, teacher))
+    return task.for_teacher(teacher, *model.prompt(spec.prompt, if_chat=PromptSpec(style="chat")))
+
+
+def student(task: Task, spec: RunSpec) -> Student:
+    return Student(spec.prompt, task.prompt, task.tokenizer, spec.reward.is_strict, spec.max_new_tokens)
 
 
 def with_model(task: Task, spec: RunSpec, policy: Callable[[], "Policy"]) -> Task:
     with running(spec.user_code, is_check=True):
-        return by_pass_rate(task.with_model(spec, policy), spec, policy)
+        return by_pass_rate(task.with_model(policy), spec, policy)
 
 
 def no_model() -> NoReturn:
@@ -74,9 +90,10 @@ def no_model() -> NoReturn:
 
 
 def problems_of(spec: RunSpec, by_grader: bool = True) -> tuple[Problems, dict[str, Problems]]:
-    train, sets = load_problem_sets(spec, needs_gold := by_grader and bool(spec.reward.correct))
-    for method in spec.methods:
-        train, sets = method.problems(spec, train, sets, needs_gold)
+    needs_gold, trains = by_grader and bool(spec.reward.correct), bool(spec.last_step or spec.prompt.shots)
+    train, sets = load_problem_sets(spec.data, spec.eval.sets, build.pretrained(spec), needs_gold, trains)
+    for change in registry.provided("problems", spec.methods):
+        train, sets = change(spec, train, sets, needs_gold)
     return train, sets
 
 
@@ -88,7 +105,8 @@ def prepare_problems(
 ) -> Task:
     """The task of answering `data.source`. Unless it is judged `by_grader`, something else will judge the responses."""
     train, sets = loaded = problems_of(spec, by_grader)
-    tokenizer, ends = load_tokenizer(spec.pretrained()), end_ids(spec.pretrained())
+    model = build.pretrained(spec)
+    tokenizer, ends = model.tokenizer(), model.end_ids()
     shots, few_shots = (
         worked_examples(train, count, spec.data, spec.prompt, spec.reward.is_strict)
         for count in (spec.prompt.shots, spec.eval.shots)
@@ -100,7 +118,7 @@ def prepare_problems(
 
     # A probe adds a cue and a second response to the first.
     response_tokens = 2 * spec.eval_max_new_tokens + 8 if spec.reflection.probes else spec.eval_max_new_tokens
-    room = prompt_room(spec.pretrained(), response_tokens)
+    room = model.prompt_room(response_tokens)
     sets = {name: _fitting(problems, prompt, tokenizer, room) for name, problems in sets.items()}
     sets = {name: limited(problems, spec.eval.limit, spec.data.seed) for name, problems in sets.items()}
     if (
@@ -110,15 +128,23 @@ def prepare_problems(
         and (spec.reward.correct or any(spec.reward.custom.values()))
     ):
         check_reward(spec, prompt, tokenizer, draw(train, CHECKED, spec.data.seed))
+    task = make_task(train, sets, prompt, tokenizer, tuple(few_shot), room, loaded)
     if spec.sft_steps and spec.sft.traces in WRITTEN_TRACES:
-        written_examples(spec, train, prompt, 1)
-    return by_prompt_length(make_task(train, sets, prompt, tokenizer, tuple(few_shot), room, loaded), spec)
+        student(task, spec).worked_solutions(train, spec.sft.traces, 1, spec.seed)
+    if choose_sampler := registry.replacement("sampler", spec.methods):
+        task = replace(task, usual_sampler=choose_sampler(spec))
+    return by_prompt_length(task, spec)
+
+
+def filtered_by_model(problems: Problems, spec: RunSpec) -> Problems:
+    """What `data.max_prompt_tokens` and `data.pass_rate` keep of `problems`."""
+    task = by_prompt_length(Task(problems, {}, *build.pretrained(spec).prompt(spec.prompt)), spec)
+    return by_pass_rate(task, spec, cache(lambda: build.load_policy(spec))).train
 
 
 def by_prompt_length(task: Task, spec: RunSpec) -> Task:
-    room = prompt_room(
-        spec.pretrained(), 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens
-    )
+    response_tokens = 2 * spec.max_new_tokens + 8 if spec.reflection.probes else spec.max_new_tokens
+    room = build.pretrained(spec).prompt_room(response_tokens)
     limit = min(spec.data.max_prompt_tokens or room, room)
     return replace(task, train=_fitting(task.train, task.prompt, task.tokenizer, limit))
 
@@ -127,9 +153,18 @@ def by_pass_rate(task: Task, spec: RunSpec, policy: Callable[[], "Policy"]) -> T
     """The problems are played as they will be in training, with any environment or tools."""
     if not spec.data.pass_rate:
         return task
+    from zerorl.experiment.identity import acting_plugins, episodes_key
     from zerorl.experiment.pass_rates import pass_rates
 
-    rates, (low, high) = pass_rates(task.train, spec, task, policy), spec.data.pass_rate
+    def reward(episodes: list[Episode]) -> None:
+        with keeping_states(spec.user_code):
+            assign_rewards(episodes, spec, prompt=task.prompt)
+
+    grpo, samples, (low, high) = spec.grpo, spec.data.pass_rate_samples, spec.data.pass_rate
+    sampling = Sampling(spec.max_new_tokens, grpo.temperature, spec.data.seed, grpo.top_p, grpo.top_k)
+    roles = () if task.train[0].answer else ("reward",)  # Without gold answers, a reward may say what is right.
+    key = episodes_key(spec, task.prompt, samples, sampling, roles=roles)
+    rates = pass_rates(task, policy, samples, sampling, reward if roles else None, key, acting_plugins(spec, roles))
     kept = task.train.sift(
         "pass rate",
         lambda p: None if low <= rates[p] <= high else f"solved {rates[p]:.0%} of the time",
@@ -147,7 +182,7 @@ def check_reward(spec: RunSpec, prompt: Prompt, tokenizer: Any, problems: Sequen
             text = write_response(spec.prompt, answer, boxed=spec.reward.is_strict)
             episodes.append(replace(written_episode(text, problem, prompt, tokenizer), group=group))
     # Controls and length penalties are not meant to prefer right answers.
-    others = dict.fromkeys(("random", "majority", "overlong", "repetition", *method_builtins("reward")), 0.0)
+    others = dict.fromkeys(("random", "majority", "overlong", "repetition", *registry.names("reward")), 0.0)
     plain = spec.model_copy(update={"reward": spec.reward.model_copy(update=others)})
     with keeping_states(spec.user_code):
         assign_rewards(episodes, plain, prompt=prompt)
@@ -175,21 +210,6 @@ def written_episode(text: str, problem: Problem, prompt: Prompt, tokenizer: Any,
     if limit and len(turn.ids) >= limit:
         turn = Turn([], turn.ids[:limit], tokenizer.decode(turn.ids[:limit]), "length", 0.0)
     return graded(problem, 0, turn, prompt)
-
-
-def _check_engine(spec: RunSpec) -> None:
-    if spec.grpo_steps and spec.engine != "zerorl":
-        from zerorl.algorithms.trl_engine import check_honoured
-
-        check_honoured(spec)
-    if spec.grpo_steps and (spec.processes > 1 or spec.sharded):
-        from zerorl.algorithms.launcher import check_devices
-
-        check_devices(spec.processes, spec.device)
-    if spec.grpo_steps and spec.generator == "vllm":
-        from zerorl.generate.vllm_server import check_settings
-
-        check_settings(spec)
 
 
 def _fitting(problems: Problems, prompt: Prompt, tokenizer: Any, limit: int) -> Problems:

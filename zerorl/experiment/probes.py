@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
-from zerorl.generate.generator import Generator, Progress, Sampling
-from zerorl.generate.rollout import answer_problems
 from zerorl.grading.extract import first_answer_end
-from zerorl.policy.prompt import Prompt
+from zerorl.inference.generator import Generator, Progress, Sampling
+from zerorl.inference.rollout import answer_problems
+from zerorl.model.prompt import Prompt
 from zerorl.records import Episode, Turn
 
 CUES = {"forced": " Wait,", "continued": " So,"}

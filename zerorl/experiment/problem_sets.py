@@ -1,27 +1,29 @@
 """The training problems and the evaluation sets that a spec names, with no problem in both."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from zerorl.errors import ZerorlError
-from zerorl.plugins.methods import vision_of
+from zerorl.model.pretrained import Pretrained
 from zerorl.problems.columns import NoGoldError
 from zerorl.problems.filters import apply_filters, by_level, collect, distinct, draw, usable, without_overlap
 from zerorl.problems.funnel import Problems
 from zerorl.problems.sources import Split, read_source, set_name
-from zerorl.spec.run import RunSpec
 from zerorl.spec.sources import FAMILIES, known_name
 from zerorl.spec.task import DataSpec, parse_levels
 from zerorl.store.lineage import question_key, trained_on
 
 
-def load_problem_sets(spec: RunSpec, needs_gold: bool) -> tuple[Problems, dict[str, Problems]]:
-    data = spec.data
+def load_problem_sets(
+    data: DataSpec, entries: Sequence[str], model: Pretrained, needs_gold: bool, trains: bool
+) -> tuple[Problems, dict[str, Problems]]:
+    """`entries` name the evaluation sets. Unless the run `trains` on its problems, all of them may be in those sets."""
     if data.images is None:
-        data = data.model_copy(update={"images": "image" in data.columns or bool(vision_of(spec.pretrained()))})
+        data = data.model_copy(update={"images": "image" in data.columns or bool(model.vision())})
     train = apply_filters(collect(data.source, _read(data.source, data, "train", needs_gold)), data, needs_gold)
     sets: dict[str, Problems] = {}
-    for entry in spec.eval.sets:
+    for entry in entries:
         source, levels = with_levels(entry)
         if (name := set_name(source) + entry.removeprefix(source)) in sets:
             raise ZerorlError(f"Two evaluation sets would both be called '{name}'. Rename a file, or leave one out.")
@@ -31,15 +33,15 @@ def load_problem_sets(spec: RunSpec, needs_gold: bool) -> tuple[Problems, dict[s
             sets[name] = distinct(usable(by_level(collect(source, found), levels), needs_gold))
         elif known_name(data.source) in FAMILIES:
             generated = collect(name, read_source(known_name(data.source), data, "test"))
-            sets[name] = _unseen(generated, spec.model)
+            sets[name] = _unseen(generated, model.name)
         else:
-            train, sets[name] = _hold_out(train, data, spec.model)
+            train, sets[name] = _hold_out(train, data, model.name)
     try:
         return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
     except ZerorlError:
-        if spec.last_step or spec.prompt.shots:
+        if trains:
             raise
-        return train, sets  # Nothing trains, so a model may be scored on all of the training problems.
+        return train, sets
 
 
 def _read(source: str, data: DataSpec, split: Split, needs_gold: bool) -> Problems:

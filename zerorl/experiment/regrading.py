@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import product
 
 from zerorl.analysis.metrics import accuracy, describe
-from zerorl.generate.task import Task
 from zerorl.grading.version import GRADER_DIGEST
+from zerorl.inference.task import Task
 from zerorl.store.episodes import to_episode
 from zerorl.store.run_folder import RunFolder
 from zerorl.system.files import write_lines

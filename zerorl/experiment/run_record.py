@@ -10,11 +10,10 @@ from zerorl import __version__
 from zerorl.errors import PluginError
 from zerorl.experiment.identity import Identity, changed_plugins
 from zerorl.experiment.regrading import regrade_evaluations, regrading_change
-from zerorl.generate.task import Task
+from zerorl.inference.task import Task
 from zerorl.plugins.fingerprint import Fingerprint
 from zerorl.plugins.opened_files import files_read
 from zerorl.problems.funnel import stage_rows
-from zerorl.spec.run import RunSpec
 from zerorl.store.code import save_code, source_file
 from zerorl.store.lineage import question_key, trained_on
 from zerorl.store.run_folder import RunFolder
@@ -26,6 +25,7 @@ LIBRARIES = ("torch", "transformers", "peft", "trl", "datasets", "sympy")
 
 
 def record_start(folder: RunFolder, identity: Identity, task: Task, hardware: Mapping[str, Any]) -> None:
+    spec = identity.spec
     versions = {"zerorl": __version__, "python": platform.python_version()} | {
         name: version(name) for name in LIBRARIES
     }
@@ -36,15 +36,15 @@ def record_start(folder: RunFolder, identity: Identity, task: Task, hardware: Ma
         "funnel": task.train.funnel(),
         "notes": task.train.note_lines(),
         "sets": {name: problems.funnel() for name, problems in task.sets.items()},
-        "trained_on": _count_trained_on(identity.spec, task),
+        "trained_on": _count_trained_on(task, spec.model, may_overlap=spec.trains and not spec.data.drop_overlap),
         "data_hash": task.hash(),
-        "leftover_state": [name for name, found in identity.code.items() if found.leftover_state],
+        "leftover_state": [name for name, found in identity.contents().code.items() if found.leftover_state],
     }
     folder.create(identity.spec, info | identity.record())
     folder.rewind(-1)
-    for name in identity.code:
+    for name in identity.contents().code:
         source_file(folder.path, name).unlink(missing_ok=True)
-    folder.update(**save_code(folder.path, identity.code))
+    folder.update(**save_code(folder.path, identity.contents().code))
     for name in info["leftover_state"]:
         say(f"Warning: {name} begins with variables that an earlier run changed. Define it again to reset them.")
     # Rows that a setting asked to leave out are only counted. Those that were at fault are listed.
@@ -61,12 +61,12 @@ def record_resumption(folder: RunFolder, identity: Identity) -> None:
     """A plug-in that failed may have been mended, and the grader may have changed since formats 1 and 2."""
     info, step = folder.info(), folder.metrics()[-1]["step"]
     mended = changed_plugins(folder, identity)
-    changes = identity.record() | save_code(folder.path, identity.code, mended, step)
+    changes = identity.record() | save_code(folder.path, identity.contents().code, mended, step)
     changes["mended"] = [*info.get("mended", ()), *([name, step] for name in mended)]
     changes["files"] = {name: files for name, files in info.get("files", {}).items() if name not in mended}
-    if "grader" not in info and regrading_change(folder, identity.task):
+    if "grader" not in info and regrading_change(folder, identity.contents().task):
         changes["grader_changed_after"] = step
-        regrade_evaluations(folder, identity.task())
+        regrade_evaluations(folder, identity.contents().task())
     folder.reopen(identity.spec, changes)
 
 
@@ -77,15 +77,16 @@ def record_files(folder: RunFolder, code: Mapping[str, Fingerprint]) -> None:
         folder.update(files=files)
 
 
-def record_failure(folder: RunFolder, spec: RunSpec, error: BaseException) -> None:
+def record_failure(folder: RunFolder, identity: Identity, error: BaseException) -> None:
+    spec = identity.spec
     at_fault = [name for name in spec.user_code if isinstance(error, PluginError) and name in str(error)]
     status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
     folder.update(status=status, error=redact(str(error), spec.model_dump_json()) or None, failed_plugins=at_fault)
 
 
-def _count_trained_on(spec: RunSpec, task: Task) -> dict[str, int]:
+def _count_trained_on(task: Task, model: str, may_overlap: bool) -> dict[str, int]:
     """For each evaluation set, its problems that the starting model trained on or that this run may draw."""
-    seen = trained_on(spec.model)
-    if spec.trains and not spec.data.drop_overlap:
+    seen = trained_on(model)
+    if may_overlap:
         seen |= {question_key(problem.question) for problem in task.train}
     return {name: sum(question_key(p.question) in seen for p in found) for name, found in task.sets.items() if seen}

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.errors import PluginError
+from zerorl.experiment import build
 from zerorl.experiment.default_folders import run_folder_for
 from zerorl.experiment.experiment import Experiment
+from zerorl.experiment.identity import Identity
 from zerorl.experiment.results import Run, RunLike
 from zerorl.plugins.loading import find_plugin
-from zerorl.policy.pretrained import prompt_room
 from zerorl.problems.tables import SUFFIXES
 from zerorl.seeds import derive
 from zerorl.spec.idle import refuse_idle
 from zerorl.spec.loading import FILTERS, Overrides, changed_spec, flatten, load_spec, stored_spec
-from zerorl.spec.run import RunSpec
+from zerorl.spec.run import DEFAULTS, RunSpec
 from zerorl.spec.saved_models import is_run, model_label, split_step
 from zerorl.system.progress import say
 from zerorl.system.trust import trust_folder
@@ -46,21 +47,21 @@ def evaluate(
     spec.check_trusted()
     if out is None:
         label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
-        out = run_folder_for(spec, f"eval-{label}", f"-{derive(spec.identity()) % 16**6:06x}")
+        out = run_folder_for(Identity(spec), f"eval-{label}", f"-{derive(spec.identity()) % 16**6:06x}")
     return Experiment(spec, out).finish()
 
 
 def _of_model(changes: dict[str, Any]) -> RunSpec:
-    spec = changed_spec(RunSpec(), changes)
-    context = 2 * MAX_NEW_TOKENS if spec.is_served else prompt_room(spec.pretrained(), 0)
-    return load_spec(RunSpec(), {"max_new_tokens": min(MAX_NEW_TOKENS, context // 2), "eval.shots": 0})
+    spec = changed_spec(DEFAULTS, changes)
+    context = 2 * MAX_NEW_TOKENS if spec.is_served else build.pretrained(spec).prompt_room(0)
+    return load_spec(DEFAULTS, {"max_new_tokens": min(MAX_NEW_TOKENS, context // 2), "eval.shots": 0})
 
 
 def _of_run(spec: RunSpec) -> RunSpec:
     """The run's spec without the plug-ins that only train, and without those that this process cannot load."""
     custom = {name: weight for name, weight in spec.reward.custom.items() if _can_run(spec, name)}
     only_train = ("loss", "advantage", "samples_per_prompt", "sampler", "collect", "optimizer")
-    changes = {f"grpo.{key}": value for key, value in RunSpec().grpo if key in only_train}
+    changes = {f"grpo.{key}": value for key, value in DEFAULTS.grpo if key in only_train}
     changes |= {"generator": "local"} if ":" in spec.generator else {}
     changes |= {"callbacks": [], "eval.metrics": [name for name in spec.eval.metrics if _can_run(spec, name)]}
     nothing_left = not (spec.reward.weights.keys() - spec.reward.custom.keys() or any(custom.values()))
@@ -104,5 +105,5 @@ def _without_lost_source(spec: RunSpec) -> RunSpec:
     if spec.eval.shots:
         say(f"Note: {spec.data.source} is not here to give worked examples, so there is no few-shot score.")
     return changed_spec(
-        spec, {key: RunSpec().flat()[key] for key in (*FILTERS - {"data.columns"}, "data.source")} | {"eval.shots": 0}
+        spec, {key: DEFAULTS.flat()[key] for key in (*FILTERS - {"data.columns"}, "data.source")} | {"eval.shots": 0}
     )

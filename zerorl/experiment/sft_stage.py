@@ -1,32 +1,29 @@
 """The SFT stage. Its result is kept in a folder of its own, so that runs of a study with the same start share it."""
 
-import gc
 import json
 import time
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zerorl.algorithms.sft import fine_tune
 from zerorl.errors import ZerorlError
+from zerorl.experiment import build
 from zerorl.experiment.identity import acting_plugins, episodes_key, problems_digest
-from zerorl.experiment.traces import in_student_format, teachers_task, written_examples
-from zerorl.generate.generator import Generator, Sampling, open_generator
-from zerorl.generate.local import LocalGenerator
-from zerorl.plugins.methods import load_builtin, method_builtins
-from zerorl.policy.model import load_policy
-from zerorl.policy.pretrained import model_identity
+from zerorl.experiment.preparation import student, teachers_task
+from zerorl.inference.generator import Generator, Sampling
+from zerorl.inference.local import LocalGenerator
+from zerorl.plugins import registry
 from zerorl.records import Episode, groups
 from zerorl.report.exhibits import slug
-from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import sft_folder
 from zerorl.spec.training import WRITTEN_TRACES
 from zerorl.store.episodes import read_episodes, write_episodes
 from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.system.files import remove, write_json, write_lines
 from zerorl.system.locks import exclusive
-from zerorl.system.memory import release_frames
+from zerorl.system.memory import collect_models, release_frames
 from zerorl.system.progress import say
+from zerorl.train.sft import fine_tune
 
 if TYPE_CHECKING:
     from zerorl.experiment.experiment import Experiment
@@ -55,7 +52,7 @@ def run_sft(experiment: "Experiment") -> None:
             _train(experiment, result)
         remove(result / "trainer")
     experiment.drop_policy()
-    gc.collect()  # The trainer's reference cycles hold a model and its optimiser.
+    collect_models()  # The trainer's reference cycles hold a model and its optimiser.
     experiment.policy = experiment.load_policy(str((result / "model").resolve()))
     if folder.metrics()[-1]["step"] < spec.sft_steps:
         *rows, last = json.loads((result / "metrics.json").read_text())
@@ -67,27 +64,27 @@ def _new_folder(experiment: "Experiment") -> Path:
     spec, task, shared = experiment.spec, experiment.task, experiment.folder.shared
     if shared is None:
         return experiment.folder.path / "sft"
-    by_method = spec.sft.traces in method_builtins("traces")
+    by_method = spec.sft.traces in registry.names("traces")
     settings = {
         key: value
         for key, value in spec.identity().items()
         if key.startswith(SFT_READS) or (by_method and not key.startswith(OTHER_STAGES))
     }
-    teacher = model_identity(found) if (found := _teacher(experiment)) else None
+    teacher = build.pretrained(build.teacher(spec, found)).digest() if (found := _teacher(experiment)) else None
     problems = problems_digest(task.order(spec), with_columns=bool(acting_plugins(spec)))
-    return shared / f"sft-{episodes_key(spec, teacher, settings, task.prompt, problems, task.sft_settings(spec))}"
+    return shared / f"sft-{episodes_key(spec, teacher, settings, task.prompt, problems, task.sft_settings())}"
 
 
-def _teacher(experiment: "Experiment") -> RunSpec | None:
+def _teacher(experiment: "Experiment") -> str | None:
     """In a study, the teacher may be another arm's final model, from its run with the same seed."""
     spec = experiment.spec
     if not (arm := spec.sft.teacher_arm):
-        return spec.as_teacher(spec.sft.teacher) if spec.sft.teacher else None
+        return spec.sft.teacher
     if not (shared := experiment.folder.shared):
         raise ZerorlError(f"sft.teacher names the arm '{arm}', and only a study has arms. Name a model's folder.")
     if not (run := RunFolder(shared.parent / study_run(slug(arm), spec.seed))).finished():
         raise ZerorlError(f"The teacher's run, {run.path}, has not finished.")
-    return spec.as_teacher(str(run.model))
+    return str(run.model)
 
 
 def _train(experiment: "Experiment", result: Path) -> None:
@@ -97,7 +94,8 @@ def _train(experiment: "Experiment", result: Path) -> None:
         write_json(result / "seconds.json", time.perf_counter() - began)
         write_episodes(result / "examples.jsonl", examples)
     examples = read_episodes(result / "examples.jsonl")
-    rows = fine_tune(experiment.policy, examples, experiment.spec, result / "trainer")
+    spec = experiment.spec
+    rows = fine_tune(experiment.policy, examples, spec.sft, build.trainer_settings(spec), result / "trainer")
     rows[0] |= {"sft/examples": len(examples), "time/traces": json.loads((result / "seconds.json").read_text())}
     experiment.save_model(result / "model", experiment.policy.save, result / "examples.jsonl")
     write_json(result / "metrics.json", rows)
@@ -108,31 +106,34 @@ def _examples(experiment: "Experiment", result: Path) -> list[Episode]:
     spec, task, sft = experiment.spec, experiment.task, experiment.spec.sft
     count = sft.steps * sft.examples_per_step
     if sft.traces in WRITTEN_TRACES:
-        return task.demonstrations(spec) or written_examples(spec, task.order(spec), task.prompt, count)
+        return task.demonstrations() or student(task, spec).worked_solutions(
+            task.order(spec), sft.traces, count, spec.seed
+        )
     problems, asked = task.order(spec)[:count], task
-    if sft.traces in method_builtins("traces"):
-        attempts = load_builtin("traces", sft.traces)(experiment, problems, 0)
+    if sft.traces in registry.names("traces"):
+        attempts = registry.find("traces", sft.traces)(experiment, problems, 0)
     else:
         writer: Generator = LocalGenerator(experiment.policy)
         if teacher := _teacher(experiment):
-            weights = cache(partial(load_policy, teacher))
-            asked = teachers_task(task, teacher).with_model(teacher, weights)
-            writer = open_generator(teacher, weights, result)
+            weights = cache(partial(build.load_policy, teachers_spec := build.teacher(spec, teacher)))
+            asked = teachers_task(task, spec, teacher).with_model(weights)
+            writer = build.generator(teachers_spec, weights, result)
         sampling = Sampling(spec.max_new_tokens, sft.temperature, spec.seed)
         attempts = asked.attempts(writer, problems, sft.samples, sampling, "attempts for SFT")
     right = verified = [episode for episode in attempts if episode.verdict.correct and not episode.truncated]
     if sft.teacher and verified:
         write_lines(result / "chat.jsonl", ({"id": e.problem.id, "messages": asked.messages(e)} for e in verified))
-        replayed = task.replayed(spec, verified)
-        right = in_student_format(spec, verified, task.prompt) if replayed is None else replayed
+        replayed = task.replayed(verified)
+        right = student(task, spec).rewritten(verified) if replayed is None else replayed
         say(
             f"{len(verified):,} of the teacher's {len(attempts):,} attempts are right and finished, and are in "
             f"{result / 'chat.jsonl'}. The student could have written {len(right):,} of them."
         )
     if not right:
+        limits = " within the limits of the student" if verified else ""
         raise ZerorlError(
             f"None of {len(attempts):,} attempts by {sft.teacher or spec.model} is right and finished"
-            f"{' within the limits of the student' * bool(verified)}, so SFT has nothing to learn from. "
+            f"{limits}, so SFT has nothing to learn from. "
             "Allow more attempts (sft.samples), raise max_new_tokens, or use easier problems."
         )
     return [group[0] for group in groups(right)]

@@ -2,71 +2,74 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from random import Random
 from typing import Any
 
 from zerorl.errors import ZerorlError
-from zerorl.generate.generator import encode_text
-from zerorl.generate.task import Task
 from zerorl.grading.grader import grade
 from zerorl.grading.own_text import own_text
-from zerorl.policy.pretrained import end_ids, load_tokenizer
-from zerorl.policy.prompt import Prompt, build_prompt, write_response
+from zerorl.inference.generator import encode_text
+from zerorl.model.prompt import Prompt, write_response
 from zerorl.records import Episode, Problem, Turn
 from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
 from zerorl.spec.task import PromptSpec
 
 _CHECKS = ("Wait, let me check:", "Wait, let me double-check:", "Let me verify:")
 
 
-def written_examples(spec: RunSpec, problems: Sequence[Problem], prompt: Prompt, count: int) -> list[Episode]:
-    """Up to `count` worked solutions in the prompt's format. Those that a rollout could not finish are passed over."""
-    tokenizer, examples = load_tokenizer(spec.pretrained()), list[Episode]()
-    is_bare = spec.sft.traces == "answers"
-    worked = [problem for problem in problems if problem.solution or is_bare]
-    if not worked:
-        raise ZerorlError(
-            f"{spec.data.source} has no worked solutions for SFT. Name their column with data.columns, "
-            "or set sft.traces to answers, self or teacher."
-        )
-    for problem in worked:
-        answer, working = (problem.solution, "") if problem.numbers else (problem.answer, problem.solution)
-        if spec.sft.traces == "checked":
-            working = _checked(working or "", answer or "", Random(derive("checked", spec.seed, problem.question)))
-        text = write_response(spec.prompt, answer or "", "" if is_bare else working or "", spec.reward.is_strict)
-        examples += _example(problem, text, prompt, tokenizer, spec.max_new_tokens, len(examples))
-        if len(examples) == count:
-            break
-    if not examples:
-        raise ZerorlError(
-            f"None of {len(worked):,} worked solutions ends within {spec.max_new_tokens:,} tokens, before a stop "
-            "string and with the right answer. Raise max_new_tokens, or check prompt.stop."
-        )
-    return examples
+@dataclass(frozen=True)
+class Student:
+    """How the model that SFT trains is asked, and how it must answer."""
 
+    spec: PromptSpec
+    prompt: Prompt
+    tokenizer: Any
+    boxed: bool
+    max_new_tokens: int
 
-def in_student_format(spec: RunSpec, attempts: Sequence[Episode], prompt: Prompt) -> list[Episode]:
-    """A teacher's attempts as examples in the student's prompt. Those that it could not have written are left out."""
-    tokenizer, examples = load_tokenizer(spec.pretrained()), []
-    for attempt in attempts:
-        text = _rewritten(attempt, spec.prompt, spec.reward.is_strict)
-        examples += _example(attempt.problem, text, prompt, tokenizer, spec.max_new_tokens, attempt.group)
-    return examples
+    def worked_solutions(self, problems: Sequence[Problem], traces: str, count: int, seed: int) -> list[Episode]:
+        """Up to `count` examples. Those that a rollout could not finish are passed over."""
+        examples: list[Episode] = []
+        if not (worked := [problem for problem in problems if problem.solution or traces == "answers"]):
+            raise ZerorlError(
+                "The training problems have no worked solutions for SFT. Name their column with data.columns, "
+                "or set sft.traces to answers, self or teacher."
+            )
+        for problem in worked:
+            answer, working = (problem.solution, "") if problem.numbers else (problem.answer, problem.solution)
+            if traces == "checked":
+                working = _checked(working or "", answer or "", Random(derive("checked", seed, problem.question)))
+            examples += self._example(
+                problem, answer or "", "" if traces == "answers" else working or "", len(examples)
+            )
+            if len(examples) == count:
+                break
+        if not examples:
+            raise ZerorlError(
+                f"None of {len(worked):,} worked solutions ends within {self.max_new_tokens:,} tokens, before a stop "
+                "string and with the right answer. Raise max_new_tokens, or check prompt.stop."
+            )
+        return examples
 
+    def rewritten(self, attempts: Sequence[Episode]) -> list[Episode]:
+        """A teacher's attempts, thinking included. Those that the student could not have written are left out."""
+        examples = []
+        for attempt in attempts:
+            thinking, closed, _ = attempt.response.rpartition("</think>")
+            working = re.sub(r"</?(?:think|answer)>", "", thinking + closed + own_text(attempt.response))
+            examples += self._example(attempt.problem, attempt.verdict.extracted or "", working, attempt.group)
+        return examples
 
-def teachers_task(task: Task, teacher: RunSpec) -> Task:
-    """A teacher is asked through its chat template if it has one, and otherwise as the student is."""
-    tokenizer = load_tokenizer(teacher.pretrained())
-    asked = PromptSpec(style="chat") if tokenizer.chat_template else teacher.prompt
-    return task.for_teacher(teacher, build_prompt(asked, tokenizer, end_ids(teacher.pretrained())), tokenizer)
-
-
-def _rewritten(episode: Episode, prompt: PromptSpec, boxed: bool) -> str:
-    """A teacher's trace, thinking included, as the working of a response in the student's format."""
-    thinking, closed, _ = episode.response.rpartition("</think>")
-    working = re.sub(r"</?(?:think|answer)>", "", thinking + closed + own_text(episode.response))
-    return write_response(prompt, episode.verdict.extracted or "", working, boxed)
+    def _example(self, problem: Problem, answer: str, working: str, group: int) -> list[Episode]:
+        """The response as RL would have it, or nothing if RL would cut it or mark it wrong."""
+        prompt, text = self.prompt, write_response(self.spec, answer, working, self.boxed)
+        ids = [*encode_text(self.tokenizer, text), *prompt.end_ids[:1]]
+        if len(ids) > self.max_new_tokens or prompt.cut(text) != text:
+            return []
+        verdict = grade(text, problem)
+        turn = Turn(prompt.encode(self.tokenizer, [problem.question])[0], ids, text, "end_token", 0.0)
+        return [Episode(problem, group, [turn], verdict, prompt.well_formed(text, verdict))] if verdict.correct else []
 
 
 def _checked(working: str, answer: str, rng: Random) -> str:
@@ -81,13 +84,3 @@ def _checked(working: str, answer: str, rng: Random) -> str:
         if slipped != working:
             return f"{slipped} The answer is {wrong}. {check} {working} That was a mistake."
     return f"{working} The answer is {answer}. {check} {working}"
-
-
-def _example(problem: Problem, text: str, prompt: Prompt, tokenizer: Any, max_tokens: int, group: int) -> list[Episode]:
-    """The response as RL would have it, ending on the same token; or nothing, if RL would cut it or mark it wrong."""
-    ids = [*encode_text(tokenizer, text), *prompt.end_ids[:1]]
-    if len(ids) > max_tokens or prompt.cut(text) != text:
-        return []
-    verdict = grade(text, problem)
-    turn = Turn(prompt.encode(tokenizer, [problem.question])[0], ids, text, "end_token", 0.0)
-    return [Episode(problem, group, [turn], verdict, prompt.well_formed(text, verdict))] if verdict.correct else []

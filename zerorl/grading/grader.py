@@ -17,7 +17,7 @@ from zerorl.grading.prose import numbers_in
 from zerorl.grading.quantities import is_float, quantity, rational
 from zerorl.grading.question import NO_QUESTION, Question, read_question
 from zerorl.grading.workers import TIME_LIMIT, Budget, GraderError, GraderTimeoutError
-from zerorl.plugins.methods import load_builtin
+from zerorl.plugins import registry
 from zerorl.records import Outcome, Problem, Verdict
 
 MAX_RESPONSE = 2_000_000
@@ -39,7 +39,7 @@ def grade(response: str, answer: str | float | Problem, question: str = "") -> V
     if not isinstance(answer, Problem):
         return _against_gold(response, str(answer), read_question(question))
     if answer.grader:
-        return load_builtin("grader", answer.grader.partition(":")[0])(response, answer)
+        return registry.find("grader", answer.grader.partition(":")[0])(response, answer)
     asked = read_question(answer.question)
     if not answer.answer:
         found = _extract(response, asked)

@@ -1,1 +1,1 @@
-"""Published methods, each a folder that plugs into the core. See `zerorl.plugins.methods`."""
+"""Published methods, each a folder that plugs into the core. They import only its public modules."""

@@ -76,12 +76,12 @@ def find_plugin(name: str, role: str, folder: Path | None = None) -> Any:
     return plugin
 
 
-def find_callable(name: str, role: str) -> Any:
-    """As `find_plugin`, but a class stands for one instance of it, made with no arguments and kept for the run."""
-    if not isinstance(plugin := find_plugin(name, role), type):
+def instance_of(plugin: Any, subject: str) -> Any:
+    """A class is made once in a run, with no arguments. One that has `from_spec` is left for `build` to make."""
+    if not isinstance(plugin, type) or hasattr(plugin, "from_spec"):
         return plugin
     if plugin not in _instances:
-        with blaming(f"The {role} {name}()"):
+        with blaming(f"{subject}()"):
             _instances[plugin] = plugin()
     return _instances[plugin]
 

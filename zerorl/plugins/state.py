@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from zerorl.errors import ZerorlError
+from zerorl.plugins import registry
 from zerorl.plugins.fingerprint import fingerprint
-from zerorl.plugins.loading import blaming, find_callable, find_plugin
+from zerorl.plugins.loading import blaming, find_plugin
 from zerorl.system.progress import say
 
 HOW_TO_SAVE = (
@@ -68,8 +69,10 @@ class PluginStates:
         return {"states": self.states, "digests": self.digests}
 
     def _digest(self, name: str) -> str:
-        is_generator = self.plugins[name] == "generator"  # It holds the policy, which changes in every step.
-        return fingerprint(type(self.objects[name]) if is_generator else self.objects[name]).digest
+        """What is made from the policy may hold it, and the policy changes in every step."""
+        plugin = self.objects[name]
+        holds_policy = self.plugins[name] == "generator" or hasattr(plugin, "from_spec")
+        return fingerprint(find_plugin(name, self.plugins[name]) if holds_policy else plugin).digest
 
 
 @contextmanager
@@ -104,7 +107,7 @@ def _objects(plugins: Mapping[str, str]) -> dict[str, Any]:
 
 def _called(name: str, role: str) -> Any:
     """The object that the trainer calls. An environment is made anew for each episode, so only its class has state."""
-    plugin = find_callable(name, role) if role in INSTANTIATED else find_plugin(name, role)
+    plugin = registry.find_callable(role, name) if role in INSTANTIATED else find_plugin(name, role)
     return plugin.__self__ if _declares_state(getattr(plugin, "__self__", None)) else plugin
 
 

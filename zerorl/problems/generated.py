@@ -1,14 +1,13 @@
 """Seeded families of problems that need no download."""
 
 from collections.abc import Callable, Sequence
-from pkgutil import resolve_name
 from random import Random
 
 from zerorl.errors import ZerorlError
+from zerorl.plugins import registry
 from zerorl.problems.drafts import Draft
 from zerorl.records import Problem
 from zerorl.seeds import derive
-from zerorl.spec.sources import FAMILIES
 
 LEVELS = (1, 2, 3, 4, 5)
 
@@ -24,7 +23,7 @@ def generate(
     usable = [level for level in levels or LEVELS if level in LEVELS]
     if not usable:
         raise ZerorlError(f"The level filter leaves no problems: {family} has levels 1-5.")
-    make_draft: Callable[[Random, int], Draft] = resolve_name(FAMILIES[family])
+    make_draft: Callable[[Random, int], Draft] = registry.find("family", family)
     part = "heldout" if heldout else "train"
     # One stream for each level, so that a level's problems do not depend on which others were asked for.
     streams = {level: Random(derive(family, part, level, seed)) for level in usable}

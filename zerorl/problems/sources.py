@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from zerorl.errors import ZerorlError, brief, nearest
+from zerorl.plugins import registry
 from zerorl.plugins.loading import blaming, find_plugin, name_of
-from zerorl.plugins.methods import load_builtin, method_builtins
 from zerorl.problems.columns import has_problems
 from zerorl.problems.conversations import is_conversation
 from zerorl.problems.damage import Damage
@@ -48,8 +48,8 @@ def read_source(source: Any, data: DataSpec, split: Split = "train", needs_gold:
         return _in_memory(table, data, split, needs_gold)
     if name := known_name(source):
         return _named(name, source.partition(":")[2].lower(), data, split)
-    if ":" in source and (kind := source.partition(":")[0]) in method_builtins("source"):
-        return Problems(source, tuple(load_builtin("source", kind)(source.partition(":")[2], data, split)))
+    if ":" in source and (kind := source.partition(":")[0]) in registry.names("source"):
+        return Problems(source, tuple(registry.find("source", kind)(source.partition(":")[2], data, split)))
     path, _, part = source.rpartition(":")
     if not part or not (path.lower().endswith(".xlsx") or (path and is_saved_dataset(Path(path).expanduser()))):
         path, part = source, ""

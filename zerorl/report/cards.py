@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from zerorl.errors import ZerorlError, nearest
 from zerorl.report.markup import templates
-from zerorl.spec.run import RunSpec, spec_fields
+from zerorl.spec.run import DEFAULTS, FIELDS
 
 
 def card(name: str, **context: Any) -> str:
@@ -35,9 +35,9 @@ def report_link(report: Path) -> Markup:
     )
 
 
-def spec_card(spec: RunSpec) -> str:
-    values, defaults = spec.flat(), RunSpec().flat()
-    rows = [(key, values[key], (info.description or "").replace("`", "")) for key, info in spec_fields()]
+def spec_card(values: dict[str, Any]) -> str:
+    defaults = DEFAULTS.flat()
+    rows = [(key, values[key], (info.description or "").replace("`", "")) for key, info in FIELDS.items()]
     changed = [row for row in rows if row[0] == "model" or row[1] != defaults[row[0]]]
     return card("spec", changed=changed, usual=[row for row in rows if row not in changed])
 

@@ -20,7 +20,7 @@ MAX_SETS = 8
 def write_comparison(folders: Sequence[RunFolder], out: Path) -> str:
     """Write the page, and return its verdicts."""
     runs = named_runs(folders)
-    repeats = ["A folder was named more than once, and is counted once."] * (len(runs) < len(folders))
+    repeats = ["A folder was named more than once, and is counted once."] if len(runs) < len(folders) else []
     page, said = _render(runs, None, repeats)
     write_page(out, page)
     return "\n".join(said)
@@ -43,12 +43,12 @@ def render_comparison(runs: Mapping[str, Summary], metric: str | None = None) ->
 def _render(runs: Mapping[str, Summary], metric: str | None, remarks: list[str]) -> tuple[str, list[str]]:
     sets = [_set_table(name, runs) for name in dict.fromkeys(name for run in runs.values() for name in run.sizes)]
     sets.sort(key=lambda table: -len(table["rows"]))
-    lead = sets[0]["name"]
+    primary_set = sets[0]["name"]
     specs = [run.spec.flat() for run in runs.values()]
     shown = {f"eval/{each['name']}/greedy": f"Greedy accuracy on {each['name']}" for each in sets[:MAX_SETS]}
     shown |= {"train/reward": "Reward", "train/length": "Response length"}
     shown |= {"train/entropy": "Entropy", "train/mixed_groups": "Groups with mixed rewards"}
-    for title, keys in custom_metrics((row for run in runs.values() for row in run.rows), lead).items():
+    for title, keys in custom_metrics((row for run in runs.values() for row in run.rows), primary_set).items():
         shown |= {key: f"{title} ({where})" for key, where in keys.items()}
     shown = {metric: metric} if metric else shown
     said = [pair.sentence for pair in sets[0]["pairs"]]

@@ -1,6 +1,7 @@
 """The only places where text becomes HTML. Everything else goes through Jinja's escaping."""
 
 import base64
+import inspect
 import io
 import json
 import re
@@ -15,7 +16,7 @@ from matplotlib.figure import Figure
 from zerorl.analysis.markers import Hit
 from zerorl.analysis.plots import png, svg
 from zerorl.errors import ZerorlError
-from zerorl.plugins.methods import FOLDER as METHODS
+from zerorl.plugins.methods import installed_methods
 from zerorl.report.exhibits import Addition, Chart, Table, shown
 from zerorl.report.maths import formulas, mathml
 from zerorl.system.files import write_text
@@ -101,8 +102,10 @@ def section(
 
 @cache
 def templates() -> Environment:
+    """The core's templates, and those in a folder `templates` of any method."""
+    modules = [__file__, *(inspect.getfile(type(method)) for method in installed_methods())]
     environment = Environment(
-        loader=FileSystemLoader([Path(__file__).with_name("templates"), *sorted(METHODS.glob("*/templates"))]),
+        loader=FileSystemLoader([Path(module).with_name("templates") for module in modules]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -84,16 +84,16 @@ def what_changed(arms: Sequence[Arm]) -> Question:
     rows: list[dict[str, Cell]] = []
     said = []
     for arm in (arm for arm in arms if arm.first.spec.last_step and arm.first.has_gold):
-        lead, mode = arm.first.lead, "sampled" if arm.first.spec.eval.samples else "greedy"
+        primary_set, mode = arm.first.primary_set, "sampled" if arm.first.spec.eval.samples else "greedy"
         row: dict[str, Cell] = {"Arm": arm.name}
         shares, lengths = [], []
         for at_start in (True, False):
-            shares.append(reflection_share(arm, lead, at_start).to_numpy(float).mean())
+            shares.append(reflection_share(arm, primary_set, at_start).to_numpy(float).mean())
             lengths.append(
-                arm.scores(lead, mode, lambda g: fmean(e.tokens for e in g), at_start).to_numpy(float).mean()
+                arm.scores(primary_set, mode, lambda g: fmean(e.tokens for e in g), at_start).to_numpy(float).mean()
             )
-        before = arm.scores(lead, mode, at_start=True)
-        gain = mean_change(paired(arm.scores(lead, mode), before))
+        before = arm.scores(primary_set, mode, at_start=True)
+        gain = mean_change(paired(arm.scores(primary_set, mode), before))
         row |= {"Reflects before": Share(shares[0]), "Reflects after": Share(shares[1])}
         row |= {"Tokens before": lengths[0], "Tokens after": lengths[1]}
         row |= {"Accuracy before": Share(before.to_numpy(float).mean()), "Gain": Share(gain, signed=True)}
@@ -101,7 +101,7 @@ def what_changed(arms: Sequence[Arm]) -> Question:
         text += (
             f", length from {lengths[0]:.0f} tokens to {lengths[1]:.0f}, and {mode} accuracy changes by {points(gain)}"
         )
-        if not (banned := arm.scores(lead, "banned")).empty:
+        if not (banned := arm.scores(primary_set, "banned")).empty:
             row["Gain, markers banned"] = Share(left := mean_change(paired(banned, before)), signed=True)
             text += f"; with the markers banned, by {points(left)}"
         rows.append(row)
@@ -156,7 +156,7 @@ def helps(subjects: Subjects) -> Question:
 def is_cause(arms: Sequence[Arm]) -> Question:
     title = "Is it a cause?"
     tried = [(arm, *probe) for arm in arms if arm.first.spec.reflection.probes for probe in PROBES]
-    scores = [[arm.scores(arm.first.lead, mode) for mode in modes] for arm, _, *modes, _ in tried]
+    scores = [[arm.scores(arm.first.primary_set, mode) for mode in modes] for arm, _, *modes, _ in tried]
     usable = [(probe, pair) for probe, pair in zip(tried, scores, strict=True) if not pair[0].empty]
     if not usable:
         return Question(title, "Not tested. Set reflection.probes=true to ban the markers and to force “Wait”.")

@@ -8,11 +8,12 @@ from zerorl.analysis.arms import Arm
 from zerorl.analysis.metrics import accuracy, custom_metrics, describe, has_gold
 from zerorl.analysis.plots import curves, short_labels
 from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
+from zerorl.analysis.wording import report_parts
 from zerorl.report.cards import card, report_link
 from zerorl.report.exhibits import Addition, Chart
 from zerorl.report.markup import templates, write_page
 from zerorl.report.reflection_section import of_arms, transcripts
-from zerorl.spec.run import RunSpec
+from zerorl.spec.run import DEFAULTS
 from zerorl.store.run_folder import RunFolder
 
 EXAMPLES = 2  # The number of problems shown for each kind of change.
@@ -22,7 +23,7 @@ MAX_SETS = 7
 
 def write_report(folder: RunFolder, out: Path | None = None) -> None:
     summary = Summary(folder)
-    defaults = RunSpec().flat()
+    defaults = DEFAULTS.flat()
     spec = summary.spec
     additions = _additions(summary)
     replacing = next((addition for addition in additions if addition.template), None)
@@ -42,7 +43,7 @@ def write_report(folder: RunFolder, out: Path | None = None) -> None:
 
 
 def _additions(summary: Summary) -> list[Addition]:
-    return list(filter(None, (method.run_report(summary) for method in summary.spec.methods)))
+    return [found for of_run in report_parts(summary.spec.methods, "of_run") if (found := of_run(summary))]
 
 
 def _results(summary: Summary) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def _set_table(summary: Summary, name: str) -> dict[str, Any]:
 
 
 def _by_level(summary: Summary) -> list[dict[str, Any]]:
-    name = summary.lead
+    name = summary.primary_set
     columns = [summary.before(name), summary.before(name, "few_shot"), summary.after(name)]
     levels = sorted({e.problem.level for e in columns[0] if e.problem.level is not None})
     rows = []
@@ -100,21 +101,21 @@ def _by_level(summary: Summary) -> list[dict[str, Any]]:
 
 
 def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
-    rows, lead = summary.rows, summary.lead
-    if len(rows) < 2 or not lead:
+    rows, primary_set = summary.rows, summary.primary_set
+    if len(rows) < 2 or not primary_set:
         return []
-    greedy, training = f"{lead[:24]}, greedy", "training samples"
+    greedy, training = f"{primary_set[:24]}, greedy", "training samples"
     groups = {"train/mixed_groups": "mixed rewards"}
     groups |= {"train/all_wrong": "all wrong", "train/all_right": "all right"} if summary.has_gold else {}
-    limit = summary.spec.phrase("length limit", f"of {summary.spec.max_new_tokens:,} at most")
+    limit = summary.phrases.get("length limit", f"of {summary.spec.max_new_tokens:,} at most")
     labels = short_labels(list(summary.sizes)[:MAX_SETS])
-    accuracies = {f"eval/{lead}/greedy": f"{labels[lead]}, greedy", "train/accuracy": training}
+    accuracies = {f"eval/{primary_set}/greedy": f"{labels[primary_set]}, greedy", "train/accuracy": training}
     accuracies |= {f"eval/{name}/greedy": f"{label}, greedy" for name, label in labels.items()}
     charts = [
         ("Accuracy", "Each training step draws new problems, so that line is noisy.",
          curves(rows, accuracies, fraction=True)),
         ("Response length", f"Mean tokens, {limit}.",
-         curves(rows, {f"eval/{lead}/length": greedy, "train/length": training})),
+         curves(rows, {f"eval/{primary_set}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
          curves(rows, {"train/entropy": training})),
         ("Groups", "With group-relative advantages, only mixed rewards teach.",
@@ -131,12 +132,12 @@ def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
         labels = {"train/accuracy": "right by the rules"} if summary.has_gold else {}
         labels |= {f"reward/{part}": part.rpartition(":")[2] for part in parts if part != "correct"}
         charts.append(("Reward parts", "The mean of each, before its weight.", curves(rows, labels)))
-    for title, keys in list(custom_metrics(rows, lead).items())[:MAX_CUSTOM_CHARTS]:
+    for title, keys in list(custom_metrics(rows, primary_set).items())[:MAX_CUSTOM_CHARTS]:
         charts.append((title, "From a plug-in: the mean over a step.", curves(rows, keys)))
     return [Chart(*chart) for chart in charts] + [chart for found in additions for chart in found.training_charts]
 
 
 def _changes(summary: Summary) -> list[dict[str, Any]]:
-    pairs = list(zip(summary.before(summary.lead), summary.after(summary.lead), strict=False))
+    pairs = list(zip(summary.before(summary.primary_set), summary.after(summary.primary_set), strict=False))
     kinds = {kind: [pair for pair in pairs if change_of(*pair) == kind] for kind in CHANGES}
     return [{"kind": kind, "count": len(found), "pairs": found[:EXAMPLES]} for kind, found in kinds.items() if pairs]

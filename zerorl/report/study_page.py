@@ -7,7 +7,8 @@ from pathlib import Path
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.study_plots import bands, forest
-from zerorl.plugins.methods import method_builtins
+from zerorl.analysis.wording import report_parts
+from zerorl.plugins import registry
 from zerorl.report import reflection_section
 from zerorl.report.exhibits import Chart, export
 from zerorl.report.index_page import entry_of
@@ -25,7 +26,7 @@ class StudyPage:
     def __init__(self, outcome: Outcome) -> None:
         arms = list(outcome.arms.values())
         found, charts = tables(outcome), _charts(outcome)
-        additions = list(filter(None, (method.study_report(outcome) for method in outcome.methods)))
+        additions = [found for of_study in report_parts(outcome.methods, "of_study") if (found := of_study(outcome))]
         if replacing := next((addition for addition in additions if addition.template), None):
             name, responses, more = str(replacing.template), replacing.context, []
             found = {key: table for key, table in found.items() if key not in ("gains", "decoding")}
@@ -75,7 +76,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             for end in (*(c.judgement.corrected or c.judgement.change), *c.differences.mean(1))
         ),
     ]
-    reach, lead = (min(ends), max(ends)), "".join(sets[:1])
+    reach, primary_set = (min(ends), max(ends)), "".join(sets[:1])
 
     def over_steps(*wanted: tuple[str, str, str]) -> list[Chart]:
         series = {key: {arm.name: arm.series(key) for arm in arms} for key, _, _ in wanted}
@@ -87,7 +88,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             and any(frame.any(axis=None) for frame in series[key].values())
         ]
 
-    custom = list(custom_metrics((row for arm in arms for row in arm.first.rows), lead).items())[:MAX_SETS]
+    custom = list(custom_metrics((row for arm in arms for row in arm.first.rows), primary_set).items())[:MAX_SETS]
     sampled = any(arm.first.spec.eval.samples > 1 and arm.first.has_gold for arm in arms)
     return {
         "differences": [
@@ -96,25 +97,29 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             if outcome.on(name)
         ],
         "training": over_steps(
-            (f"eval/{lead}/greedy", "Greedy accuracy", f"On {lead}."),
+            (f"eval/{primary_set}/greedy", "Greedy accuracy", f"On {primary_set}."),
             *((f"eval/{name}/greedy", f"Greedy accuracy on {name}", "") for name in sets[1:]),
             ("train/reward", "Reward", "The mean over the RL samples, by each arm's own reward."),
             ("train/accuracy", "Training accuracy", "Of the RL samples, on each arm's own problems."),
             *(
                 (f"reward/{name}", f"The {name}'s reward", "If it rises alone, it is fooled.")
-                for name in method_builtins("reward")
+                for name in registry.names("reward")
             ),
-            (f"eval/{lead}/length", "Response length", f"Mean tokens of the greedy responses on {lead}."),
+            (f"eval/{primary_set}/length", "Response length", f"Mean tokens of the greedy responses on {primary_set}."),
             ("train/entropy", "Entropy", "Nats a token in the RL samples."),
             *((key, f"{title} ({where})", "From a plug-in.") for title, keys in custom for key, where in keys.items()),
         ),
-        "entropy": entropy_against_accuracy(arms, lead, places),
-        "sweeps": list(islice(sweeps(outcome, lead), MAX_SETS)) if arms else [],
+        "entropy": entropy_against_accuracy(arms, primary_set, places),
+        "sweeps": list(islice(sweeps(outcome, primary_set), MAX_SETS)) if arms else [],
         "pass": [pass_at_k(arms, name, places) for name in sets if sampled],
         "reflection": over_steps(
-            (f"eval/{lead}/strict_markers", "Strict markers per response", f"Greedy responses on {lead}."),
+            (
+                f"eval/{primary_set}/strict_markers",
+                "Strict markers per response",
+                f"Greedy responses on {primary_set}.",
+            ),
             ("train/strict_per_1k", "Strict markers per 1,000 tokens", "In the RL samples."),
-            (f"eval/{lead}/loose_markers", "Loose markers per response", f"Greedy responses on {lead}."),
+            (f"eval/{primary_set}/loose_markers", "Loose markers per response", f"Greedy responses on {primary_set}."),
             ("train/loose_per_1k", "Loose markers per 1,000 tokens", "In the RL samples."),
         ),
     }

@@ -12,7 +12,7 @@ from zerorl.analysis.measures import MEASURES
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.samples import majority_vote, pass_at
-from zerorl.plugins.methods import method_builtins
+from zerorl.plugins import registry
 from zerorl.records import Episode
 from zerorl.report.exhibits import Cell, Share, Table
 
@@ -162,7 +162,7 @@ def _plugins(outcome: Outcome) -> list[dict[str, Cell]]:
     """The last value of each metric that a plug-in logged, and of each custom reward, over the seeds."""
     rows: list[dict[str, Cell]] = []
     for arm in outcome.arms.values():
-        for title, keys in custom_metrics(arm.first.rows, arm.first.lead).items():
+        for title, keys in custom_metrics(arm.first.rows, arm.first.primary_set).items():
             for key, where in keys.items():
                 last = arm.series(key).ffill().iloc[-1]
                 figures = {
@@ -184,7 +184,9 @@ def _cost(outcome: Outcome) -> list[dict[str, Cell]]:
             "SFT steps": arm.first.spec.sft_steps,
             "SFT tokens": round(spent(arm, "sft/tokens")),
             "RL steps": arm.first.spec.last_step - arm.first.spec.sft_steps,
-            "RL tokens": round(spent(arm, *(f"{name}/tokens" for name in ("train", *method_builtins("stage"))))),
+            "RL tokens": round(
+                spent(arm, *(f"{name}/tokens" for name in ("train", *registry.names("stage").keys() - {"sft", "grpo"})))
+            ),
             "Training minutes": spent(arm, "time/step", "time/traces") / 60,
             "Evaluation minutes": spent(arm, "time/eval") / 60,
         }

@@ -20,7 +20,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from zerorl.errors import PluginError
-from zerorl.plugins.loading import blaming, find_callable
+from zerorl.plugins import registry
+from zerorl.plugins.loading import blaming
 from zerorl.plugins.metrics import log_metric
 from zerorl.problems.columns import find_columns
 from zerorl.records import ChatQuestion, Episode, groups, json_value
@@ -28,7 +29,7 @@ from zerorl.records import ChatQuestion, Episode, groups, json_value
 
 class CustomReward:
     def __init__(self, name: str) -> None:
-        self.name, self.function = name, find_callable(name, "reward")
+        self.name, self.function = name, registry.find_callable("reward", name)
         parameters = []
         with suppress(ValueError):  # Some functions that are written in C have no signature.
             parameters = list(inspect.signature(self.function).parameters.values())

@@ -11,10 +11,10 @@ from zerorl.records import Episode, Outcome, groups
 from zerorl.rewards.custom import CustomReward
 from zerorl.seeds import derive
 from zerorl.spec.task import RewardSpec
+from zerorl.spec.training import StepSettings
 
 if TYPE_CHECKING:
-    from zerorl.policy.prompt import Prompt
-    from zerorl.spec.run import RunSpec
+    from zerorl.model.prompt import Prompt
 
 Part = Callable[[Sequence[Episode]], Sequence[float | None]]
 """Gives one value for each episode of a group, or None where it cannot score one."""
@@ -22,7 +22,7 @@ Part = Callable[[Sequence[Episode]], Sequence[float | None]]
 
 def assign_rewards(
     episodes: Sequence[Episode],
-    spec: "RunSpec",
+    spec: StepSettings,
     step: int = 1,
     verifier: Part | None = None,
     *,

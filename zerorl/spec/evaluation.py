@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, Commas, Plugins, Section, Text, TopP
+from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, Commas, Plugins, Section, Text, TopP, UserCode
 
 
 class EvalSpec(Section):
-    sets: Annotated[tuple[Text, ...], Commas] = Field(("heldout",), min_length=1)
-    """`heldout`, catalogue names, hub ids or files; `math500@4-5` keeps those levels. The first leads the report."""
+    sets: Annotated[tuple[Text, ...], Commas, UserCode("source")] = Field(("heldout",), min_length=1)
+    """`heldout`, catalogue names, hub ids or files; `math500@4-5` keeps those levels. The first is the primary one."""
     limit: int | None = Field(None, ge=1)
     """Problems from each set at most, drawn with `data.seed`."""
     every: int = Field(10, ge=1)
@@ -19,16 +19,16 @@ class EvalSpec(Section):
     temperature: float = Field(1.0, gt=0)
     """Temperature of those samples."""
     top_p: TopP = 1.0
-    """Those samples come from the likeliest tokens that together have this probability."""
+    """Top-p (nucleus) sampling for those samples."""
     top_k: int = Field(0, ge=0)
-    """Those samples come from this many of the likeliest tokens; 0 is no limit."""
+    """Top-k sampling for those samples; 0 turns it off."""
     max_new_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
     """Length limit of a response in evaluation. Default: that of training."""
     kl: bool = False
     """Measure the KL divergence from the starting model on the samples. This loads a second copy of that model."""
     shots: int = Field(4, ge=0, le=1000)
     """Worked examples in the few-shot baseline; 0 leaves it out."""
-    metrics: Plugins = ()
+    metrics: Annotated[Plugins, UserCode("metric")] = ()
     """Your own functions `metric(episodes)` of a set's greedy episodes, logged as `eval/SET/custom/NAME`."""
 
 

@@ -1,33 +1,36 @@
 """From a preset or a YAML file, and overrides, to a checked `RunSpec`."""
 
+import copy
 import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from difflib import SequenceMatcher
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
+from zerorl import migrations
 from zerorl.errors import ZerorlError, nearest
 from zerorl.plugins.loading import name_of
 from zerorl.records import Numeral
 from zerorl.spec.idle import refuse_idle
 from zerorl.spec.recipes import RECIPES
-from zerorl.spec.run import Origin, RunSpec, spec_fields
+from zerorl.spec.run import FIELDS, Origin, RunSpec
 from zerorl.spec.saved_models import find_model, is_run, saved_prompt, split_step
 from zerorl.spec.section import STRING_LIST
 from zerorl.spec.tables import is_table, save_table
 from zerorl.system.files import shipped
 from zerorl.system.text import read_text
 
-KEYS = tuple(key for key, _ in spec_fields())
+KEYS = tuple(FIELDS)
 SECTIONS = tuple(dict.fromkeys(key.partition(".")[0] for key in KEYS if "." in key))
 # Text for these keys is never read as YAML, since it may begin with a bracket.
 FREE_TEXT = tuple(key for key in KEYS if key.endswith(("model", "source", "folder", "template", "system", "teacher")))
-STRINGS = tuple(key for key, info in spec_fields() if STRING_LIST in info.metadata)
+STRINGS = tuple(key for key, info in FIELDS.items() if STRING_LIST in info.metadata)
 FILTERS = frozenset(
     f"data.{key}"
     for key in (
@@ -142,9 +145,7 @@ def stored_spec(run: Path) -> RunSpec:
     flat: dict[str, Any] = {}
     for name, value in read_yaml(run / "spec.yaml").items():
         flat |= {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
-    if flat.get("engine") == "trl-vllm":  # Format 2 had this engine. Its checkpoints are those of TRL's.
-        flat["engine"] = "trl"
-    spec = build_spec({key: value for key, value in flat.items() if key in KEYS})
+    spec = build_spec({key: value for key, value in migrations.settings(flat).items() if key in KEYS})
     spec._origin = Origin(run.absolute(), _strings(spec.model_dump()))
     return spec
 
@@ -185,7 +186,7 @@ def find_yaml(name_or_path: str | os.PathLike[str], kind: str) -> Path:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.load(read_text(path, MAX_SPEC_BYTES), TextLoader)
+        values = copy.deepcopy(_parse(read_text(path, MAX_SPEC_BYTES)))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
@@ -198,6 +199,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise ZerorlError(f"{path} holds no settings. Write them as lines such as 'seed: 1'.")
     return values
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Any:
+    """A run's spec is read again for each view of its folder."""
+    return yaml.load(text, TextLoader)
 
 
 def flatten(settings: Overrides, where: str = "") -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,23 +11,31 @@ from pydantic import BeforeValidator, Field, PrivateAttr, create_model, field_va
 from pydantic.fields import FieldInfo
 
 from zerorl.errors import ZerorlError
-from zerorl.plugins.methods import Method, installed_methods, method_builtins
+from zerorl.plugins import registry
+from zerorl.plugins.methods import Method, installed_methods
 from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
 from zerorl.spec.section import (
     MAX_TOKENS,
     OPERATIONAL,
+    OTHER_MODEL,
     PLUGIN_NAME,
     RUNS_CODE,
     Plugins,
     Section,
     Text,
+    UserCode,
     matching,
     one_of,
+    registered,
 )
-from zerorl.spec.sources import plugin_sources
+from zerorl.spec.sources import is_plugin_source
 from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
-from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec, VllmSpec
+from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec
 from zerorl.system.trust import is_trusted, trust_folder, untrusted
+
+
+def _joined(stages: Any) -> Any:
+    return "+".join(stages) if isinstance(stages, list) else stages
 
 
 def _count_or_all(value: Any) -> Any:
@@ -52,14 +60,12 @@ class CoreSpec(Section):
     """A causal language model: a Hugging Face id, a model's folder, a run's folder, `RUN@STEP` or `zerorl:testbed`."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the order of problems, the sampling and the adapters."""
-    stages: Annotated[str, BeforeValidator(lambda names: "+".join(names) if isinstance(names, list) else names)] = (
-        "grpo"
-    )
+    stages: Annotated[str, BeforeValidator(_joined), UserCode("stage")] = "grpo"
     """What trains the model: none, sft, grpo, a method's stage or your own, or sft and then one of those: sft+grpo."""
     recipe: Literal["grpo", "dr-grpo", "dapo", "gspo", "rloo", "ppo"] | None = None
     """Sets the loss's keys as in grpo, dr-grpo, dapo, gspo, rloo or ppo. Keys given beside it or later win."""
     max_new_tokens: int = Field(48, ge=1, le=MAX_TOKENS)
-    """Length limit of a response."""
+    """Maximum response length in tokens (TRL's `max_completion_length`)."""
     checkpoint_every: Annotated[int, OPERATIONAL] = Field(10, ge=1)
     """Steps between checkpoints."""
     keep_checkpoints: Annotated[
@@ -69,22 +75,22 @@ class CoreSpec(Section):
     device: Annotated[str, matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, mps, cuda or cuda:N")] = "auto"
     """auto, cpu, mps, cuda or cuda:N."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The arithmetic: float32, bfloat16, or auto for bfloat16 on a GPU or a CPU that has units for it."""
+    """Compute precision: float32, bfloat16, or auto for bfloat16 on a GPU or a CPU that supports it natively."""
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: Annotated[int | None, OPERATIONAL] = Field(None, ge=1)
-    """Tokens in one training pass; halved if memory runs out. Default: 4096 to 16384, or 512 to 2560 on a CPU."""
+    """Micro-batch size in tokens; halved if memory runs out. Default: 4096 to 16384, or 512 to 2560 on a CPU."""
     processes: Annotated[int, OPERATIONAL] = Field(1, ge=1, le=64)
     """Processes that share each GRPO step, each with a GPU of its own or a share of the cores."""
     sharded: Annotated[bool, OPERATIONAL] = False
     """Divide the trained weights, their gradients and Adam's moments among those processes, with FSDP2."""
-    engine: Literal["zerorl", "trl"] = "zerorl"
+    engine: Annotated[str, registered("engine")] = "zerorl"
     """What takes the GRPO steps: zerorl, or trl for TRL's trainer."""
-    generator: str = "local"
+    generator: Annotated[str, registered("generator", "server", or_plugin=True), UserCode("generator")] = "local"
     """What samples: local, vllm or your own for GRPO's rollouts alone, or endpoint for a server's model."""
-    callbacks: Plugins = ()
+    callbacks: Annotated[Plugins, UserCode("callback")] = ()
     """Your own functions `callback(metrics)`, called after each GRPO step. One that returns True ends the run."""
-    log_to: Annotated[Literal["tensorboard", "wandb"] | None, OPERATIONAL] = None
+    log_to: Annotated[Annotated[str, registered("tracker")] | None, OPERATIONAL] = None
     """Also send the metrics to tensorboard, in the run folder, or to wandb."""
     lora: LoraSpec = LoraSpec()
     data: DataSpec = DataSpec()
@@ -92,7 +98,6 @@ class CoreSpec(Section):
     reward: RewardSpec = RewardSpec()
     sft: SftSpec = SftSpec()
     grpo: GrpoSpec = GrpoSpec()
-    vllm: VllmSpec = VllmSpec()
     eval: EvalSpec = EvalSpec()
     reflection: ReflectionSpec = ReflectionSpec()
     _origin: Origin = PrivateAttr(Origin())
@@ -100,22 +105,10 @@ class CoreSpec(Section):
     @field_validator("stages")
     @classmethod
     def _known_stages(cls, stages: str) -> str:
-        last = ["grpo", *method_builtins("stage")]
+        last = [stage for stage in registry.names("stage") if stage != "sft"]
         if re.fullmatch(rf"sft\+{PLUGIN_NAME}", stages):
             return stages
         return one_of(stages, ["none", "sft", *last, *(f"sft+{stage}" for stage in last)], or_plugin=True)
-
-    @field_validator("engine", mode="before")
-    @classmethod
-    def _known_engine(cls, engine: str) -> str:
-        if engine == "trl-vllm":
-            raise ValueError("to sample with vLLM, set generator=vllm and engine=zerorl")
-        return engine
-
-    @field_validator("generator")
-    @classmethod
-    def _known_generator(cls, name: str) -> str:
-        return one_of(name, ["local", "vllm", *method_builtins("generator")], or_plugin=True)
 
     @model_validator(mode="after")
     def _consistent(self: Any) -> Any:
@@ -126,14 +119,6 @@ class CoreSpec(Section):
             raise ZerorlError("eval.kl needs samples from the whole distribution. Set eval.top_p=1 and eval.top_k=0.")
         if self.sharded and self.lora.rank:
             raise ZerorlError("sharded=true is for tuning a model's own weights. Set lora.rank=0, or sharded=false.")
-        if self.vllm != VllmSpec() and self.generator != "vllm":
-            raise ZerorlError(f"The vllm settings do nothing while generator is {self.generator}. Set generator=vllm.")
-        if self.vllm.overlap and not self.vllm.url:
-            raise ZerorlError("vllm.overlap needs a server on another device. Start one, and set vllm.url.")
-        if self.vllm.overlap and (self.grpo.sampler or self.grpo.collect):
-            raise ZerorlError(
-                "vllm.overlap samples a step ahead, which grpo.sampler and grpo.collect cannot. Unset it."
-            )
         if self.sharded and self.grpo.optimizer != "adamw":
             raise ZerorlError("sharded=true divides AdamW's state. Set grpo.optimizer=adamw, or sharded=false.")
         for method in installed_methods():
@@ -145,46 +130,45 @@ class CoreSpec(Section):
         """The published methods that this run uses."""
         return [method for method in installed_methods() if method.is_used(self)]
 
+    def uses(self, method: str) -> bool:
+        return any(used.name == method for used in self.methods)
+
     @property
-    def user_code(self: Any) -> dict[str, str]:
+    def user_code(self) -> dict[str, str]:
         """The user's plug-ins that the run calls: each one's `module:name`, and its role."""
-        grpo = self.grpo
-        roles = dict.fromkeys(self.reward.custom, "reward") | {grpo.loss: "loss", grpo.advantage: "advantage"}
-        roles |= {grpo.sampler or "": "sampler", grpo.collect or "": "collector", grpo.optimizer: "optimizer"}
-        roles |= dict.fromkeys(self.stages.split("+"), "stage") | {self.generator: "generator"}
-        roles |= plugin_sources([self.data.source, *self.eval.sets])
-        roles |= dict.fromkeys(self.callbacks, "callback") | dict.fromkeys(self.eval.metrics, "metric")
-        roles |= {name: role for method in self.methods for name, role in method.user_code(self).items()}
-        return {name: role for name, role in roles.items() if ":" in name}
+        found: dict[str, str] = {}
+        for _, value, mark in self._marked(UserCode):
+            for entry in [value] if isinstance(value, str) else value:
+                if mark.role != "source":
+                    found |= {name: mark.role for name in entry.split("+") if ":" in name}
+                elif is_plugin_source(source := entry.partition("@")[0]):
+                    found[source] = mark.role
+        return found
 
     @property
-    def conditions(self: Any) -> dict[str, Any]:
-        """The methods' settings that change how an episode goes."""
-        return {key: value for method in self.methods for key, value in method.conditions(self).items()}
+    def other_models(self) -> list[str]:
+        """The models that the run uses besides its own. One that a stage's section names needs that stage."""
+        not_run = registry.names("stage").keys() - self.stage_steps.keys()
+        return [model for key, model, _ in self._marked(OTHER_MODEL) if key.partition(".")[0] not in not_run]
 
-    def pretrained(self: Any, needs_weights: bool = False) -> str:
-        """The folder or hub id from which `model` loads. A method may first have to make it, or its weights."""
-        return next(filter(None, (method.model_folder(self, needs_weights) for method in self.methods)), self.model)
+    def _marked(self: Any, marker: Any) -> Iterator[tuple[str, Any, Any]]:
+        """The key, value and mark of each setting that has such a mark and is set, unless its method is not used."""
+        for key, info in FIELDS.items():
+            for mark in (mark for mark in info.metadata if mark is marker or type(mark) is marker):
+                value = attrgetter(key)(self)
+                if value and value != info.default and (key not in OWNERS or OWNERS[key].is_used(self)):
+                    yield key, value, mark
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """The methods' settings that change how an episode goes."""
+        named = {name for method in self.methods for name in method.conditions}
+        return {key: attrgetter(key)(self) for key in FIELDS if key in named or key.partition(".")[0] in named}
 
     @property
     def is_served(self) -> bool:
-        """Whether a method's generator stands for the model, so that its weights need not be here."""
-        return self.generator in method_builtins("generator")
-
-    def as_teacher(self: Any, teacher: str) -> Any:
-        """The spec under which another model only samples."""
-        own = next(filter(None, (method.as_teacher(self, teacher) for method in self.methods)), None)
-        return own or self.model_copy(update={"model": teacher, "stages": "none", "generator": "local"})
-
-    @property
-    def other_models(self: Any) -> list[str]:
-        """The models that the run uses besides its own."""
-        teacher = [self.sft.teacher] if self.sft_steps and self.sft.teacher else []
-        return teacher + [model for method in installed_methods() for model in method.other_models(self)]
-
-    def at_step(self: Any, step: int) -> Any:
-        """The settings of one GRPO step's rollout, which a method may change as training goes on."""
-        return reduce(lambda spec, method: method.at_step(spec, step), self.methods, self)
+        """Whether a server runs the model, so that its weights need not be here."""
+        return self.generator in registry.names("server")
 
     def ending_at(self: Any, grpo_steps: int | None) -> Any:
         """The spec of a run as it went, if a callback ended it after that many GRPO steps."""
@@ -195,10 +179,8 @@ class CoreSpec(Section):
     @property
     def active_settings(self: Any) -> set[str]:
         """The values by which this spec has code run, or has a key or weights sent somewhere."""
-        flat = self.flat()
-        marked = {flat[key] for key, info in spec_fields(type(self)) if RUNS_CODE in info.metadata and flat[key]}
-        servers = [*self.other_models, self.vllm.url if self.grpo_steps else None]
-        return {*self.user_code, *marked, *(name for name in servers if name and "://" in name)}
+        servers = [model for model in self.other_models if "://" in model]
+        return {*self.user_code, *(value for _, value, _ in self._marked(RUNS_CODE)), *servers}
 
     def check_trusted(self, trust: bool = False) -> None:
         """Refuse what a run folder from elsewhere named, unless the user has vouched for it, or does so now."""
@@ -212,10 +194,6 @@ class CoreSpec(Section):
     def untrusted_settings(self) -> set[str]:
         folder, active = self._origin.folder, self._origin.active
         return self.active_settings & active if folder and active and not is_trusted(folder / "spec.yaml") else set()
-
-    def phrase(self: Any, name: str, usual: str) -> str:
-        """A phrase for messages and reports: the `usual` one, unless a method in use has its own under `name`."""
-        return {key: text for method in self.methods for key, text in method.wording(self).items()}.get(name, usual)
 
     @property
     def stage_steps(self) -> dict[str, int]:
@@ -238,19 +216,8 @@ class CoreSpec(Section):
 
     @property
     def trains(self) -> bool:
-        """Whether any of the stages changes the weights."""
-        idle = {name for method in self.methods if not method.trains for name in method.builtins["stage"]}
-        return bool(self.stage_steps.keys() - idle)
-
-    @property
-    def method(self) -> str:
-        """What reports call the stage that is not SFT."""
-        return self.stages.partition(":")[2] or self.phrase("algorithm", "GRPO")
-
-    @property
-    def importance_cap(self) -> float:
-        usual = 2.0 if self.generator == "vllm" else 0.0
-        return usual if self.grpo.importance_cap is None else self.grpo.importance_cap
+        """Whether any of the stages changes the weights. The section of one that does not says `trains = False`."""
+        return any(getattr(getattr(self, stage, None), "trains", True) for stage in self.stage_steps)
 
     @property
     def eval_max_new_tokens(self) -> int:
@@ -259,24 +226,23 @@ class CoreSpec(Section):
     def flat(self) -> dict[str, Any]:
         """Each dotted key and its value."""
         values = self.model_dump(mode="json")
-        paths = {key: key.partition(".") for key, _ in spec_fields(type(self))}
+        paths = {key: key.partition(".") for key in FIELDS}
         return {key: values[head][tail] if tail else values[head] for key, (head, _, tail) in paths.items()}
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the result. A run resumes whatever the others are."""
-        flat = self.flat()
-        return {key: flat[key] for key, info in spec_fields(type(self)) if OPERATIONAL not in info.metadata}
+        return {key: value for key, value in self.flat().items() if OPERATIONAL not in FIELDS[key].metadata}
 
-    def _repr_html_(self: Any) -> str:
+    def _repr_html_(self) -> str:
         from zerorl.report.cards import spec_card
 
-        return spec_card(self)
+        return spec_card(self.flat())
 
 
 def _method_sections() -> dict[str, Any]:
     sections: dict[str, Any] = {}
     for method in installed_methods():
-        for name, section in method.sections.items():
+        for name, section in ((name, section) for name, section in method.sections.items() if name):
             if extended := sections.get(name) or getattr(CoreSpec.model_fields.get(name), "annotation", None):
                 section = create_model(extended.__name__, __base__=(section, extended), __module__=__name__)
                 globals()[section.__name__] = section  # Pickle finds a class by its module and name.
@@ -290,7 +256,7 @@ if TYPE_CHECKING:
         def __getattr__(self, section: str) -> Any: ...
 
 else:
-    _bases = (*filter(None, (method.settings for method in installed_methods())), CoreSpec)
+    _bases = (*filter(None, (method.sections.get("") for method in installed_methods())), CoreSpec)
     RunSpec = create_model(
         "RunSpec", __base__=_bases, __doc__="Every setting of a run.", __module__=__name__, **_method_sections()
     )
@@ -303,3 +269,14 @@ def spec_fields(section: type[Section] = RunSpec, prefix: str = "") -> Iterator[
             yield from spec_fields(type(info.default), f"{prefix}{name}.")
         else:
             yield prefix + name, info
+
+
+FIELDS = dict(spec_fields())
+OWNERS = {
+    key: method
+    for method in installed_methods()
+    for name, section in method.sections.items()
+    for key, _ in spec_fields(section, name and f"{name}.")
+}
+"""For each setting that a method adds, that method."""
+DEFAULTS = RunSpec()

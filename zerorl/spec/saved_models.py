@@ -1,6 +1,5 @@
 """Find the model that `RUN` or `RUN@STEP` names, and the prompt that it was trained with."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -8,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from zerorl import migrations
 from zerorl.errors import ZerorlError
+from zerorl.plugins import registry
 from zerorl.system.digests import model_digest
 from zerorl.system.files import read_json, read_lines
 
@@ -63,7 +64,8 @@ def find_model(reference: str, spec: Any) -> str:
 
 def _starting_model(run: Path, spec: Any) -> str:
     """A branch begins in its parent's folder. If the parent has been extended since, those weights have moved."""
-    info, model = read_json(run / "run.json", "format_version"), spec.pretrained(needs_weights=True)
+    info = read_json(run / "run.json", "format_version")
+    model = registry.find("model", "default")(spec).folder(needs_weights=True)
     for candidate in (model, *map(str, kept_models(Path(model).parent).values())):
         with suppress(OSError, ValueError):  # A path that is gone is taken for the id of a model on the hub.
             if began_with(info, candidate):
@@ -75,16 +77,9 @@ def _starting_model(run: Path, spec: Any) -> str:
 
 def began_with(info: Mapping[str, Any], model: str) -> bool:
     """Whether the run with this `run.json` started from the weights that are now in `model`."""
-    if "inputs" in info:
-        return info["inputs"][STARTING_MODEL] == model_digest(model)
-    # Format 2 recorded 256 samples of each weight file, and nothing of a model on the hub. Format 1 recorded nothing.
-    digest = hashlib.sha256()
-    for path in sorted(Path(model).glob("*.safetensors")):
-        with path.open("rb") as file:
-            for start in range(0, size := path.stat().st_size, max(4096, size // 256)):
-                file.seek(start)
-                digest.update(file.read(4096))
-    return info.get("model_hash") in (None, digest.hexdigest())
+    if migrations.is_earlier(info):
+        return migrations.began_with(info, model)
+    return info["inputs"][STARTING_MODEL] == model_digest(model)
 
 
 def saved_prompt(model: str) -> dict[str, Any]:
@@ -92,13 +87,7 @@ def saved_prompt(model: str) -> dict[str, Any]:
     if not (file := Path(model).expanduser() / "prompt.json").is_file():
         return {}
     saved = read_json(file, "before")
-    if "settings" in saved:
-        return saved["settings"]
-    # Format 1 saved only the text around the question. That is enough, unless a chat template wrote part of it.
-    settings = {"style": saved["style"], "stop": saved["stop"], "shots": 0, "system": None}
-    return settings | {
-        "template": None if saved["style"] == "chat" else f"{saved['before']}{{question}}{saved['after']}"
-    }
+    return saved.get("settings") or migrations.prompt_settings(saved)
 
 
 def model_label(model: str) -> str:

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from zerorl.plugins import registry
 
 
 def _split_commas(value: Any) -> Any:
@@ -25,9 +28,24 @@ def matching(pattern: str, in_words: str) -> AfterValidator:
 def one_of(value: str, names: Sequence[str], or_plugin: bool = False) -> str:
     """Check that a setting is one of `names` or, where that is allowed, a plug-in's `module:name`."""
     if value not in names and not (or_plugin and re.fullmatch(PLUGIN_NAME, value)):
-        choices = [*names, "your own as module:name"] if or_plugin else names
-        raise ValueError(f"it should be {', '.join(choices[:-1])} or {choices[-1]}")
+        *others, last = [*names, "your own as module:name"] if or_plugin else names
+        raise ValueError(f"it should be {', '.join(others)} or {last}" if others else f"it should be {last}")
     return value
+
+
+def registered(*kinds: str, also: Sequence[str] = (), or_plugin: bool = False) -> AfterValidator:
+    """Check that a setting is one of `also`, or a name that the registry has for one of `kinds`."""
+    return AfterValidator(
+        lambda value: one_of(value, [*also, *(name for kind in kinds for name in registry.names(kind))], or_plugin)
+    )
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """Marks a setting that may name a user's plug-ins, which are then part of a run's identity."""
+
+    role: str
+    """What messages call such a plug-in."""
 
 
 PLUGIN_NAME = r"[\w.]+:[\w.]+"
@@ -35,6 +53,8 @@ OPERATIONAL = "operational"
 """Marks a setting that cannot change a run's result beyond rounding, and so is no part of its identity."""
 INPUT_PATH = "input path"
 """Marks a setting that names a file or a folder, whose contents are then part of a run's identity."""
+OTHER_MODEL = "other model"
+"""Marks a setting that names a further model, such as a teacher, whose weights are part of a run's identity."""
 RUNS_CODE = "runs code"
 """Marks a setting that can make a run execute code or send a key, so that another's spec must be trusted first."""
 MAX_SAMPLES = 16_384

@@ -7,15 +7,12 @@ from typing import Any
 
 import yaml
 
-from zerorl.plugins.methods import method_builtins
+from zerorl.plugins import registry
 from zerorl.spec.section import PLUGIN_NAME
 from zerorl.system.files import shipped
 
-FAMILIES = {
-    **{name: f"zerorl.problems.{name}:draft" for name in ("stories", "riddles", "arithmetic", "countdown")},
-    **{name: f"zerorl.problems.chains:{name}" for name in ("misses", "starts", "gaps")},
-}
-"""The generated families, each with the import path of its `draft(rng, level)`."""
+FAMILIES = registry.names("family")
+"""The generated families, each of which is a function `draft(rng, level)`."""
 
 
 @cache
@@ -32,13 +29,7 @@ def known_name(source: str) -> str | None:
 def is_plugin_source(source: str) -> bool:
     """Whether it is a user's `module:function`, and not a split, a sheet or a method's source."""
     head, _, tail = source.partition(":")
-    if not re.fullmatch(PLUGIN_NAME, source) or known_name(source) or head in method_builtins("source"):
+    if not re.fullmatch(PLUGIN_NAME, source) or known_name(source) or head in registry.names("source"):
         return False
     is_saved_dataset = Path(head, "dataset_dict.json").is_file()
     return tail not in ("train", "test") and not head.lower().endswith(".xlsx") and not is_saved_dataset
-
-
-def plugin_sources(entries: list[str]) -> dict[str, str]:
-    """The entries that name a user's function, with or without levels, as `RunSpec.user_code` lists them."""
-    sources = (entry.partition("@")[0] for entry in entries)
-    return {source: "source" for source in sources if is_plugin_source(source)}

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import MAX_SAMPLES, PLUGIN_NAME, Commas, Fraction, Section, Strings, Text
+from zerorl.plugins import registry
+from zerorl.spec.section import MAX_SAMPLES, PLUGIN_NAME, Commas, Fraction, Section, Strings, Text, UserCode
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
 Role = Literal["question", "answer", "solution", "level", "subject", "id", "image"]
@@ -32,7 +32,7 @@ def parse_levels(value: Any) -> tuple[int, ...] | None:
 
 
 class DataSpec(Section):
-    source: Text = "stories"
+    source: Annotated[Text, UserCode("source")] = "stories"
     """Training problems: a catalogue name, a hub id, a file, a DataFrame, or your own `source(split)`."""
     folder: Text | None = None
     """A folder that holds the catalogue's sets as files, used in place of the hub. Default: `$ZERORL_DATA`."""
@@ -111,7 +111,7 @@ def with_weights(names: Any) -> Any:
 
 def reward_parts() -> list[str]:
     """The names of the built-in rewards, each of which is also the key of its weight."""
-    return ["correct", "format", "overlong", "repetition", "random", "majority", *method_builtins("reward")]
+    return ["correct", "format", "overlong", "repetition", "random", "majority", *registry.names("reward")]
 
 
 class RewardSpec(Section):
@@ -127,7 +127,7 @@ class RewardSpec(Section):
     """Weight of a coin toss; a control."""
     majority: float = 0.0
     """Weight of 1 for agreeing with the group's commonest answer; a control that reads no gold."""
-    custom: Annotated[dict[str, float], BeforeValidator(with_weights)] = Field({})
+    custom: Annotated[dict[str, float], BeforeValidator(with_weights), UserCode("reward")] = Field({})
     """Your own reward, a list of them, or several with weights: `{mine:short: 0.2}`. See the page on plug-ins."""
     extraction: Literal["lenient", "strict"] = "lenient"
     """With strict, a right answer is rewarded only in a box, after `####` or in answer tags."""

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from zerorl.spec.saved_models import kept_models
-from zerorl.store.run_folder import RunFolder
+from zerorl import migrations
 from zerorl.system.digests import text_digest
 from zerorl.system.files import read_json, read_lines, write_json
 
@@ -18,19 +17,13 @@ def question_key(question: str) -> str:
 
 
 def trained_on(model: str, descendants: tuple[Path, ...] = ()) -> set[str]:
-    """A model of formats 1 and 2 has no record, which is then made from the episodes of its run."""
     folder = Path(model).expanduser()
     if (folder / RECORD).is_file():
         return set(read_json(folder / RECORD, "questions")["questions"])
     if not folder.is_dir() or (folder := folder.resolve()) in descendants:
         return set()
-    examples = list(folder.parent.glob("examples.jsonl")) if folder.name == "model" else []
-    for run in filter(RunFolder.exists, map(RunFolder, folder.parents[:2])):
-        spec, steps = run.spec(), {path: step for step, path in kept_models(run.path).items()}
-        if examples or folder in steps or folder == run.model:
-            files = examples or run.training_files(steps.get(folder, spec.last_step))
-            return questions_in(files) | trained_on(spec.model, (*descendants, folder))
-    return questions_in(examples)
+    files, parent = migrations.training_history(folder)
+    return questions_in(files) | (trained_on(parent, (*descendants, folder)) if parent else set())
 
 
 def questions_in(episode_files: Iterable[Path]) -> set[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from zerorl.errors import ZerorlError
+from zerorl.plugins import registry
 from zerorl.records import Episode
 from zerorl.spec.loading import dump_spec, stored_spec
 from zerorl.spec.run import RunSpec
@@ -51,13 +52,17 @@ class RunFolder:
     def has_results(self) -> bool:
         return self.exists() and bool(self.metrics())
 
-    def finished(self, spec: RunSpec | None = None) -> bool:
-        """Whether the run has finished and, if `spec` is given, that asks for no further steps."""
-        is_over = self.exists() and self.info()["status"] == "finished"
-        return is_over and (spec is None or self._takes_no_more_steps(spec))
+    def finished(self, last_step: int = 0) -> bool:
+        """Whether the run has finished, and a spec that ends at `last_step` would add nothing to it.
 
-    def complete(self, spec: RunSpec | None = None) -> bool:
-        return self.finished(spec) and self.report.exists()
+        A callback that ended the run would end a longer one at the same step.
+        """
+        if not self.exists() or (info := self.info())["status"] != "finished":
+            return False
+        return not last_step or bool(info.get("ended_after")) or last_step <= self.spec().last_step
+
+    def complete(self, last_step: int = 0) -> bool:
+        return self.finished(last_step) and self.report.exists()
 
     def info(self) -> dict[str, Any]:
         file = self.path / "run.json"
@@ -91,10 +96,10 @@ class RunFolder:
     def episode_file(self, step: int, set_name: str, mode: str) -> Path:
         return self.path / "episodes" / f"{step:05d}-{set_name}-{mode}.jsonl"
 
-    def training_files(self, last_step: int) -> list[Path]:
-        files = sorted(self.path.glob("episodes/[0-9]*-train-*.jsonl"))
-        learnt_from = (file for file in files if re.fullmatch(r"\d+-train-(training|sft|dpo)", file.stem))
-        return [file for file in learnt_from if int(file.name.partition("-")[0]) <= last_step]
+    def training_files(self) -> list[Path]:
+        """The episodes that any stage has learnt from."""
+        pattern = rf"\d+-train-({'|'.join(['training', *registry.names('stage')])})"
+        return sorted(file for file in self.path.glob("episodes/*.jsonl") if re.fullmatch(pattern, file.stem))
 
     def scratch(self, stage: str) -> Path:
         """A folder from which a method's stage can resume. It is removed when the run has finished."""
@@ -179,10 +184,6 @@ class RunFolder:
                 remove(path)
         for path in (path for at, path in kept_models(self.path).items() if at > step):
             remove(path)
-
-    def _takes_no_more_steps(self, spec: RunSpec) -> bool:
-        """A callback that ended the run would end a longer one at the same step."""
-        return bool(self.info().get("ended_after")) or spec.last_step <= self.spec().last_step
 
     def _write_spec(self, spec: RunSpec) -> None:
         write_text(self.path / "spec.yaml", dump_spec(spec))

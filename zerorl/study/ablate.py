@@ -11,11 +11,10 @@ from typing import Any
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError
 from zerorl.experiment.preparation import checked_task
-from zerorl.generate.task import Task
 from zerorl.grading.version import GRADER_DIGEST
+from zerorl.inference.task import Task
 from zerorl.plugins.loading import export_plugins
 from zerorl.report.study_page import write_study_report
-from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import FORMAT_VERSION, RunFolder, read_versioned, study_run
 from zerorl.study.executors import Ended, check_memory, worker_shares
 from zerorl.study.folders import check_run, default_folder, only_adds, runs_of, take_finished_runs
@@ -31,7 +30,7 @@ from zerorl.system.trust import trust_folder
 def shares_of(plan: Plan, workers: int) -> list[dict[str, str]]:
     """Each local worker's environment, once it is known that the machine has room for all of them."""
     shares = worker_shares(workers, {arm.spec.device for arm in plan.arms})
-    check_memory([arm.spec for arm in plan.arms for _ in plan.file.seeds], workers)
+    check_memory(plan, workers)
     return shares
 
 
@@ -74,23 +73,20 @@ def _jobs_of_arm(plan: Plan, arm: PlannedArm, root: Path, env: dict[str, str], p
     jobs = []
     for seed in plan.file.seeds:
         check_run(plan, root, arm, seed)
-        spec, out = arm.with_seed(seed).model_dump(mode="json"), root / study_run(arm.folder, seed)
+        spec, out = arm.identity.with_seed(seed).spec.model_dump(mode="json"), root / study_run(arm.folder, seed)
         label, log = f"{arm.name}, seed {seed}", root / "logs" / f"{arm.folder}-seed{seed}.log"
-        jobs.append(Job(label, spec, str(out), str(log), os.getcwd(), env, plugins))
+        has_teacher = bool(arm.spec.sft.teacher_arm)
+        jobs.append(Job(label, spec, arm.spec.last_step, has_teacher, str(out), str(log), os.getcwd(), env, plugins))
     if any(state(job) != "finished" for job in jobs):
-        checked_arm(arm.spec)
+        checked_arm(arm)
     return jobs
 
 
 def state(job: Job) -> str:
     folder = RunFolder(job.out)
-    return (
-        "finished"
-        if folder.complete(RunSpec.model_validate(job.spec))
-        else "to resume"
-        if folder.metrics()
-        else "to run"
-    )
+    if folder.complete(job.last_step):
+        return "finished"
+    return "to resume" if folder.metrics() else "to run"
 
 
 def listing(plan: Plan, jobs: Sequence[Job], out: Path) -> str:
@@ -109,7 +105,7 @@ def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Seque
 
     with sole_writer(out):
         # A base model that has to be pretrained is made now, and gets all the cores.
-        identities = [arm.identity for arm in plan.arms]
+        identities = [arm.identity.contents() for arm in plan.arms]
         _keep_earlier_report(plan, out, jobs)
         record()
         if out.parent == plan.usual_folder.parent and out.name.startswith(plan.usual_folder.name):
@@ -123,8 +119,7 @@ def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Seque
         left = [job for job in jobs if state(job) != "finished"]
         say(f"{len(left)} of {len(jobs)} runs to do in {out}. Each run's own progress is in {out / 'logs'}.")
         if left:
-            specs = [RunSpec.model_validate(job.spec) for job in left]
-            steps = sum(spec.last_step + 1 for spec in specs)
+            steps = sum(job.last_step + 1 for job in left)
             with bar("steps", steps, _steps_done(left)) as shown, closing(_teachers_first(left, executor)) as ended:
                 for batch in ended:
                     for job, error in batch:
@@ -150,7 +145,7 @@ def _keep_earlier_report(plan: Plan, out: Path, jobs: Sequence[Job]) -> None:
 
 def _teachers_first(jobs: Sequence[Job], executor: Callable[[Sequence[Job]], Ended]) -> Ended:
     """A run that learns from another arm's model waits until all the others have ended."""
-    students = [job for job in jobs if RunSpec.model_validate(job.spec).sft.teacher_arm]
+    students = [job for job in jobs if job.waits_for_teacher]
     for wave in filter(None, ([job for job in jobs if job not in students], students)):
         yield from executor(wave)
 
@@ -160,7 +155,7 @@ def _steps_done(jobs: Sequence[Job]) -> int:
     return sum(file.read_bytes().count(b"\n") for file in files if file.exists())
 
 
-def checked_arm(spec: RunSpec) -> Task:
-    if not (task := checked_task(spec)).sets:
-        raise ZerorlError(f"A study compares scores on evaluation sets, and a run with stages={spec.stages} has none.")
+def checked_arm(arm: PlannedArm) -> Task:
+    if not (task := checked_task(arm.spec)).sets:
+        raise ZerorlError(f"A study compares scores on evaluation sets, and stages={arm.spec.stages} has none.")
     return task

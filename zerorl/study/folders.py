@@ -42,7 +42,7 @@ def only_adds(plan: Plan, stored: dict[str, Any]) -> bool:
 def check_run(plan: Plan, study: Path, arm: PlannedArm, seed: int) -> None:
     """Refuse a run in the study's folder that is not this arm's, on today's inputs."""
     run = RunFolder(study / study_run(arm.folder, seed))
-    check_folder(run, arm.with_seed(seed), lambda: arm.identity)
+    check_folder(run, arm.identity.with_seed(seed))
     if _has_other_teacher(plan, study, arm, seed):
         raise ChangedError(
             f"The run in {run.path} learnt from an earlier model of the arm '{arm.spec.sft.teacher_arm}'. "
@@ -54,7 +54,7 @@ def take_finished_runs(plan: Plan, out: Path) -> None:
     """Copy the runs that the plan needs from its other default folders. No file is changed in place, so links do."""
     for study in (path for path in _studies_like(plan) if path.resolve() != out.resolve()):
         for (arm, seed, run), (*_, other) in zip(runs_of(plan, out), runs_of(plan, study), strict=True):
-            if not run.path.exists() and _is_current(plan, study, arm, seed) and other.complete(arm.spec):
+            if not run.path.exists() and _is_current(plan, study, arm, seed) and other.complete(arm.spec.last_step):
                 with sole_writer(other.path):
                     if sft := sft_folder(other.path):
                         _copy(sft, out / "shared" / sft.name)
@@ -72,7 +72,7 @@ def _studies_like(plan: Plan) -> list[Path]:
 
 def _is_current(plan: Plan, study: Path, arm: PlannedArm, seed: int, may_extend: bool = False) -> bool:
     run = RunFolder(study / study_run(arm.folder, seed))
-    is_same = holds_run(run, arm.with_seed(seed), lambda: arm.identity, may_extend)
+    is_same = holds_run(run, arm.identity.with_seed(seed), may_extend)
     return is_same and not _has_other_teacher(plan, study, arm, seed)
 
 

@@ -9,8 +9,9 @@ from statistics import fmean
 from zerorl.analysis.crossed import Components, components, detectable
 from zerorl.analysis.measures import MEASURES, Measure
 from zerorl.analysis.outcome import Outcome, compared_pairs, depends_on_seed, set_alpha
-from zerorl.generate.task import Task
-from zerorl.spec.run import RunSpec
+from zerorl.experiment import build
+from zerorl.inference.task import Task
+from zerorl.plugins import registry
 from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.study.ablate import checked_arm
 from zerorl.study.plan import Plan, PlannedArm
@@ -20,15 +21,15 @@ USUAL = Components(seeds=0.0, problems=0.25 / 3, residual=0.25 * 2 / 3)
 USUAL_SEED_DEVIATION = 0.02
 EXTREMES = ((0.25, 0.9), (1.0, 0.5))
 """Short responses and long ones: their share of the token limit, and the share of a processor's rate of matrix
-products that a run then achieves. Short ones do better, since the samples of a prompt have most tokens in common."""
+multiplications that a run then achieves. Short ones do better, since they share most of their tokens."""
 FULL_WIDTH = 550  # A model that is narrower than this achieves that much less of the rate, at best.
 STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
 
 
 def forecast(plan: Plan, out: Path, workers: int) -> list[str]:
     """Sentences about a study whose runs have been checked. A finished study gets none."""
-    left = [arm for arm in plan.arms if not all(run.complete(arm.spec) for run in _runs(plan, arm, out))]
-    tasks = {arm.name: checked_arm(arm.spec) for arm in left}
+    left = [arm for arm in plan.arms if not all(run.complete(arm.spec.last_step) for run in _runs(plan, arm, out))]
+    tasks = {arm.name: checked_arm(arm) for arm in left}
     return list(filter(None, [_power(plan, tasks, out), _time(plan, tasks, out, workers)])) if tasks else []
 
 
@@ -41,8 +42,8 @@ def _power(plan: Plan, tasks: Mapping[str, Task], out: Path) -> str:
     if not pairs:
         return ""
     if seeds == 1:
-        seeds_matter = depends_on_seed(MEASURES["accuracy"], (arm.spec for arm in plan.arms))
-        return "With one seed there is no verdict." * seeds_matter
+        seeds_matter = depends_on_seed(MEASURES["accuracy"], any(arm.spec.stage_steps for arm in plan.arms))
+        return "With one seed there is no verdict." if seeds_matter else ""
     sets = (tasks.get(plan.describe()["baseline"]) or next(iter(tasks.values()))).sets
     name, problems = next((name, len(problems)) for name, problems in sets.items())
 
@@ -69,20 +70,21 @@ def _time(plan: Plan, tasks: Mapping[str, Task], out: Path, workers: int) -> str
     low = high = 0.0
     for arm in (arm for arm in plan.arms if arm.name in tasks):
         runs = _runs(plan, arm, out)
-        left = sum(not run.complete(arm.spec) for run in runs)
-        if took := [_seconds_taken(run) / workers for run in runs if run.finished(arm.spec)]:
+        left = sum(not run.complete(arm.spec.last_step) for run in runs)
+        if took := [_seconds_taken(run) / workers for run in runs if run.finished(arm.spec.last_step)]:
             least = most = fmean(took)
         else:
             task = tasks[arm.name]
             least, most = (
-                _seconds(arm.spec, _passes(arm.spec, task, share_of_limit, len(runs)), share_of_rate, workers)
+                _seconds(arm, _passes(arm, task, share_of_limit, len(runs)), share_of_rate, workers)
                 for share_of_limit, share_of_rate in EXTREMES
             )
         low += left * (least + STARTING_SECONDS / workers)
         high += left * (most + STARTING_SECONDS / workers)
     said = f"The runs that are left should take about {' to '.join(dict.fromkeys(map(_duration, (low, high))))} here."
     specs = [arm.spec for arm in plan.arms if arm.name in tasks]
-    unknown = dict.fromkeys(part for spec in specs for method in spec.methods if (part := method.extra_work(spec)))
+    worded = [phrases(spec) for spec in specs for phrases in registry.provided("phrases", spec.methods)]
+    unknown = dict.fromkeys(phrases["extra work"] for phrases in worded if "extra work" in phrases)
     return said + (f" That leaves out {' and '.join(unknown)}." if unknown else "")
 
 
@@ -90,12 +92,12 @@ def _seconds_taken(run: RunFolder) -> float:
     return sum(row.get(key, 0) for row in run.metrics() for key in ("time/step", "time/traces", "time/eval"))
 
 
-def _passes(spec: RunSpec, task: Task, share_of_limit: float, seeds: int) -> float:
+def _passes(arm: PlannedArm, task: Task, share_of_limit: float, seeds: int) -> float:
     """How often a run passes a token through the model. Learning from a token takes three passes.
 
     Half of the groups are taken to have mixed rewards, and so to be learned from.
     """
-    grpo, sft = spec.grpo, spec.sft
+    spec, grpo, sft = arm.spec, arm.spec.grpo, arm.spec.sft
     prompt = _mean_length(task, [problem.question for problem in task.train[:100]])
     response, answer = share_of_limit * spec.max_new_tokens, share_of_limit * spec.eval_max_new_tokens
     passes = spec.grpo_steps * grpo.prompts_per_step * (prompt + grpo.samples_per_prompt * response)
@@ -110,11 +112,11 @@ def _passes(spec: RunSpec, task: Task, share_of_limit: float, seeds: int) -> flo
     return passes + sizes[0] * 3 * spec.reflection.probes * spec.eval.samples * (prompt + answer)
 
 
-def _seconds(spec: RunSpec, passes: float, share_of_rate: float, workers: int) -> float:
-    """A pass takes two operations a weight."""
-    from zerorl.policy.footprint import skeleton
+def _seconds(arm: PlannedArm, passes: float, share_of_rate: float, workers: int) -> float:
+    """A pass takes two operations a parameter."""
+    from zerorl.model.footprint import skeleton
 
-    model, (rate, is_shared) = skeleton(spec), _product_rate(spec.device, spec.precision)
+    model, (rate, is_shared) = skeleton(build.pretrained(arm.spec)), _matmul_rate(arm.spec.device, arm.spec.precision)
     rate *= min(share_of_rate, model.get_input_embeddings().embedding_dim / FULL_WIDTH)
     return 2 * model.num_parameters() * passes / (rate * (1 if is_shared else workers))
 
@@ -124,11 +126,11 @@ def _mean_length(task: Task, questions: Sequence[str]) -> float:
 
 
 @cache
-def _product_rate(device: str, precision: str) -> tuple[float, bool]:
-    """Operations a second in the best of five matrix products, and whether workers would share that rate."""
+def _matmul_rate(device: str, precision: str) -> tuple[float, bool]:
+    """Operations a second in the best of five matrix multiplications, and whether workers would share that rate."""
     import torch
 
-    from zerorl.policy.hardware import choose_hardware
+    from zerorl.model.hardware import choose_hardware
 
     hardware, seconds = choose_hardware(device, precision), []
     size = 8192 if hardware.device.type == "cuda" else 1024

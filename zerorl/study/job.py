@@ -1,5 +1,6 @@
 """One run of a study, as something that can be sent to another thread or machine and carried out there."""
 
+import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.errors import ZerorlError, brief
-from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import SHARDS, RunFolder
 from zerorl.system.files import remove, write_text
 from zerorl.system.locks import exclusive, sole_writer
@@ -21,6 +21,10 @@ GRACE_SECONDS = 30  # An earlier attempt at the run may take this long to wind u
 class Job:
     label: str
     spec: dict[str, Any]
+    """The spec as JSON."""
+    last_step: int
+    waits_for_teacher: bool
+    """Whether it learns from the model of another arm."""
     out: str
     log: str
     cwd: str
@@ -36,7 +40,7 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
 
     if not Path(job.log).parent.is_dir() or not Path(job.cwd).is_dir():
         return f"This worker cannot see {Path(job.log).parent} and {job.cwd}. Use a shared file system."
-    spec, folder = RunSpec.model_validate(job.spec), RunFolder(job.out)
+    spec, folder = job.spec, RunFolder(job.out)
     with (
         exclusive(Path(job.log)) as file,
         _redacting(file, spec),
@@ -45,7 +49,7 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
         try:
             with sole_writer(folder.path, GRACE_SECONDS):
                 pass
-            if not folder.complete(spec):
+            if not folder.complete(job.last_step):
                 execute(spec, folder, job.plugins, interrupts, log, job.cwd, {**job.env, **env})
         except KeyboardInterrupt:
             return "It was interrupted."
@@ -54,19 +58,19 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
         except Exception as error:
             traceback.print_exc(file=log)
             return f"{getattr(error, 'ename', type(error).__name__)}: {getattr(error, 'evalue', brief(error))}"[:1000]
-    if not spec.keep_checkpoints:
+    if not spec["keep_checkpoints"]:
         folder.checkpoint.unlink(missing_ok=True)  # It is three times the model's size, and serves only to go on.
         remove(folder.path / SHARDS)
     return None
 
 
 @contextmanager
-def _redacting(log: Path, spec: RunSpec) -> Iterator[None]:
+def _redacting(log: Path, spec: dict[str, Any]) -> Iterator[None]:
     """The run's process writes to the log directly, and a plug-in may print anything."""
     try:
         yield
     finally:
         with suppress(OSError, ZerorlError):
             text = log.read_text(encoding="utf-8", errors="replace")
-            if (redacted := redact(text, spec.model_dump_json())) != text:
+            if (redacted := redact(text, json.dumps(spec, ensure_ascii=False))) != text:
                 write_text(log, redacted)

@@ -15,13 +15,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from zerorl.analysis.measures import MEASURES
 from zerorl.errors import ZerorlError, nearest
 from zerorl.experiment.default_folders import RUNS
-from zerorl.experiment.identity import Identity, identify
+from zerorl.experiment.identity import Identity
 from zerorl.plugins.loading import find_plugin, name_of
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
 from zerorl.spec.idle import refuse_idle
 from zerorl.spec.loading import KEYS, Overrides, base_spec, changed_spec, find_yaml, flatten, pairs, read_yaml, reworded
-from zerorl.spec.run import RunSpec
+from zerorl.spec.run import DEFAULTS, RunSpec
 from zerorl.spec.section import Commas
 from zerorl.spec.tables import is_table, save_table
 from zerorl.system.progress import say
@@ -74,13 +74,10 @@ class PlannedArm:
     settings: dict[str, Any]
     """The keys on which the arms differ."""
 
-    def with_seed(self, seed: int) -> RunSpec:
-        return self.spec.model_copy(update={"seed": seed})
-
     @cached_property
     def identity(self) -> Identity:
-        """Of the arm's inputs, which all its seeds share, as they were when this was first asked for."""
-        return identify(self.spec)
+        """Of the arm's inputs, which all its seeds share, as they were when they were first read."""
+        return Identity(self.spec)
 
 
 @dataclass(frozen=True)
@@ -168,7 +165,7 @@ def _check_arms(path: Path, specs: dict[str, RunSpec]) -> None:
 
 def _identity(settings: Any) -> Any:
     """Without the settings that cannot change a result, so that a study resumes after one of them is changed."""
-    operational = set(KEYS) - RunSpec().identity().keys()
+    operational = set(KEYS) - DEFAULTS.identity().keys()
     return {k: v for k, v in settings.items() if k not in operational} if isinstance(settings, Mapping) else settings
 
 

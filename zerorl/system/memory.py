@@ -6,6 +6,9 @@ import platform
 import sys
 import traceback
 from types import TracebackType
+from weakref import WeakSet
+
+loaded_models: WeakSet[object] = WeakSet()
 
 
 def trim_heap() -> None:
@@ -29,7 +32,13 @@ def release_frames() -> None:
         seen.add(id(error))
         _empty(error.__traceback__)
         error = error.__cause__ or error.__context__
-    gc.collect()
+    collect_models()
+
+
+def collect_models() -> None:
+    """Free the models that only reference cycles hold. With torch imported, a collection takes a third of a second."""
+    if loaded_models:
+        gc.collect()
 
 
 def _empty(link: TracebackType | None) -> None:

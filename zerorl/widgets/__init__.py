@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from zerorl.plugins.methods import load_builtin, method_builtins
+from zerorl.plugins import registry
 from zerorl.widgets.browser import browse
 from zerorl.widgets.comparison import compare
 from zerorl.widgets.explorer import explore
@@ -11,11 +11,11 @@ from zerorl.widgets.rewards import playground
 from zerorl.widgets.tokens import paint
 
 __all__ = ["browse", "compare", "explore", "paint", "playground", "watch"]
-__all__ += method_builtins("widget")
+__all__ += registry.names("widget")
 
 
 def __getattr__(name: str) -> Any:
     """Published methods bring views of their own."""
-    if name not in method_builtins("widget"):
+    if name not in registry.names("widget"):
         raise AttributeError(f"module 'zerorl.widgets' has no attribute '{name}'")
-    return load_builtin("widget", name)
+    return registry.find("widget", name)

@@ -16,7 +16,6 @@ from zerorl.experiment.results import RunLike, path_of
 from zerorl.records import groups
 from zerorl.report.cards import card, framed
 from zerorl.report.markup import templates
-from zerorl.spec.run import RunSpec
 from zerorl.store.episodes import episode_row
 from zerorl.store.run_folder import Metrics, RunFolder
 from zerorl.widgets.view import View
@@ -80,24 +79,24 @@ class Live(View):
         if not self.folder.exists() or not (summary := Summary(self.folder)).rows:
             doing = "Evaluating the untrained model of" if self.folder.busy() else "Waiting for a run in"
             return framed(f"{doing} {self.folder.path}.")
-        rows, spec, lead = summary.rows, summary.spec, summary.lead
-        if not lead:
+        rows, spec, primary_set = summary.rows, summary.spec, summary.primary_set
+        if not primary_set:
             return framed(f"Step {rows[-1]['step']} of {spec.last_step}. {summary.headline()}")
         step = rows[-1]["step"]
         found = groups(summary.episodes(step, "train", "training"))
         group = max(found, key=lambda group: any(e.turns[-1].advantage for e in group), default=[])
         ranked = sorted(map(episode_row, group), key=lambda row: -row["advantage"])
         wanted = {
-            "Accuracy": {f"{lead}, greedy": f"eval/{lead}/greedy", "training": "train/accuracy"},
+            "Accuracy": {f"{primary_set}, greedy": f"eval/{primary_set}/greedy", "training": "train/accuracy"},
             "Groups with mixed rewards": {"": "train/mixed_groups"},
-            "Response length": {f"{lead}, greedy": f"eval/{lead}/length", "training": "train/length"},
+            "Response length": {f"{primary_set}, greedy": f"eval/{primary_set}/length", "training": "train/length"},
             "Entropy": {"": "train/entropy"},
         }
         wanted = wanted if spec.grpo_steps else {title: wanted[title] for title in ("Accuracy", "Response length")}
         if not summary.has_gold:
             del wanted["Accuracy"]
         shares = ("Accuracy", "Groups with mixed rewards")
-        for title, own in custom_metrics(rows, lead).items():
+        for title, own in custom_metrics(rows, primary_set).items():
             wanted[f"{title} (plug-in)"] = {where: key for key, where in own.items()}
         charts = []
         for title, keys in wanted.items():
@@ -127,19 +126,23 @@ class Live(View):
             return "not running. Run the same cell or command to go on from where it stopped."
         if summary.rows[-1]["step"] < summary.spec.last_step - summary.spec.grpo_steps:
             return "fine-tuning; its steps appear when it ends"
-        if (seconds := seconds_left(summary.spec, summary.rows)) is None:
+        if (
+            seconds := seconds_left(
+                summary.rows, summary.spec.sft_steps, summary.spec.grpo_steps, summary.spec.eval.every
+            )
+        ) is None:
             return "taking the first step"
         if seconds >= 5400:
             return f"about {seconds / 3600:.1f} hours left"
         return f"about {seconds / 60:.0f} minutes left" if seconds >= 90 else f"about {seconds:.0f} seconds left"
 
 
-def seconds_left(spec: RunSpec, rows: list[Metrics]) -> float | None:
+def seconds_left(rows: list[Metrics], sft_steps: int, grpo_steps: int, eval_every: int) -> float | None:
     """At the pace of the last five steps. The final evaluation is taken to be as long as the first."""
     paces = [row["time/step"] for row in rows if "train/mixed_groups" in row][-5:]
     if not paces:
         return None
-    left = range(rows[-1]["step"] - spec.sft_steps + 1, spec.grpo_steps + 1)
+    left = range(rows[-1]["step"] - sft_steps + 1, grpo_steps + 1)
     evaluations = [row["time/eval"] for row in rows if "time/eval" in row]
-    between = sum(step % spec.eval.every == 0 for step in left[:-1])
+    between = sum(step % eval_every == 0 for step in left[:-1])
     return len(left) * fmean(paces) + between * evaluations[-1] + bool(left) * evaluations[0]

@@ -5,15 +5,14 @@ from typing import Any
 
 import ipywidgets as ui
 
+from zerorl.experiment import build
 from zerorl.experiment.preparation import written_episode
 from zerorl.plugins.loading import record_code
-from zerorl.policy.pretrained import load_tokenizer
-from zerorl.policy.prompt import build_prompt
 from zerorl.records import Problem
 from zerorl.report.cards import card
 from zerorl.rewards.scoring import assign_rewards
 from zerorl.spec.loading import load_spec
-from zerorl.spec.run import RunSpec
+from zerorl.spec.run import DEFAULTS
 from zerorl.widgets.view import View
 
 PROBLEM = Problem("example", "A bag holds 3 red and 3 blue beads. What share of them is red?", r"\frac{1}{2}")
@@ -31,17 +30,17 @@ TRICKS = {
 
 def playground(spec: Any = None, problem: Problem = PROBLEM, response: str = TRICKS["a boxed answer"]) -> View:
     """Type a response, and see the verdict and the reward that it would get in a run of `spec`."""
-    return Playground(load_spec(spec or RunSpec()), problem, response)
+    return Playground(spec or DEFAULTS, problem, response)
 
 
 class Playground(View):
-    def __init__(self, spec: RunSpec, problem: Problem, response: str) -> None:
+    def __init__(self, spec: Any, problem: Problem, response: str) -> None:
         super().__init__(question=problem.question, answer=problem.answer, response=response, example=None)
+        spec = load_spec(spec)
         spec.check_trusted()
         record_code(spec.user_code)  # This fails now if a plug-in cannot be loaded.
         self.spec, self.problem = spec, problem
-        self.tokenizer = load_tokenizer(spec.pretrained())
-        self.prompt = build_prompt(spec.prompt, self.tokenizer)
+        self.prompt, self.tokenizer = build.pretrained(spec).prompt(spec.prompt)
 
     def choose(self, **changes: Any) -> None:
         if trick := changes.get("example"):
@@ -78,7 +77,7 @@ class Playground(View):
 
 
 def _meaning(part: str) -> str:
-    field = type(RunSpec().reward).model_fields.get(part)
+    field = type(DEFAULTS.reward).model_fields.get(part)
     said = (
         (field.description or "").removeprefix("Weight of ").replace(", or of ", ", or ").replace("`", "")
         if field

@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from zerorl.envs import Observation
+from zerorl.extend import Move, Problem, Verdict, derive
+from zerorl.extend.system import blaming
 from zerorl.methods.agents.observations import checked
 from zerorl.methods.agents.replies import normalised, parse
 from zerorl.methods.agents.sessions import EnvError, Session, Traits
 from zerorl.methods.agents.spec import AgentSpec
-from zerorl.plugins.loading import blaming
-from zerorl.records import Move, Problem, Verdict
-from zerorl.seeds import derive
 
 NO_ACTION = "No action was found."
 

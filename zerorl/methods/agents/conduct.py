@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from zerorl.records import Episode
+from zerorl.extend import Episode
 
 FAULTS = ("malformed", "inadmissible", "repeated")
 

@@ -8,23 +8,16 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from zerorl.errors import ZerorlError
-from zerorl.generate.transcript import Transcript
+from zerorl.extend import Episode, Move, Problem, Row, RunSpec, Turn, Verdict, ZerorlError, derive
+from zerorl.extend.problems import hub_rows, is_conversation, read_message, read_rows, structured
+from zerorl.extend.running import Transcript
+from zerorl.extend.system import check_count, say
 from zerorl.methods.agents.players import expert_tag
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.methods.agents.replies import END, write
-from zerorl.problems.cells import structured
-from zerorl.problems.conversations import is_conversation, read_message
-from zerorl.problems.sources import hub_rows
-from zerorl.problems.tables import read_rows
-from zerorl.records import Episode, Move, Problem, Row, Turn, Verdict
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
-from zerorl.system.progress import say
-from zerorl.system.text import check_count
 
 if TYPE_CHECKING:
-    from zerorl.experiment.experiment import Experiment
+    from zerorl import Experiment
     from zerorl.methods.agents.task import Games
 
 COLUMNS = ("conversations", "messages")

@@ -9,11 +9,10 @@ from functools import cache
 from random import Random
 from typing import Any
 
+from zerorl.extend import Move, derive
 from zerorl.methods.agents.envs.household import GOALS, TREATMENTS, Game, Household, make_game
 from zerorl.methods.agents.players import expert_tag
 from zerorl.methods.agents.replies import write
-from zerorl.records import Move
-from zerorl.seeds import derive
 
 PIECE = r"</?\w+>| ?\w+|\S|\s"
 """Each tag and each word is a token."""

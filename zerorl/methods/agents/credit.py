@@ -9,9 +9,8 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from zerorl.algorithms.advantages import group_relative
-from zerorl.records import Episode, Move
-from zerorl.spec.run import RunSpec
+from zerorl.extend import Episode, Move, RunSpec
+from zerorl.extend.training import group_relative
 
 LEAST_DEVIATION = 0.1
 """The strict rules divide by no less than this share of a win, so that a lone format penalty stays small."""

@@ -7,8 +7,8 @@ from numbers import Real
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
-from zerorl.system.images import with_images
+from zerorl.extend import ZerorlError
+from zerorl.extend.system import with_images
 
 
 def checked(seen: Any, method: str) -> Observation:

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from zerorl.generate.generator import encode_text
-from zerorl.generate.rollout import Actor, Trajectory
+from zerorl.extend import Move, Turn, derive
+from zerorl.extend.running import Actor, Trajectory, encode_text
 from zerorl.methods.agents.replies import TAGS, normalised, write
 from zerorl.methods.agents.sessions import EnvError
-from zerorl.records import Move, Turn
-from zerorl.seeds import derive
 
 EXPLORING = ("go", "open", "look", "teleport")
 

@@ -3,22 +3,19 @@
 import inspect
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from zerorl.errors import ZerorlError
-from zerorl.experiment.preparation import prepare_problems
+from zerorl.extend import GROUP_ADVANTAGES, Problem, RunSpec, ZerorlError, registry
+from zerorl.extend.problems import Problems, limited
+from zerorl.extend.running import DEFAULTS, build, prepare_problems
 from zerorl.methods.agents.conversations import read_conversations
+from zerorl.methods.agents.credit import turn_advantages
 from zerorl.methods.agents.prompt import game_prompt
 from zerorl.methods.agents.sessions import EnvError, LocalSession, RemoteSession, Session
-from zerorl.methods.agents.spec import AgentSpec, shipped_envs
+from zerorl.methods.agents.spec import AgentSpec
 from zerorl.methods.agents.task import Games, MultiTurnTask
-from zerorl.plugins.loading import find_plugin
-from zerorl.policy.pretrained import end_ids, load_tokenizer, prompt_room
-from zerorl.problems.filters import limited
-from zerorl.problems.funnel import Problems
-from zerorl.records import Problem
-from zerorl.spec.run import RunSpec
 
 # The settings, by key or by prefix, that would do nothing.
 IDLE_IN_TURNS = ("reflection.", "reward.majority", "reward.overlong", "reward.extraction", "search.step_ends")
@@ -30,21 +27,25 @@ SPLITS = ("L0", "L1", "L2", "test", "test_small", "validation")
 
 
 def prepare_env(spec: RunSpec) -> MultiTurnTask:
+    advantage = partial(turn_advantages, spec=spec) if spec.grpo.advantage in GROUP_ADVANTAGES else None
+    return replace(_prepare(spec), advantage=advantage)
+
+
+def _prepare(spec: RunSpec) -> MultiTurnTask:
     """A class with a method `tasks` is a game. Any other is made once for each episode at a problem."""
     agent = spec.agent
-    make = find_plugin(shipped_envs().get(agent.env, agent.env), "environment")
+    make = registry.find("environment", agent.env)
     if isinstance(make, type) and not (hasattr(make, "reset") and hasattr(make, "step")):
         raise ZerorlError(f"The environment {agent.env} needs the methods reset and step.")
-    room = prompt_room(spec.pretrained(), max(spec.max_new_tokens, spec.eval_max_new_tokens))
+    room = build.pretrained(spec).prompt_room(max(spec.max_new_tokens, spec.eval_max_new_tokens))
     context_tokens = min(agent.context_tokens or room, room)
-    if agent.env in shipped_envs():
-        arguments = {key: value for method in spec.methods for key, value in method.env_arguments(spec).items()}
-        return _prepare_games(spec, partial(make, **arguments), context_tokens)
+    if agent.env in registry.names("environment"):
+        return _prepare_games(spec, make.from_spec(spec) if hasattr(make, "from_spec") else make, context_tokens)
     if _is_game(make):
         return _prepare_games(spec, make, context_tokens)
-    _refuse_idle(spec, IDLE_WITHOUT_TAGS, ["agent.method=rlvmr"] * (agent.method == "rlvmr"))
+    _refuse_idle(spec, IDLE_WITHOUT_TAGS, ["agent.method=rlvmr"] if agent.method == "rlvmr" else [])
     task = prepare_problems(spec, by_grader=False)
-    multi_turn = MultiTurnTask(**vars(task), agent=agent, context_tokens=context_tokens)
+    multi_turn = MultiTurnTask(**vars(task), spec=spec, context_tokens=context_tokens)
     multi_turn.make_env(task.train[0], 0).reset()
     return multi_turn
 
@@ -59,10 +60,9 @@ def _is_game(make: Any) -> bool:
 
 def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) -> Games:
     agent = spec.agent
-    idle = [f"sft.traces={spec.sft.traces}"] * (spec.sft.traces in ("checked", "answers", "self"))
-    _refuse_idle(
-        spec, IDLE_IN_GAMES, idle + [f"prompt.style={spec.prompt.style}"] * (spec.prompt.style in ("boxed", "r1"))
-    )
+    idle = [f"sft.traces={spec.sft.traces}"] if spec.sft.traces in ("checked", "answers", "self") else []
+    idle += [f"prompt.style={spec.prompt.style}"] if spec.prompt.style in ("boxed", "r1") else []
+    _refuse_idle(spec, IDLE_IN_GAMES, idle)
     try:
         sessions = _open_sessions(agent, make)
         with closing(sessions[0]) as session:
@@ -81,13 +81,13 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
     if spec.sft_steps and agent.demonstrated and not set(agent.demonstrated) <= set(kinds):
         named_kinds = ", ".join(kinds) or "they have none"
         raise ZerorlError(f"Set agent.demonstrated to null, or to some kinds of the training tasks ({named_kinds}).")
-    tokenizer = load_tokenizer(spec.pretrained())
+    tokenizer = (model := build.pretrained(spec)).tokenizer()
     return Games(
         train,
         {name: limited(games, spec.eval.limit, spec.data.seed) for name, games in named.items()},
-        game_prompt(spec.prompt, agent.format, traits.instructions, tokenizer, end_ids(spec.pretrained())),
+        game_prompt(spec.prompt, agent.format, traits.instructions, tokenizer, model.end_ids()),
         tokenizer,
-        agent=agent,
+        spec=spec,
         context_tokens=context_tokens,
         sessions=sessions,
         traits=traits,
@@ -96,14 +96,14 @@ def _prepare_games(spec: RunSpec, make: Callable[[], Any], context_tokens: int) 
 
 
 def _open_sessions(agent: AgentSpec, make: Callable[[], Any]) -> list[Session]:
-    trusted = agent.env in shipped_envs() and getattr(getattr(make, "func", make), "in_process", False)
+    trusted = agent.env in registry.names("environment") and getattr(getattr(make, "func", make), "in_process", False)
     return [LocalSession(make) if trusted else RemoteSession(make, agent.timeout) for _ in range(agent.parallel)]
 
 
 def _tasks(session: Session, split: str, agent: AgentSpec, is_needed: bool = True) -> Problems:
     names = session.call("tasks", split) if split.replace("_", "").isalnum() else []
     if is_needed and not names:
-        others = [name for name in SPLITS if agent.env in shipped_envs() and session.call("tasks", name)]
+        others = [name for name in SPLITS if agent.env in registry.names("environment") and session.call("tasks", name)]
         advice = f" Choose eval.sets from {', '.join(others)}." if others else ""
         advice = " It can only be scored: set stages=none." if split == "train" else advice
         raise ZerorlError(f"{agent.env} has no tasks in '{split}'.{advice}")
@@ -130,7 +130,7 @@ def _hold_out(train: Problems, sets: dict[str, Problems]) -> tuple[Problems, dic
 
 
 def _refuse_idle(spec: RunSpec, prefixes: tuple[str, ...], more: list[str]) -> None:
-    usual = RunSpec().flat()
+    usual = DEFAULTS.flat()
     changed = [key for key, value in spec.flat().items() if value != usual[key] and key != "data.seed"]
     if idle := [key for key in changed if key.startswith(prefixes)] + more:
         advice = "Start from a game's preset, such as household." if "data." in prefixes else "Leave them as they were."

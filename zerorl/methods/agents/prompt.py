@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from zerorl.extend import PromptSpec
+from zerorl.extend.running import Prompt, build_prompt
 from zerorl.methods.agents.replies import END, TAGS
-from zerorl.policy.prompt import Prompt, build_prompt
-from zerorl.spec.task import PromptSpec
 
 
 @dataclass(frozen=True)

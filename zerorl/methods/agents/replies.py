@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from zerorl.records import Turn
+from zerorl.extend import Turn
 
 TAGS = {"react": ("think",), "meta": ("planning", "explore", "reflection", "monitor")}
 END = "</action>"

@@ -5,15 +5,24 @@ from itertools import product
 
 import pandas as pd
 
-from zerorl.analysis.arms import Arm, paired
-from zerorl.analysis.crossed import mean_change
-from zerorl.analysis.outcome import Outcome
-from zerorl.analysis.plots import curves
-from zerorl.analysis.study_plots import bands
-from zerorl.analysis.summary import Summary, gain, score
+from zerorl.extend import Episode, groups
+from zerorl.extend.reporting import (
+    Addition,
+    Arm,
+    Cell,
+    Chart,
+    Outcome,
+    Share,
+    Summary,
+    Table,
+    bands,
+    curves,
+    gain,
+    mean_change,
+    paired,
+    score,
+)
 from zerorl.methods.agents.conduct import FAULTS, conduct
-from zerorl.records import Episode, groups
-from zerorl.report.exhibits import Addition, Cell, Chart, Share, Table
 
 MAX_SHOWN = 6
 
@@ -96,7 +105,7 @@ def _by_kind(name: str, players: Mapping[str, Sequence[Episode]], *compared: str
 
 def _is_tagged(run: Summary) -> bool:
     """Whether the run played a game, as opposed to replying in free text."""
-    return not any(move.tag == "" for episode in run.before(run.lead) for move in episode.moves)
+    return not any(move.tag == "" for episode in run.before(run.primary_set) for move in episode.moves)
 
 
 def _conduct(episodes: Sequence[Episode]) -> dict[str, Cell]:
@@ -132,7 +141,7 @@ def _transcripts(arms: Sequence[Arm]) -> list[tuple[str, list[Episode]]]:
             for group in groups(run.episodes(step, "train", "training"))
             if len(_one_of_each(group)) == 2
         )
-        where, episodes = next(found, (f"greedy on {run.lead}", run.final(run.lead) if run.rows else []))
+        where, episodes = next(found, (f"greedy on {run.primary_set}", run.final(run.primary_set) if run.rows else []))
         if pair := _one_of_each(episodes):
             shown.append((f"{arm.name}, {where}", pair))
     return shown
@@ -141,3 +150,8 @@ def _transcripts(arms: Sequence[Arm]) -> list[tuple[str, list[Episode]]]:
 def _one_of_each(episodes: Sequence[Episode]) -> list[Episode]:
     firsts = {episode.verdict.correct: episode for episode in reversed(episodes) if episode.moves}
     return [firsts[won] for won in (True, False) if won in firsts]
+
+
+def caveat(outcome: Outcome) -> str:
+    said = (arm.first.phrases.get("about the environment") for arm in outcome.arms.values())
+    return " ".join(dict.fromkeys(filter(None, said)))

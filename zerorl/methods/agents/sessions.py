@@ -12,12 +12,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError, brief
+from zerorl.extend import ZerorlError, brief
+from zerorl.extend.system import REFERENCE, Worker, WorkerDiedError, add_sums, collecting_metrics, redact
 from zerorl.methods.agents.observations import checked, texts
-from zerorl.plugins.metrics import add_sums, collecting_metrics
-from zerorl.system.images import REFERENCE
-from zerorl.system.redaction import redact
-from zerorl.system.workers import Worker, WorkerDiedError
 
 
 class EnvError(ZerorlError):

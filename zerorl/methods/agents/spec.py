@@ -1,34 +1,16 @@
 """The settings of multi-turn episodes."""
 
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from zerorl.plugins.methods import method_builtins
-from zerorl.spec.section import INPUT_PATH, OPERATIONAL, PLUGIN_NAME, Commas, Fraction, Section, Text
+from zerorl.extend import INPUT_PATH, OPERATIONAL, Commas, Fraction, Section, Text, UserCode, registered
 
-SHIPPED = {"household": "Household", "alfworld": "Alfworld", "scienceworld": "ScienceWorld"}
-
-
-def shipped_envs() -> dict[str, str]:
-    """The names of the built-in environments, each with its import path."""
-    return {name: f"zerorl.methods.agents.envs.{name}:{kind}" for name, kind in SHIPPED.items()} | method_builtins(
-        "environment"
-    )
-
-
-def _known(name: str) -> str:
-    if name not in shipped_envs() and not re.fullmatch(PLUGIN_NAME, name):
-        raise ValueError(f"it should be {', '.join(shipped_envs())} or module:Class")
-    return name
-
-
-EnvName = Annotated[str, AfterValidator(_known)]
+EnvName = Annotated[str, registered("environment", or_plugin=True)]
 
 
 class AgentSpec(Section):
-    env: EnvName | None = None
+    env: Annotated[EnvName | None, UserCode("environment")] = None
     """Take several turns in an environment: a built-in one, such as household or miniwob, or your own class."""
     format: Literal["react", "meta"] = "meta"
     """Before each action, a react agent thinks, and a meta one plans, explores, reflects or monitors."""

@@ -8,10 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Env
-from zerorl.errors import ZerorlError
-from zerorl.generate.generator import Generator, Progress, Sampling, encode_text
-from zerorl.generate.rollout import Actor, Trajectory, play
-from zerorl.generate.task import Task
+from zerorl.extend import Episode, Problem, PromptSpec, RunSpec, Turn, ZerorlError, derive
+from zerorl.extend.running import (
+    Actor,
+    Generator,
+    Progress,
+    Prompt,
+    Sampling,
+    Task,
+    Trajectory,
+    build,
+    build_prompt,
+    encode_text,
+    play,
+)
+from zerorl.extend.system import bar, find_plugin
 from zerorl.methods.agents.adaptors import GameEnv, ProblemEnv
 from zerorl.methods.agents.players import expert_player, random_player
 from zerorl.methods.agents.prompt import game_prompt, game_template
@@ -20,24 +31,22 @@ from zerorl.methods.agents.scaffolds import Scaffold, make_scaffold
 from zerorl.methods.agents.scaffolds.practice import practise
 from zerorl.methods.agents.sessions import RemoteSession, Session, Traits
 from zerorl.methods.agents.spec import AgentSpec
-from zerorl.plugins.loading import find_plugin
-from zerorl.policy.pretrained import end_ids, prompt_room
-from zerorl.policy.prompt import Prompt, build_prompt
-from zerorl.records import Episode, Problem, Turn
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
-from zerorl.spec.task import PromptSpec
-from zerorl.system.progress import bar
 
 
 @dataclass(frozen=True, kw_only=True)
 class MultiTurnTask(Task):
     """Each problem of `data.source` is played in an instance of the user's environment."""
 
-    agent: AgentSpec
+    spec: RunSpec
+    """That of the model that plays."""
     context_tokens: int
     is_teachers: bool = False
     scaffold: Scaffold | None = None
+    counts_markers = False
+
+    @property
+    def agent(self) -> AgentSpec:
+        return self.spec.agent
 
     @property
     def max_turns(self) -> int:
@@ -52,13 +61,13 @@ class MultiTurnTask(Task):
             expert = expert_player(self.tokenizer, self.agent.format)
             return [trajectory.episode() for trajectory in self.play(expert, problems, 1, progress.update)]
 
-    def with_model(self, spec: RunSpec, policy: Callable[[], Any]) -> Task:
+    def with_model(self, policy: Callable[[], Any]) -> Task:
         """Inside `agent.scaffold`, once the model has practised in it. A teacher shares any that its student has."""
         if not self.agent.scaffold or self.is_teachers != (self.agent.scaffolded == "teacher"):
             return self
-        task = replace(self, scaffold=make_scaffold(spec, isinstance(self, Games)))
+        task = replace(self, scaffold=make_scaffold(self.spec, isinstance(self, Games)))
         with closing(task):
-            practise(task, spec, policy)
+            practise(task, self.spec, policy)
         return task
 
     @property
@@ -90,32 +99,31 @@ class MultiTurnTask(Task):
             turn.entropy_weights = coso_weights([self.tokenizer.decode([token]) for token in turn.ids])
         return episodes
 
-    def for_teacher(self, teacher: RunSpec, prompt: Prompt, tokenizer: Any) -> Task:
+    def for_teacher(self, teacher: str, prompt: Prompt, tokenizer: Any) -> Task:
         """An environment's text is put to the teacher as it is, with no request for a boxed answer."""
-        asked = PromptSpec(style="chat", template="{question}") if tokenizer.chat_template else teacher.prompt
-        model = teacher.pretrained()
-        prompt, room = self.prompt_for(asked, tokenizer, end_ids(model)), prompt_room(model, teacher.max_new_tokens)
-        return replace(self, prompt=prompt, tokenizer=tokenizer, context_tokens=room, is_teachers=True)
+        model = build.pretrained(spec := build.teacher(self.spec, teacher))
+        asked = PromptSpec(style="chat", template="{question}") if tokenizer.chat_template else spec.prompt
+        prompt, room = self.prompt_for(asked, tokenizer, model.end_ids()), model.prompt_room(spec.max_new_tokens)
+        return replace(self, spec=spec, prompt=prompt, tokenizer=tokenizer, context_tokens=room, is_teachers=True)
 
     def prompt_for(self, spec: PromptSpec, tokenizer: Any, model_end_ids: Sequence[int]) -> Prompt:
         return build_prompt(spec, tokenizer, model_end_ids)
 
-    def replayed(self, spec: RunSpec, attempts: Sequence[Episode]) -> list[Episode]:
+    def replayed(self, attempts: Sequence[Episode]) -> list[Episode]:
         """The teacher's replies are played again in the student's prompt. An episode is kept if it is won again."""
         episodes = []
-        for attempt, trajectory in zip(attempts, self._replay(spec, attempts), strict=True):
+        for attempt, trajectory in zip(attempts, self._replay(attempts), strict=True):
             episode = replace(trajectory.episode(), group=attempt.group)
             episodes += [episode] if episode.verdict.correct and episode.formatted else []
         return episodes
 
-    def _replay(self, spec: RunSpec, attempts: Sequence[Episode]) -> list[Trajectory]:
+    def _replay(self, attempts: Sequence[Episode]) -> list[Trajectory]:
         def turn(trajectory: Trajectory) -> Turn | None:
             if len(trajectory.turns) >= len(taught := replies[trajectory.number]):
                 return None
             reply = self.written_turn(trajectory.prompt_ids(), taught[len(trajectory.turns)])
-            return (
-                reply if len(reply.ids) <= spec.max_new_tokens and self.prompt.cut(reply.text) == reply.text else None
-            )
+            fits = len(reply.ids) <= self.spec.max_new_tokens and self.prompt.cut(reply.text) == reply.text
+            return reply if fits else None
 
         replies = [[t.text for t in a.turns] if self.scaffold else without_scaffold(a.turns) for a in attempts]
         return self.play(lambda live: list(map(turn, live)), [attempt.problem for attempt in attempts])
@@ -205,8 +213,9 @@ class Games(MultiTurnTask):
         played = replace(self, scaffold=None).play(player, problems, 1, progress)
         return [trajectory.episode() for trajectory in played]
 
-    def demonstrations(self, spec: RunSpec) -> list[Episode]:
+    def demonstrations(self) -> list[Episode]:
         """The games that the expert wins, in replies that a rollout could have finished."""
+        spec = self.spec
         kinds, count = self.agent.demonstrated, spec.sft.steps * spec.sft.examples_per_step
         problems = [problem for problem in self.order(spec) if not kinds or problem.subject in kinds]
         played = self.expert_episodes(problems[: min(self.agent.demonstrations, count)])
@@ -219,7 +228,7 @@ class Games(MultiTurnTask):
             raise ZerorlError(f"The expert's replies take up to {longest} tokens. Raise max_new_tokens to that.")
         return won
 
-    def sft_settings(self, spec: RunSpec) -> object:
+    def sft_settings(self) -> object:
         file = Path(self.agent.conversations or "").expanduser()
         count, kinds = self.agent.demonstrations, self.agent.demonstrated
         return file.stat().st_mtime_ns if file.is_file() else (count, kinds) if kinds else count

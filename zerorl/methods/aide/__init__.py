@@ -4,8 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from zerorl import ZerorlError
-from zerorl.extend import INPUT_PATH, RUNS_CODE, Commas, Fraction, Method, Section, Text
+from zerorl.extend import INPUT_PATH, RUNS_CODE, Commas, Fraction, Method, RunSpec, Section, Text, ZerorlError
 
 
 def _as_text(value: Any) -> Any:
@@ -18,6 +17,7 @@ def _as_text(value: Any) -> Any:
 
 
 class AideSpec(Section):
+    trains: ClassVar[bool] = False
     table: Annotated[Text | None, INPUT_PATH] = None
     """A file of rows from which to predict a column, or `sklearn:diabetes`, `sklearn:wine` and the like."""
     target: Text = "target"
@@ -57,31 +57,15 @@ class AideSpec(Section):
 
 
 class Aide(Method):
-    sections: ClassVar[dict[str, Any]] = {"aide": AideSpec}
-    builtins: ClassVar[dict[str, Any]] = {"stage": {"aide": "zerorl.methods.aide.search:run_aide"}}
-    trains = False
+    sections = {"aide": AideSpec}
+    provides = {"stage": {"aide": ".search:run_aide"}, "task": ".search:prepare", "report": ".report"}
 
-    def is_used(self, spec: Any) -> bool:
+    def is_used(self, spec: RunSpec) -> bool:
         return "aide" in spec.stage_steps
 
-    def check(self, spec: Any) -> None:
+    def check(self, spec: RunSpec) -> None:
         if self.is_used(spec) and (spec.stages != "aide" or bool(spec.aide.table) == bool(spec.aide.recipe)):
             raise ZerorlError("AIDE needs stages=aide alone, and either aide.table or aide.recipe.")
-
-    def task(self, spec: Any, policy: Any) -> Any:
-        from zerorl.methods.aide.search import prepare
-
-        return prepare(spec)
-
-    def headline(self, summary: Any) -> str:
-        from zerorl.methods.aide.report import headline
-
-        return headline(summary)
-
-    def run_report(self, summary: Any) -> Any:
-        from zerorl.methods.aide.report import page
-
-        return page(summary)
 
 
 METHOD = Aide()

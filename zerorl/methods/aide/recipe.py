@@ -9,9 +9,10 @@ from pathlib import Path
 from random import Random
 
 import zerorl
-from zerorl import ZerorlError, steps
-from zerorl.extend import derive
-from zerorl.extend.running import DivergedError, RunSpec, write_lines
+from zerorl import steps
+from zerorl.extend import DivergedError, RunSpec, ZerorlError, derive
+from zerorl.extend.running import build, phrases
+from zerorl.extend.system import write_lines
 from zerorl.methods.aide.tree import Node
 
 
@@ -33,10 +34,10 @@ class RecipeJob:
             )
         Random(spec.data.seed).shuffle(problems)
         self.halves, self.digest = {"validation": problems[::2], "test": problems[1::2]}, f"{derive(problems):x}"
-        current = self.base.flat()
+        current, algorithm = self.base.flat(), phrases(self.base)["algorithm"]
         choices = "".join(f"\n- {key} is {current[key]}, and may be {' or '.join(v)}" for key, v in self.space.items())
         self.description = (
-            f"A small language model is trained by {self.base.method} for {self.base.last_step} steps. Choose settings "
+            f"A small language model is trained by {algorithm} for {self.base.last_step} steps. Choose settings "
             f"that give the highest accuracy afterwards. Only these keys and values are allowed:{choices}"
         )
 
@@ -69,7 +70,7 @@ class RecipeJob:
         except ZerorlError as error:
             return replace(node, output=str(error))
         trial = run / "trials" / f"{derive(spec.identity()):016x}"  # A change that was tried before is not run again.
-        spec.pretrained(needs_weights=True)  # A download or the testbed's pretraining should show its progress.
+        build.pretrained(spec).folder(needs_weights=True)  # A download or a pretraining should show its progress.
         try:
             with redirect_stderr(StringIO()), redirect_stdout(StringIO()):
                 result = zerorl.run(spec, trial)

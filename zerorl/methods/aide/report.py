@@ -19,7 +19,7 @@ def headline(run: Summary) -> str:
     return f"{said}, against {getattr(rival, score):.3g} for {_baseline(run).lower()}." if rival else f"{said}."
 
 
-def page(run: Summary) -> Addition:
+def of_run(run: Summary) -> Addition:
     settings, rows = run.spec.aide, list[dict[str, Any]]()
     names = {"search": "AIDE", "baseline": _baseline(run)}
     trees = {label: tree for name, label in names.items() if (tree := read_tree(run.folder.path, name))}

@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from random import Random
 
 from zerorl import Experiment
-from zerorl.extend import Problem, derive
-from zerorl.extend.running import Problems, RunSpec, Sampling, Task, Writer, load_prompt, say, write_lines
+from zerorl.extend import Problem, RunSpec, derive
+from zerorl.extend.problems import Problems
+from zerorl.extend.running import Sampling, Task, Writer, build
+from zerorl.extend.system import say, write_lines
 from zerorl.methods.aide.recipe import RecipeJob
 from zerorl.methods.aide.table import TableJob
 from zerorl.methods.aide.tree import Node, best, read_tree, select
@@ -29,7 +31,7 @@ def prepare(spec: RunSpec) -> AideTask:
     """The one problem stands for the job. Its answer is a digest of the data, so a run cannot resume on other data."""
     job = TableJob(spec) if spec.aide.table else RecipeJob(spec)
     problems = Problems("aide", (Problem("aide", job.description, job.digest),))
-    return AideTask(problems, {}, *load_prompt(spec), job=job)
+    return AideTask(problems, {}, *build.pretrained(spec).prompt(spec.prompt), job=job)
 
 
 def run_aide(experiment: Experiment) -> None:

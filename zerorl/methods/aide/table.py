@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from zerorl import ZerorlError
-from zerorl.extend import derive
-from zerorl.extend.running import RunSpec, read_rows, run_python
+from zerorl.extend import RunSpec, ZerorlError, derive
+from zerorl.extend.problems import read_rows
+from zerorl.extend.system import run_python
 from zerorl.methods.aide.tree import Node
 
 FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS = 20, 200_000, 200

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from zerorl.extend.reporting import read_lines
+from zerorl.extend.system import read_lines
 from zerorl.methods.aide import AideSpec
 
 

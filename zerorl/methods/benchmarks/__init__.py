@@ -1,13 +1,12 @@
 """The benchmarks of the agent papers as values of `agent.env`."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
-from zerorl.errors import ZerorlError
+from zerorl.extend import Method, RunSpec, ZerorlError, registry
 from zerorl.methods.benchmarks import spec as settings
-from zerorl.plugins.methods import Method, vision_of
-
-if TYPE_CHECKING:
-    from zerorl.spec.run import RunSpec
 
 
 class Benchmark(NamedTuple):
@@ -15,6 +14,16 @@ class Benchmark(NamedTuple):
     path: str
     required: str | None = None
     """The setting that has no default."""
+
+    def from_spec(self, spec: RunSpec) -> Callable[[], Any]:
+        """What makes the game, with its section's settings as its arguments."""
+        arguments = getattr(spec, self.section).model_dump(exclude_none=True)
+        if self.section == "gaia":
+            from zerorl.extend.running import build
+
+            search = spec.gaia.search and registry.find("search tool", spec.gaia.search)
+            arguments |= {"search": search, "sees_images": bool(build.pretrained(spec).vision())}
+        return partial(resolve_name(self.path), **arguments)
 
 
 ENVS = f"{__name__}.envs"
@@ -34,8 +43,15 @@ SANDBOXED_SYSTEM = (
 )
 
 
+def phrases(spec: RunSpec) -> dict[str, str]:
+    if spec.agent.env == "webshop":
+        official = f"The shop has the products of WebShop's own files, and their {spec.webshop.goals} goals."
+        return {"about the environment": official if spec.webshop.folder else GENERATED_SHOP}
+    return {"about the environment": SANDBOXED_SYSTEM} if spec.agent.env == "agentbench-os" else {}
+
+
 class Benchmarks(Method):
-    sections: ClassVar[dict[str, Any]] = {
+    sections = {
         "miniwob": settings.MiniWobSpec,
         "agentbench": settings.AgentBenchSpec,
         "webshop": settings.WebShopSpec,
@@ -43,15 +59,15 @@ class Benchmarks(Method):
         "osworld": settings.OsWorldSpec,
         "gymnasium": settings.GymnasiumSpec,
     }
-    builtins: ClassVar[dict[str, Any]] = {"environment": {name: found.path for name, found in BENCHMARKS.items()}}
+    provides = {"environment": BENCHMARKS, "phrases": phrases}
+    requires = ("agents",)
+    switch = "that benchmark as agent.env"
+    conditions = tuple(sections)
 
-    def is_used(self, spec: "RunSpec") -> bool:
-        return hasattr(spec, "agent") and spec.agent.env in BENCHMARKS
+    def is_used(self, spec: RunSpec) -> bool:
+        return spec.agent.env in BENCHMARKS
 
-    def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
-        return {found.section: f"agent.env is not {name}" for name, found in BENCHMARKS.items()}
-
-    def check(self, spec: "RunSpec") -> None:
+    def check(self, spec: RunSpec) -> None:
         if not self.is_used(spec):
             return
         section, _, required = BENCHMARKS[spec.agent.env]
@@ -62,28 +78,6 @@ class Benchmarks(Method):
             raise ZerorlError(f"The {idle[0]} settings do nothing while agent.env is {spec.agent.env}.")
         if spec.webshop.goals != "human" and not spec.webshop.folder:
             raise ZerorlError("webshop.goals chooses among the goals of WebShop's own files. Set webshop.folder.")
-
-    def env_arguments(self, spec: "RunSpec") -> dict[str, Any]:
-        from zerorl.plugins.loading import find_plugin
-
-        arguments = getattr(spec, BENCHMARKS[spec.agent.env].section).model_dump(exclude_none=True)
-        if spec.agent.env == "gaia":
-            search = spec.gaia.search and find_plugin(spec.gaia.search, "search tool")
-            arguments |= {"search": search, "sees_images": bool(vision_of(spec.pretrained()))}
-        return arguments
-
-    def user_code(self, spec: "RunSpec") -> dict[str, str]:
-        return {spec.gaia.search: "search tool"} if spec.gaia.search else {}
-
-    def conditions(self, spec: "RunSpec") -> dict[str, Any]:
-        section = BENCHMARKS[spec.agent.env].section
-        return {f"{section}.{key}": value for key, value in getattr(spec, section)}
-
-    def wording(self, spec: "RunSpec") -> dict[str, str]:
-        if spec.agent.env == "webshop":
-            official = f"The shop has the products of WebShop's own files, and their {spec.webshop.goals} goals."
-            return {"about the environment": official if spec.webshop.folder else GENERATED_SHOP}
-        return {"about the environment": SANDBOXED_SYSTEM} if spec.agent.env == "agentbench-os" else {}
 
 
 METHOD = Benchmarks()

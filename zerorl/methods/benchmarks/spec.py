@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from zerorl.spec.section import INPUT_PATH, PLUGIN_NAME, RUNS_CODE, Commas, Section, Text, matching
+from zerorl.extend import INPUT_PATH, RUNS_CODE, Commas, Plugin, Section, Text, UserCode
 
 Observe = Literal["text", "screenshot", "both"]
 
@@ -33,7 +33,7 @@ class WebShopSpec(Section):
 class GaiaSpec(Section):
     folder: Annotated[Text | None, INPUT_PATH] = None
     """A copy of the data set gaia-benchmark/GAIA."""
-    search: Annotated[str, matching(PLUGIN_NAME, "your own function, as module:name")] | None = None
+    search: Annotated[Plugin | None, UserCode("search tool")] = None
     """A function from a query to the text of its results. Without it, the model cannot search."""
 
 

@@ -2,14 +2,11 @@
 
 import time
 
-from zerorl.errors import ZerorlError
-from zerorl.experiment.experiment import Experiment
-from zerorl.generate.generator import Sampling
-from zerorl.generate.local import LocalGenerator
+from zerorl import Experiment
+from zerorl.extend import UNGRADED, Episode, ZerorlError, groups, registry
+from zerorl.extend.running import Sampling, read_episodes, write_episodes
+from zerorl.extend.training import LocalGenerator
 from zerorl.methods.dpo.trainer import train_on_pairs
-from zerorl.plugins.methods import load_builtin
-from zerorl.records import UNGRADED, Episode, groups
-from zerorl.store.episodes import read_episodes, write_episodes
 
 
 def run_dpo(experiment: Experiment) -> None:
@@ -34,7 +31,7 @@ def _pairs(experiment: Experiment) -> list[Episode]:
         sampling = Sampling(spec.max_new_tokens, dpo.temperature, spec.seed)
         attempts = task.attempts(LocalGenerator(experiment.policy), problems, dpo.samples, sampling, "attempts for DPO")
     else:
-        attempts = load_builtin("traces", dpo.pairs)(experiment, problems, spec.sft_steps)
+        attempts = registry.find("traces", dpo.pairs)(experiment, problems, spec.sft_steps)
     pairs = []
     for group in groups(episode for episode in attempts if episode.verdict.outcome not in UNGRADED):
         won = [episode for episode in group if episode.verdict.correct and not episode.truncated]

@@ -13,11 +13,9 @@ from peft import PeftModel
 from torch.nn.utils.rnn import pad_sequence
 from trl import DPOConfig, DPOTrainer
 
-from zerorl.algorithms.trl_trainer import IGNORE_INDEX, IN_ORDER, configure, sequences, train
-from zerorl.errors import ZerorlError
-from zerorl.policy.model import Policy
-from zerorl.records import Episode
-from zerorl.spec.run import RunSpec
+from zerorl.extend import Episode, RunSpec, ZerorlError
+from zerorl.extend.running import build
+from zerorl.extend.training import IGNORE_INDEX, IN_ORDER, Policy, configure, sequences, train
 
 SIDES = ("chosen", "rejected")
 METRICS = {"margin": "rewards/margins", "preferred": "rewards/accuracies"}
@@ -42,7 +40,15 @@ def train_on_pairs(policy: Policy, pairs: Sequence[Sequence[Episode]], spec: Run
     own = {"max_steps": dpo.steps, "learning_rate": dpo.learning_rate, "beta": dpo.beta, "remove_unused_columns": False}
     # The reference's log-probabilities are computed before a checkpoint is loaded, and without a second model.
     config = configure(
-        DPOConfig, policy, spec, scratch, size, longest, precompute_ref_log_probs=True, **own, **IN_ORDER
+        DPOConfig,
+        policy,
+        build.trainer_settings(spec),
+        scratch,
+        size,
+        longest,
+        precompute_ref_log_probs=True,
+        **own,
+        **IN_ORDER,
     )
     is_packed = any(row[f"{side}_positions"].count(0) > 1 for row in rows for side in SIDES)
     if is_packed and not policy.can_pack:

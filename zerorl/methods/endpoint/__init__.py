@@ -2,34 +2,36 @@
 
 import re
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
-from zerorl.errors import ZerorlError
+from zerorl.extend import Method, RunSpec, ZerorlError
+from zerorl.extend.system import SECRET_NAME, holds_key
 from zerorl.methods.endpoint.spec import ADDRESS, IN_WORDS, EndpointSpec, is_address
-from zerorl.plugins.methods import Method
-from zerorl.system.redaction import SECRET_NAME, holds_key
-
-if TYPE_CHECKING:
-    from zerorl.spec.run import RunSpec
 
 
-def uses_chat(spec: "RunSpec") -> bool:
+def uses_chat(spec: RunSpec) -> bool:
     return spec.endpoint.api == "chat" or (spec.endpoint.api == "auto" and spec.prompt.style == "chat")
 
 
-class Endpoint(Method):
-    sections: ClassVar[dict[str, Any]] = {"endpoint": EndpointSpec}
-    builtins: ClassVar[dict[str, Any]] = {
-        "generator": {"endpoint": "zerorl.methods.endpoint.generator:EndpointGenerator"}
-    }
+def teacher_spec(spec: RunSpec, address: str) -> RunSpec:
+    api = "chat" if spec.endpoint.api == "auto" else spec.endpoint.api
+    changes = {"generator": "endpoint", "endpoint": spec.endpoint.model_copy(update={"url": address, "api": api})}
+    return spec.model_copy(update={"model": spec.endpoint.model or address, "stages": "none"} | changes)
 
-    def is_used(self, spec: "RunSpec") -> bool:
+
+class Endpoint(Method):
+    sections = {"endpoint": EndpointSpec}
+    provides = {
+        "server": {"endpoint": ".model:ServedModel"},
+        "teacher": {"http": teacher_spec, "https": teacher_spec},
+        "phrases": lambda spec: {"extra work": "the server's time"},
+    }
+    switch = "generator=endpoint, or an address as sft.teacher"
+
+    def is_used(self, spec: RunSpec) -> bool:
         return spec.generator == "endpoint" or any(map(is_address, spec.other_models))
 
-    def idle_settings(self, spec: "RunSpec") -> dict[str, str]:
-        return {"endpoint": f"generator is {spec.generator} and sft.teacher is not an address. Set generator=endpoint"}
-
-    def validate(self, spec: "RunSpec") -> None:
+    def validate(self, spec: RunSpec) -> None:
         if is_address(spec.model):
             raise ZerorlError("model is an address. Give the model's name, with generator=endpoint and endpoint.url.")
         for name, model in [("sft.teacher", spec.sft.teacher), *(("A server", model) for model in spec.other_models)]:
@@ -38,7 +40,7 @@ class Endpoint(Method):
         if (spec.generator == "endpoint") != bool(spec.endpoint.url):
             raise ZerorlError("Set generator=endpoint and endpoint.url together. A teacher's address is sft.teacher.")
 
-    def check(self, spec: "RunSpec") -> None:
+    def check(self, spec: RunSpec) -> None:
         if not self.is_used(spec):
             return
         _refuse_secrets(spec.endpoint.extra)
@@ -49,25 +51,6 @@ class Endpoint(Method):
         from zerorl.methods.endpoint.generator import check_endpoint
 
         check_endpoint(spec)
-
-    def as_teacher(self, spec: "RunSpec", teacher: str) -> "RunSpec | None":
-        if not is_address(teacher):
-            return None
-        api = "chat" if spec.endpoint.api == "auto" else spec.endpoint.api
-        changes = {"generator": "endpoint", "endpoint": spec.endpoint.model_copy(update={"url": teacher, "api": api})}
-        return spec.model_copy(update={"model": spec.endpoint.model or teacher, "stages": "none"} | changes)
-
-    def model_folder(self, spec: "RunSpec", needs_weights: bool) -> str | None:
-        from zerorl.methods.endpoint.stand_in import stand_in_folder
-
-        return str(stand_in_folder()) if spec.generator == "endpoint" and uses_chat(spec) else None
-
-    def model_identity(self, spec: "RunSpec") -> object:
-        own = spec.endpoint
-        return (spec.model, own.url, own.model, uses_chat(spec), own.extra) if spec.generator == "endpoint" else None
-
-    def extra_work(self, spec: "RunSpec") -> str:
-        return "the server's time"
 
 
 def _refuse_secrets(fields: Any, path: str = "endpoint.extra") -> None:
@@ -83,7 +66,7 @@ def _refuse_secrets(fields: Any, path: str = "endpoint.extra") -> None:
             _refuse_secrets(value, f"{path}.{name}")
 
 
-def _refuse_what_it_cannot_do(spec: "RunSpec") -> None:
+def _refuse_what_it_cannot_do(spec: RunSpec) -> None:
     if spec.trains:
         raise ZerorlError(
             "A server's model cannot be trained. Set stages=none to score it, or sft.teacher=URL to learn from it."
@@ -91,10 +74,9 @@ def _refuse_what_it_cannot_do(spec: "RunSpec") -> None:
     needs_weights = {"data.pass_rate": spec.data.pass_rate, "reflection.probes": spec.reflection.probes}
     if keys := [key for key, is_set in needs_weights.items() if is_set]:
         raise ZerorlError(f"generator=endpoint cannot honour {' or '.join(keys)}. Set generator=local.")
-    sections = {section for method in spec.methods for section in method.sections}
-    if uses_chat(spec) and (names := [name for name in ("search", "tool") if name in sections]):
+    if uses_chat(spec) and (names := [name for name in ("search", "tools") if spec.uses(name)]):
         raise ZerorlError(
-            f"The chat API cannot go on from a part of a response, as a {names[0]} needs. Set endpoint.api=completions."
+            f"The chat API cannot continue a response, which {names[0]} would do. Set endpoint.api=completions."
         )
 
 

@@ -8,19 +8,23 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from zerorl.errors import ZerorlError, nearest
-from zerorl.generate.generator import Progress, Sampling, decode, encode_text, extend_until_stop, response_text
+from zerorl.extend import RunSpec, Turn, ZerorlError, derive, nearest
+from zerorl.extend.running import (
+    Progress,
+    Prompt,
+    Sampling,
+    build,
+    decode,
+    encode_text,
+    extend_until_stop,
+    response_text,
+)
+from zerorl.extend.system import say
 from zerorl.methods.endpoint import uses_chat
 from zerorl.methods.endpoint.replies import Reply, ReplyLog, Request, collect
 from zerorl.methods.endpoint.server import NoAnswerError, Server
 from zerorl.methods.endpoint.spec import is_address
 from zerorl.methods.endpoint.stand_in import to_messages
-from zerorl.policy.pretrained import load_tokenizer
-from zerorl.policy.prompt import Prompt
-from zerorl.records import Turn
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
-from zerorl.system.progress import say
 
 # Servers have defaults of their own for these, such as llama.cpp's top_k of 40, which would change the distribution.
 WHOLE_DISTRIBUTION = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
@@ -31,9 +35,9 @@ class EndpointGenerator:
 
     cache = None
 
-    def __init__(self, spec: RunSpec, folder: Path) -> None:
+    def __init__(self, spec: RunSpec, tokenizer: Any, folder: Path) -> None:
         self.spec, self.is_chat = spec, uses_chat(spec)
-        self.tokenizer, self.server = load_tokenizer(spec.pretrained()), Server(spec.endpoint)
+        self.tokenizer, self.server = tokenizer, Server(spec.endpoint)
         self.log = ReplyLog(folder / "replies.jsonl")
         self._encoding = Lock()  # A tokenizer keeps a call's options in itself, so threads must take turns.
 
@@ -112,7 +116,7 @@ class EndpointGenerator:
 def check_endpoint(spec: RunSpec) -> None:
     """Find the server and the model before anything is paid for. A run that has its teacher's traces needs neither."""
     is_teacher = spec.generator != "endpoint"
-    spec = spec.as_teacher(next(filter(is_address, spec.other_models))) if is_teacher else spec
+    spec = build.teacher(spec, next(filter(is_address, spec.other_models))) if is_teacher else spec
     try:
         _check_name(spec)
     except NoAnswerError:
@@ -120,7 +124,7 @@ def check_endpoint(spec: RunSpec) -> None:
             raise
         say(f"Warning: no server answers at {spec.endpoint.url}. The run will stop if it needs its teacher.")
     try:
-        load_tokenizer(spec.pretrained())
+        build.pretrained(spec).tokenizer()
     except ZerorlError:
         raise ZerorlError(
             f"The completions API needs the tokenizer of '{spec.model}', which does not load. Name the model by its "

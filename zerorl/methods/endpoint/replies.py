@@ -10,11 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from zerorl.errors import ZerorlError
-from zerorl.generate.generator import Progress
+from zerorl.extend import ZerorlError, derive
+from zerorl.extend.running import Progress
+from zerorl.extend.system import read_lines
 from zerorl.methods.endpoint.spec import EndpointSpec
-from zerorl.seeds import derive
-from zerorl.system.files import read_lines
 
 
 @dataclass(frozen=True)

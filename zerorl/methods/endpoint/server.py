@@ -7,10 +7,10 @@ from typing import Any
 
 import openai
 
-from zerorl.errors import ZerorlError
+from zerorl.extend import ZerorlError
+from zerorl.extend.system import redact
 from zerorl.methods.endpoint.replies import Reply, Request
 from zerorl.methods.endpoint.spec import EndpointSpec
-from zerorl.system.redaction import redact
 
 KEY = "OPENAI_API_KEY"
 RESUMES = "The same command resumes the run, and asks only for the replies that are missing."

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from zerorl.records import json_value
-from zerorl.spec.section import OPERATIONAL, RUNS_CODE, Section, Text, matching
+from zerorl.extend import OPERATIONAL, RUNS_CODE, Section, Text, json_value, matching
 
 # An address is stored in the run folder, so it may hold neither a password nor a query, either of which could be a key.
 ADDRESS = r"https?://[^\s/@?#]+(/[^\s?#]*)?"

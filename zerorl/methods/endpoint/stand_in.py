@@ -8,9 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from zerorl.generate.generator import decode
-from zerorl.system.files import cache_folder, replacing
-from zerorl.system.locks import exclusive
+from zerorl.extend.running import decode
+from zerorl.extend.system import cache_folder, exclusive, replacing
 
 END = "<|end|>"
 ROLES = {f"<|{role}|>": role for role in ("system", "user", "assistant")}

@@ -7,19 +7,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from zerorl.errors import ZerorlError, brief, nearest
-from zerorl.grading.extract import extract
-from zerorl.grading.gold import MAX_ANSWER
-from zerorl.grading.marks import boxes, tags
-from zerorl.grading.own_text import own_text
-from zerorl.grading.workers import ENVIRONMENT, STALLED_SECONDS
+from zerorl.extend import DataSpec, Form, Problem, TruncatedText, Verdict, ZerorlError, brief, derive, nearest
+from zerorl.extend.problems import MAX_ANSWER, boxes, extract, own_text, tags
+from zerorl.extend.system import ENVIRONMENT, STALLED_SECONDS, Worker, WorkerDiedError, bar
 from zerorl.methods.gym import worker
 from zerorl.methods.gym.worker import Key
-from zerorl.records import Form, Problem, TruncatedText, Verdict
-from zerorl.seeds import derive
-from zerorl.spec.task import DataSpec
-from zerorl.system.progress import bar
-from zerorl.system.workers import Worker, WorkerDiedError
 
 SCORING_SECONDS = 5
 GENERATING_SECONDS = 60

@@ -1,11 +1,10 @@
 """Long contexts, after Qwen2.5-1M (Yang et al., 2025): reading past the trained length, and writing at length."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from zerorl import ZerorlError
-from zerorl.extend import Method, Section
+from zerorl.extend import Method, RunSpec, Section, ZerorlError
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -32,16 +31,18 @@ class ContextSpec(Section):
 
 
 class LongContext(Method):
-    sections: ClassVar[dict[str, Any]] = {"context": ContextSpec}
-    builtins: ClassVar[dict[str, Any]] = {
-        "source": {name: f"zerorl.methods.long_context.haystack:{name}" for name in ("passkey", "needles")}
+    sections = {"context": ContextSpec}
+    provides = {
+        "source": {name: f".haystack:{name}" for name in ("passkey", "needles")},
+        "model wrapper": ".model:ExtendedModel",
+        "report": ".report",
     }
 
-    def is_used(self, spec: Any) -> bool:
+    def is_used(self, spec: RunSpec) -> bool:
         sources = (spec.data.source, *spec.eval.sets)
         return spec.context != ContextSpec() or any(name.startswith(("passkey:", "needles:")) for name in sources)
 
-    def validate(self, spec: Any) -> None:
+    def validate(self, spec: RunSpec) -> None:
         own = spec.context
         if own.method == "yarn" and own.factor == 1:
             raise ZerorlError("context.method=yarn stretches the positions by context.factor. Set that, such as to 4.")
@@ -50,49 +51,17 @@ class LongContext(Method):
         if max(own.length_limits.values(), default=0) > spec.max_new_tokens:
             raise ZerorlError("No limit in context.length_limits may be over max_new_tokens. Raise that.")
 
-    def check(self, spec: Any) -> None:
+    def check(self, spec: RunSpec) -> None:
         own = spec.context
         if own.has_own_attention and spec.trains:
             raise ZerorlError("Dual chunk and sparse attention only sample. Set stages=none, or train with yarn.")
         if spec.is_served and own != ContextSpec():
             raise ZerorlError("A server has its own settings for long contexts. Leave out those under context.")
-        if own.length_limits and spec.engine != "zerorl":
-            raise ZerorlError(f"engine={spec.engine} cannot honour context.length_limits. Set engine=zerorl.")
 
-    def model_folder(self, spec: Any, needs_weights: bool) -> str | None:
-        from zerorl.methods.long_context.model import extended_model
-
-        if spec.context.factor == 1 and not spec.context.has_own_attention:
-            return None
-        usual = spec.model_copy(update={"context": ContextSpec()})
-        return extended_model(usual.pretrained(needs_weights), spec.context, needs_weights)
-
-    def adapt_policy(self, spec: Any, policy: Any) -> None:
-        from zerorl.methods.long_context.model import adapt
-
-        adapt(policy, spec.context)
-
-    def at_step(self, spec: Any, step: int) -> Any:
+    def at_step(self, spec: RunSpec, step: int) -> Any:
         limits = spec.context.length_limits
         begun = [first for first in limits if first <= step]
         return spec.model_copy(update={"max_new_tokens": limits[max(begun)]}) if begun else spec
-
-    def run_report(self, summary: Any) -> Any:
-        from zerorl.methods.long_context.report import heat_maps
-
-        return heat_maps({summary.model: [summary]})
-
-    def study_verdict(self, outcome: Any) -> str:
-        arms = outcome.arms.values()
-        if len({arm.first.spec.context.sparse for arm in arms}) < 2:
-            return ""
-        times = [f"{arm.first.rows[0].get('time/eval', 0) / 60:.1f} with “{arm.name}”" for arm in arms]
-        return f"Minutes for the first evaluation: {', '.join(times)}."
-
-    def study_report(self, outcome: Any) -> Any:
-        from zerorl.methods.long_context.report import heat_maps
-
-        return heat_maps({arm.name: list(arm.runs.values()) for arm in outcome.arms.values()})
 
 
 METHOD = LongContext()

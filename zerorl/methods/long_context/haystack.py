@@ -6,8 +6,7 @@ from itertools import cycle, islice, product
 from random import Random
 from typing import Any
 
-from zerorl import ZerorlError
-from zerorl.extend import Problem, derive
+from zerorl.extend import Problem, ZerorlError, derive
 
 DEPTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 SHORTEST, LONGEST = 200, 1_000_000

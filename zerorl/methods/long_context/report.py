@@ -6,9 +6,25 @@ from typing import Any
 
 import pandas as pd
 
-from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, chart, proportion, section
+from zerorl.extend.reporting import Addition, Chart, Outcome, Share, Summary, Table, chart, proportion, section
 
 NOTE = "Greedy responses of the final model. A needle at depth 0% opens the text, and one at 100% ends it."
+
+
+def of_run(run: Summary) -> Addition | None:
+    return heat_maps({run.model: [run]})
+
+
+def of_study(outcome: Outcome) -> Addition | None:
+    return heat_maps({arm.name: list(arm.runs.values()) for arm in outcome.arms.values()})
+
+
+def caveat(outcome: Outcome) -> str:
+    arms = outcome.arms.values()
+    if len({arm.first.spec.context.sparse for arm in arms}) < 2:
+        return ""
+    times = [f"{arm.first.rows[0].get('time/eval', 0) / 60:.1f} with “{arm.name}”" for arm in arms]
+    return f"Minutes for the first evaluation: {', '.join(times)}."
 
 
 def heat_maps(models: Mapping[str, Sequence[Summary]]) -> Addition | None:

@@ -2,9 +2,7 @@
 
 from collections import Counter
 
-from zerorl.analysis.plots import curves, short_labels
-from zerorl.analysis.summary import Summary
-from zerorl.report.exhibits import Addition, Chart
+from zerorl.extend.reporting import Addition, Chart, Summary, curves, short_labels
 
 MOST_LINES = 7
 
@@ -17,7 +15,7 @@ def of_run(run: Summary) -> Addition | None:
         return None
     # A part that a step did not draw has a share of 0 there, and no pass rate.
     rows = [{f"train/share/{part}": 0 for part in labels} | row for row in run.rows if "train/mixed_groups" in row]
-    which = f" These are the {MOST_LINES} commonest of {len(drawn)}." * (len(drawn) > MOST_LINES)
+    which = f" These are the {MOST_LINES} commonest of {len(drawn)}." if len(drawn) > MOST_LINES else ""
     charts = []
     for key, title, note in (
         ("share", "What was drawn", "Each part's share of a step's samples."),

@@ -2,19 +2,30 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, islice
 from random import Random
 from statistics import fmean
+from typing import Any
 
+from zerorl.extend import Episode, Problem, ZerorlError, derive
+from zerorl.extend.problems import Shuffle
 from zerorl.methods.mixture import PART, SOURCE
-from zerorl.problems.samplers import Shuffle
-from zerorl.records import Episode, Problem
-from zerorl.seeds import derive
 
 DECAY = 0.9  # A step counts this much less with each later one, so a part that was given up is tried again.
 PRIOR_PROBLEMS = 1  # Each part begins as if this many of its problems had been solved half of the time.
 FLOOR = 0.01
+
+
+def choose_sampler(spec: Any) -> Callable[[Sequence[Problem], int, int], Shuffle]:
+    weights = {spec.data.source: 1.0, **spec.data.mix}
+
+    def make(problems: Sequence[Problem], seed: int, batch_size: int) -> Shuffle:
+        if not spec.grpo.problems and (missing := weights.keys() - {problem.extra[SOURCE] for problem in problems}):
+            raise ZerorlError(f"The filters leave no training problems of {min(missing)}. Take it out of the mixture.")
+        return (Curriculum if spec.data.curriculum else Mixed)(problems, seed, batch_size, weights)
+
+    return make
 
 
 class Mixed(Shuffle):

@@ -3,14 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from zerorl.errors import ZerorlError
-from zerorl.experiment.problem_sets import load_problem_sets, with_levels
+from zerorl.extend import Problem, RunSpec, ZerorlError
+from zerorl.extend.problems import Problems, Stage, set_name, without_overlap
+from zerorl.extend.running import build, load_problem_sets, with_levels
 from zerorl.methods.mixture import PART, SOURCE
-from zerorl.problems.filters import without_overlap
-from zerorl.problems.funnel import Problems, Stage
-from zerorl.problems.sources import set_name
-from zerorl.records import Problem
-from zerorl.spec.run import RunSpec
 
 MOST_PARTS = 50
 
@@ -26,8 +22,8 @@ def mixed(
         if (name := set_name(source) + entry.removeprefix(source)) in sources or entry == data.source:
             raise ZerorlError(f"Two sources of the mixture would both be called '{name}'. Rename or leave out one.")
         own: dict[str, Any] = {"source": source, "levels": levels, "subjects": None, "columns": {}}
-        alone = {"data": data.model_copy(update=own), "eval": spec.eval.model_copy(update={"sets": ("heldout",)})}
-        problems, heldout = load_problem_sets(spec.model_copy(update=alone), needs_gold)
+        model, trains = build.pretrained(spec), bool(spec.last_step or spec.prompt.shots)
+        problems, heldout = load_problem_sets(data.model_copy(update=own), ["heldout"], model, needs_gold, trains)
         sources[name], sets[f"heldout-{name}"] = (entry, problems), heldout["heldout"]
 
     def tagged(problem: Problem, name: str, entry: str) -> Problem:

@@ -1,11 +1,10 @@
 """Natural-language RL (Feng et al., 2024), as the stage `nlrl`: an actor and a critic whose values are written out."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from zerorl import ZerorlError
-from zerorl.extend import Method, Section, Text
+from zerorl.extend import OTHER_MODEL, Method, RunSpec, Section, Text, ZerorlError
 
 EXACT = "exact"
 
@@ -13,7 +12,7 @@ EXACT = "exact"
 class NlrlSpec(Section):
     game: Literal["tic-tac-toe", "frozen-lake"] | None = None
     """Play this game in place of answering problems. GRPO and PPO can train on it too."""
-    writer: Text = EXACT
+    writer: Annotated[Text, OTHER_MODEL] = EXACT
     """What writes the targets: a model, a server's address, or exact for a control that does their arithmetic."""
     estimator: Literal["mc", "td"] = "mc"
     """Assess a move from whole games that follow it (mc), or from one turn and the critic's word on the next (td)."""
@@ -37,55 +36,31 @@ class NlrlSpec(Section):
     """Assessments or moves in each update."""
 
 
-class Nlrl(Method):
-    sections: ClassVar[dict[str, Any]] = {"nlrl": NlrlSpec}
-    builtins: ClassVar[dict[str, Any]] = {
-        "stage": {"nlrl": "zerorl.methods.nlrl.loop:run_nlrl"},
-        "corpus": {"boards": "zerorl.methods.nlrl.corpus"},
-    }
-    counts_markers = False
+def phrases(spec: RunSpec) -> dict[str, str]:
+    found = {"problems": "games", "source": spec.nlrl.game, "length limit": "in a game"}
+    found["extra work"] = "NLRL, and every move of a game after its first"
+    return found | ({"algorithm": "NLRL"} if "nlrl" in spec.stage_steps else {})
 
-    def is_used(self, spec: Any) -> bool:
+
+class Nlrl(Method):
+    sections = {"nlrl": NlrlSpec}
+    provides = {
+        "stage": {"nlrl": ".loop:run_nlrl"},
+        "corpus": {"boards": ".corpus"},
+        "task": ".task:prepare",
+        "report": ".report",
+        "phrases": phrases,
+    }
+    conditions = ("nlrl.game",)
+
+    def is_used(self, spec: RunSpec) -> bool:
         return bool(spec.nlrl.game)
 
-    def check(self, spec: Any) -> None:
+    def check(self, spec: RunSpec) -> None:
         if "nlrl" in spec.stage_steps and not spec.nlrl.game:
             raise ZerorlError("The stage nlrl needs nlrl.game: tic-tac-toe or frozen-lake.")
-        if spec.nlrl.game and (spec.sft_steps or spec.engine != "zerorl" or spec.eval.sets != ("heldout",)):
-            raise ZerorlError("A game of nlrl.game takes no SFT stage, no other engine and no other eval.sets.")
-
-    def other_models(self, spec: Any) -> list[str]:
-        return [spec.nlrl.writer] if "nlrl" in spec.stage_steps and spec.nlrl.writer != EXACT else []
-
-    def wording(self, spec: Any) -> dict[str, str]:
-        algorithm = {"algorithm": "NLRL"} if "nlrl" in spec.stage_steps else {}
-        return {"problems": "games", "source": spec.nlrl.game, "length limit": "in a game"} | algorithm
-
-    def conditions(self, spec: Any) -> dict[str, Any]:
-        return {"nlrl.game": spec.nlrl.game}
-
-    def extra_work(self, spec: Any) -> str:
-        return "NLRL, and every move of a game after its first"
-
-    def task(self, spec: Any, policy: Any) -> Any:
-        from zerorl.methods.nlrl.task import prepare
-
-        return prepare(spec)
-
-    def run_report(self, summary: Any) -> Any:
-        from zerorl.methods.nlrl.report import critics
-
-        return critics({summary.spec.method: [summary]})
-
-    def study_report(self, outcome: Any) -> Any:
-        from zerorl.methods.nlrl.report import critics
-
-        return critics({arm.name: list(arm.runs.values()) for arm in outcome.arms.values()})
-
-    def study_verdict(self, outcome: Any) -> str:
-        from zerorl.methods.nlrl.report import writers
-
-        return writers({f"“{arm.name}”": list(arm.runs.values()) for arm in outcome.arms.values()})
+        if spec.nlrl.game and (spec.sft_steps or spec.eval.sets != ("heldout",)):
+            raise ZerorlError("A game of nlrl.game takes no SFT stage and no other eval.sets.")
 
 
 METHOD = Nlrl()

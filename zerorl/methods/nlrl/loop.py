@@ -5,9 +5,13 @@ from functools import partial
 from random import Random
 from statistics import fmean
 
+import torch
+
 from zerorl import Experiment, steps
-from zerorl.extend import Episode, Problem, Turn, Verdict, derive
-from zerorl.extend import running as parts
+from zerorl.extend import Episode, Problem, Turn, derive
+from zerorl.extend.running import Sampling, Writer, build, encode_text, training_metrics
+from zerorl.extend.system import read_lines, say, write_lines
+from zerorl.extend.training import Learner
 from zerorl.methods.nlrl import EXACT
 from zerorl.methods.nlrl.boards import ENDS
 from zerorl.methods.nlrl.corpus import question
@@ -19,18 +23,18 @@ PROBED_GAMES = 60
 
 def run_nlrl(experiment: Experiment) -> None:
     loop, folder, spec = ActorCritic(experiment), experiment.folder, experiment.spec
-    folder.rewind(done := parts.load_checkpoint(folder.checkpoint, loop.actor))
+    folder.rewind(done := loop.actor.load(folder.checkpoint))
     if done:
-        parts.load_checkpoint(folder.by_step("assessments", done) / "critic.pt", loop.critic)
+        loop.critic.load(folder.by_step("assessments", done) / "critic.pt")
     else:
         folder.amend(loop.agreement(0))
     for step in range(done + 1, spec.nlrl.steps + 1):
         row = {"step": step} | loop.iterate(step) | loop.agreement(step)
         folder.log(row | (experiment.evaluate(step) if step % spec.eval.every == 0 or step == spec.last_step else {}))
-        parts.save_checkpoint(folder.by_step("assessments", step) / "critic.pt", loop.critic, step)
-        parts.save_checkpoint(folder.checkpoint, loop.actor, step)
+        loop.critic.save(folder.by_step("assessments", step) / "critic.pt", step)
+        loop.actor.save(folder.checkpoint, step)
         (folder.by_step("assessments", step - 1) / "critic.pt").unlink(missing_ok=True)
-        parts.say(f"NLRL {step}/{spec.nlrl.steps}: won {row['train/accuracy']:.0%}")
+        say(f"NLRL {step}/{spec.nlrl.steps}: won {row['train/accuracy']:.0%}")
         experiment.track()
 
 
@@ -39,14 +43,17 @@ class ActorCritic:
         assert isinstance(experiment.task, BoardTask)
         self.spec, self.folder, self.task = spec, folder, task = experiment.spec, experiment.folder, experiment.task
         self.settings, self.game = spec.nlrl, task.game
-        # With an advantage of 1 on every token, a GRPO update is a step of supervised learning.
-        tuning = spec.model_copy(update={"grpo": type(spec.grpo)(learning_rate=spec.nlrl.learning_rate)})
-        self.actor, self.critic = steps.Grpo(experiment.policy, tuning), steps.Grpo(steps.load_policy(spec), tuning)
+        adamw = partial(torch.optim.AdamW, lr=spec.nlrl.learning_rate, weight_decay=0.0, fused=True)
+        self.actor, self.critic = (
+            Learner(policy, adamw, batch_tokens=spec.batch_tokens, max_new_tokens=spec.max_new_tokens)
+            for policy in (experiment.policy, steps.load_policy(spec))
+        )
+        self.acting, self.judging = (steps.LocalGenerator(learner.policy) for learner in (self.actor, self.critic))
         self.writer: ExactWriter | ModelWriter = ExactWriter()
         if spec.nlrl.writer != EXACT:
-            own = spec.as_teacher(spec.nlrl.writer)
-            write = parts.Writer(own, partial(steps.load_policy, own), folder.path)
-            greedily = parts.Sampling(spec.nlrl.assessment_tokens, 0.0)
+            own = build.teacher(spec, spec.nlrl.writer)
+            write = Writer(own, partial(steps.load_policy, own), folder.path)
+            greedily = Sampling(spec.nlrl.assessment_tokens, 0.0)
             self.writer = ModelWriter(task.game.rules, partial(write, sampling=greedily))
 
     def iterate(self, step: int) -> dict[str, float]:
@@ -59,9 +66,9 @@ class ActorCritic:
         evidence = self.monte_carlo(pairs) if settings.estimator == "mc" else self.temporal_difference(pairs)
         texts = dict(zip(evidence, self.writer.assess(evidence), strict=True))
         targets = [{"question": question(*pair), "text": t, "verdict": verdict(t)} for pair, t in texts.items()]
-        parts.write_lines(self.folder.by_step("assessments", step) / "targets.jsonl", targets)
+        write_lines(self.folder.by_step("assessments", step) / "targets.jsonl", targets)
         recent = [self.folder.by_step("assessments", past) for past in range(step, 0, -1)][: settings.replay]
-        replayed = [row for folder in recent for row in parts.read_lines(folder / "targets.jsonl", "verdict")]
+        replayed = [row for folder in recent for row in read_lines(folder / "targets.jsonl", "verdict")]
         self.tune(self.critic, [(row["question"], row["text"]) for row in replayed if row["verdict"] is not None])
 
         # Policy improvement: the writer chooses among the policy's own proposals, and the policy learns the choice.
@@ -71,7 +78,7 @@ class ActorCritic:
 
         counts = audit(evidence, texts, options, choices)
         counts["moves"] = sum(len(g.turns) for g in games) + sum(1 + len(s.turns) for e in evidence.values() for s in e)
-        metrics = parts.training_metrics(games) | {f"nlrl/{name}": count for name, count in counts.items()}
+        metrics = training_metrics(games) | {f"nlrl/{name}": count for name, count in counts.items()}
         return metrics | {"time/step": time.perf_counter() - began}
 
     def monte_carlo(self, pairs: list[Pair]) -> Evidence:
@@ -111,7 +118,7 @@ class ActorCritic:
         texts = self.assess(pairs := [(state, move) for state in states for move in game.moves(state)])
         said = {pair: verdict(texts.get(pair, "")) for pair in pairs}
         rows = [{"question": question(*p), "text": texts.get(p, ""), "exact": game.value(*p)} for p in pairs]
-        parts.write_lines(self.folder.by_step("assessments", step) / "critic.jsonl", rows)
+        write_lines(self.folder.by_step("assessments", step) / "critic.jsonl", rows)
         agreed = []
         for state in states:  # A tie is shared, so a critic that says nothing scores as a random player does.
             top = max(said[state, move] or 0 for move in game.moves(state))
@@ -126,31 +133,30 @@ class ActorCritic:
 
     def play(self, states: list[str]) -> list[Episode]:
         problems = [Problem(f"game/{number}", state, "") for number, state in enumerate(states)]
-        return self.task.rollout(self.actor.generator, problems, 1, self.sampling())
+        return self.task.rollout(self.acting, problems, 1, self.sampling())
 
     def propose(self, states: list[str]) -> list[Pair]:
-        turns = self.task.ask(self.actor.generator, [question(state) for state in states], self.sampling())
+        turns = self.task.ask(self.acting, [question(state) for state in states], self.sampling())
         return [(state, move_in(turn.text)) for state, turn in zip(states, turns, strict=True)]
 
     def assess(self, pairs: list[Pair]) -> dict[Pair, str]:
         """The critic's assessments of the moves that are allowed. One that ends in no verdict is left out."""
         legal = [(state, move) for state, move in dict.fromkeys(pairs) if move in self.game.moves(state)]
-        greedily = parts.Sampling(self.settings.assessment_tokens, 0.0)
-        turns = self.task.ask(self.critic.generator, [question(*pair) for pair in legal], greedily)
+        greedily = Sampling(self.settings.assessment_tokens, 0.0)
+        turns = self.task.ask(self.judging, [question(*pair) for pair in legal], greedily)
         return {pair: t.text.strip() for pair, t in zip(legal, turns, strict=True) if verdict(t.text) is not None}
 
-    def sampling(self) -> parts.Sampling:
-        return parts.Sampling(self.spec.max_new_tokens, 1.0, self.rng.getrandbits(63))
+    def sampling(self) -> Sampling:
+        return Sampling(self.spec.max_new_tokens, 1.0, self.rng.getrandbits(63))
 
-    def tune(self, trainer: steps.Grpo, examples: list[tuple[str, str]]) -> None:
+    def tune(self, learner: Learner, examples: list[tuple[str, str]]) -> None:
         """Supervised learning on questions and their answers."""
         prompt, tokenizer, size = self.task.prompt, self.task.tokenizer, self.settings.examples_per_update
         examples = [one for _ in range(self.settings.epochs) for one in self.rng.sample(examples, len(examples))]
         for first in range(0, len(examples), size):
-            episodes = []
+            turns = []
             for asked, text in examples[first : first + size]:
-                ids = [*parts.encode_text(tokenizer, " " * (prompt.style != "chat") + text.strip())]
+                ids = [*encode_text(tokenizer, " " * (prompt.style != "chat") + text.strip())]
                 ids.append(tokenizer.eos_token_id)
-                turn = Turn(prompt.encode(tokenizer, [asked])[0], ids, text, "end_token", 0.0, advantage=1.0)
-                episodes.append(Episode(Problem("", asked, ""), 0, [turn], Verdict("correct", None, "a target")))
-            trainer.update(episodes)
+                turns.append(Turn(prompt.encode(tokenizer, [asked])[0], ids, text, "end_token", 0.0))
+            learner.imitate(turns)

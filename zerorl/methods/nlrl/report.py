@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, bands, read_lines, section
+from zerorl.extend.reporting import Addition, Chart, Outcome, Share, Summary, Table, bands, section
+from zerorl.extend.system import read_lines
 from zerorl.methods.nlrl import EXACT
 from zerorl.methods.nlrl.boards import GAMES
 
@@ -23,9 +24,17 @@ SHARES = {
 }
 
 
-def writers(arms: Mapping[str, Sequence[Summary]]) -> str:
+def of_run(run: Summary) -> Addition | None:
+    return critics({run.phrases["algorithm"]: [run]})
+
+
+def of_study(outcome: Outcome) -> Addition | None:
+    return critics({arm.name: list(arm.runs.values()) for arm in outcome.arms.values()})
+
+
+def caveat(outcome: Outcome) -> str:
     """Which writers are a control, and which state chances that their evidence does not bear out."""
-    arms = {name: runs for name, runs in arms.items() if "nlrl/moves" in runs[0].rows[-1]}
+    arms = {f"“{a.name}”": list(a.runs.values()) for a in outcome.arms.values() if "nlrl/moves" in a.first.rows[-1]}
     controls = [name for name, runs in arms.items() if runs[0].spec.nlrl.writer == EXACT]
     said = [f"A program is the writer in {' and '.join(controls)}: a control of the loop."] if controls else []
     for name, runs in arms.items():

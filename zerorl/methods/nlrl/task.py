@@ -6,8 +6,9 @@ from random import Random
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.extend import Episode, Move, Problem, Turn, derive
-from zerorl.extend.running import Generator, Problems, RunSpec, Sampling, Task, Trajectory, load_prompt, play
+from zerorl.extend import Episode, Move, Problem, RunSpec, Turn, derive
+from zerorl.extend.problems import Problems
+from zerorl.extend.running import Generator, Sampling, Task, Trajectory, build, play
 from zerorl.methods.nlrl.boards import ENDS, GAMES, WON, Game
 from zerorl.methods.nlrl.corpus import question
 
@@ -36,6 +37,7 @@ class BoardEnv:
 @dataclass(frozen=True, kw_only=True)
 class BoardTask(Task):
     game: Game
+    counts_markers = False
 
     def ask(self, generator: Generator, questions: Sequence[str], sampling: Sampling) -> list[Turn]:
         prompts = self.prompt.encode(self.tokenizer, questions)
@@ -68,4 +70,6 @@ def prepare(spec: RunSpec) -> BoardTask:
         )
 
     heldout = games("heldout", spec.eval.limit or spec.data.heldout)
-    return BoardTask(games("train", spec.data.size), {"heldout": heldout}, *load_prompt(spec), game=game)
+    return BoardTask(
+        games("train", spec.data.size), {"heldout": heldout}, *build.pretrained(spec).prompt(spec.prompt), game=game
+    )

@@ -4,11 +4,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from zerorl.errors import ZerorlError
-from zerorl.policy.pretrained import load_tokenizer, loading
-from zerorl.system.digests import model_digest, text_digest
-from zerorl.system.files import cache_folder, read_json, replacing
-from zerorl.system.locks import exclusive
+from zerorl.extend import ZerorlError
+from zerorl.extend.running import Pretrained, load_tokenizer, loading
+from zerorl.extend.system import cache_folder, exclusive, model_digest, read_json, replacing, text_digest
+
+
+class MergedModel(Pretrained):
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec.model)
+
+    def folder(self, needs_weights: bool = False) -> str:
+        return str(merged_model(Path(self.name).expanduser()))
 
 
 def merged_model(adapter: Path) -> Path:
@@ -38,7 +44,7 @@ def _merge(adapter: Path, base: str, out: Path) -> None:
     from peft import PeftModel
     from transformers import AutoModelForCausalLM
 
-    from zerorl.policy import adapters
+    from zerorl.extend.training import adapters
 
     with loading(base), TemporaryDirectory() as plain:
         # transformers would load an adapter that it finds beside the weights, and PEFT would then add it again.

@@ -5,15 +5,14 @@ cannot disturb the first.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from scipy.signal import lfilter
 from torch import Tensor, nn
 
-from zerorl.algorithms.advantages import LearnedAdvantage
-from zerorl.policy.model import Policy
-from zerorl.records import Episode
+from zerorl.extend import Episode
+from zerorl.extend.training import LearnedAdvantage, Policy
 
 LEARNING_RATE = 1e-3
 HEAD_UPDATES = 20  # The head takes this many steps after each rollout.
@@ -45,10 +44,14 @@ class ValueHead(nn.Module):
 
 
 class Critic(LearnedAdvantage):
-    def __init__(self, policy: Policy, spec: Any) -> None:
-        self.policy, self.decay = policy, spec.gae_lambda
+    def __init__(self, policy: Policy, decay: float) -> None:
+        self.policy, self.decay = policy, decay
         self.head = ValueHead(policy.model.get_output_embeddings().weight.shape[1]).to(policy.hardware.device)
         self.optimizer = torch.optim.Adam(self.head.parameters(), lr=LEARNING_RATE)
+
+    @classmethod
+    def from_spec(cls, spec: Any, policy: Policy) -> Self:
+        return cls(policy, spec.grpo.gae_lambda)
 
     def state_dict(self) -> Any:
         return [self.head.state_dict(), self.optimizer.state_dict()]

@@ -9,15 +9,22 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from zerorl.analysis.arms import by_problem, paired, problem_key
-from zerorl.analysis.crossed import Judgement, judge
-from zerorl.analysis.metrics import accuracy
-from zerorl.analysis.outcome import Outcome
-from zerorl.analysis.summary import Summary, ends, listed, points
+from zerorl.extend import Episode, RunSpec
+from zerorl.extend.reporting import (
+    Judgement,
+    Outcome,
+    Summary,
+    accuracy,
+    by_problem,
+    ends,
+    judge,
+    listed,
+    paired,
+    points,
+    problem_key,
+)
+from zerorl.extend.system import read_json
 from zerorl.methods.search.files import read_searches, search_folder
-from zerorl.records import Episode
-from zerorl.spec.run import RunSpec
-from zerorl.system.files import read_json
 
 NAMES = {"vote": "majority vote", "best_of_n": "best-of-N", "beam": "beam (ToT)", "graph": "graph (GoT)"}
 NAMES |= {"dfsdt": "DFSDT", "mcts": "MCTS", "q_star": "Q*", "sample": "one sample"}
@@ -96,7 +103,7 @@ class Model:
         )
 
     def _greedy(self, run: Summary) -> list[Episode]:
-        return run.episodes(self.step, run.lead, "greedy")
+        return run.episodes(self.step, run.primary_set, "greedy")
 
 
 def models_of_study(outcome: Outcome) -> list[Model]:

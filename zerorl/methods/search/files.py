@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from zerorl.store.run_folder import RunFolder
-from zerorl.system.files import read_lines
+from zerorl.extend.running import RunFolder
+from zerorl.extend.system import read_lines
 
 
 def search_folder(run: RunFolder, step: int) -> Path:

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from zerorl.generate.rollout import Actor, Trajectory
+from zerorl.extend import Episode, Problem, Turn
+from zerorl.extend.running import Actor, Prompt, Trajectory
 from zerorl.methods.search.tree import State
-from zerorl.policy.prompt import Prompt
-from zerorl.records import Episode, Problem, Turn
 
 
 @dataclass

@@ -6,24 +6,54 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from zerorl.analysis.crossed import mean_score
-from zerorl.analysis.intervals import Estimate
-from zerorl.analysis.plots import COLOURS, chart, short_labels
-from zerorl.analysis.summary import Summary
-from zerorl.methods.search.analysis import NAMES, Model, auc, calibration, calibration_error, findings, mean
+from zerorl.extend.reporting import (
+    COLOURS,
+    Addition,
+    Cell,
+    Chart,
+    Estimate,
+    Outcome,
+    Share,
+    Summary,
+    Table,
+    chart,
+    mean_score,
+    short_labels,
+    templates,
+)
+from zerorl.methods.search.analysis import (
+    NAMES,
+    Model,
+    auc,
+    calibration,
+    calibration_error,
+    findings,
+    mean,
+    models_of_study,
+)
 from zerorl.methods.search.files import read_searches, search_folder
-from zerorl.report.exhibits import Addition, Cell, Chart, Share, Table
-from zerorl.report.markup import templates
 
 MAX_MODELS = 6
 MAX_NODES = 80
+
+
+def of_run(run: Summary) -> Addition:
+    return addition(models_of_run(run))
+
+
+def of_study(outcome: Outcome) -> Addition:
+    return addition(models_of_study(outcome))
+
+
+def caveat(outcome: Outcome) -> str:
+    return "".join(f"That is greedy decoding. {said}" for said in findings(models_of_study(outcome))[-1:])
 
 
 def models_of_run(summary: Summary) -> list[Model]:
     """At each step that has been evaluated and has a search or a verifier."""
     spec = summary.spec
     names = {spec.sft_steps: "the SFT model", spec.last_step: "the trained model", 0: "the untrained model"}
-    steps = [step for step in sorted(names) if summary.episodes(step, summary.lead, "greedy")]
+    steps = [step for step in sorted(names) if summary.episodes(step, summary.primary_set, "greedy")]
     return [Model(names[s], {spec.seed: summary}, s) for s in steps if search_folder(summary.folder, s).exists()]
 
 
@@ -79,7 +109,7 @@ def picture(model: Model, row: dict[str, Any]) -> dict[str, Any]:
             child |= {"row": line, "column": node["column"] + 1}
             child |= {"later": line > node["row"], "last": child is node["children"][-1]}
             line += child["span"]
-    episode = run.episodes(model.step, run.lead, "greedy")[row["group"]]
+    episode = run.episodes(model.step, run.primary_set, "greedy")[row["group"]]
     question = episode.moves[0].observation if episode.moves else episode.problem.question
     about = {
         "model": model.name,

@@ -6,13 +6,11 @@ from functools import cache, partial
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from zerorl.generate.generator import Generator, Sampling
+from zerorl.extend import Episode, Problem, RunSpec, Turn, derive
+from zerorl.extend.running import Generator, Sampling
 from zerorl.methods.search.space import Space, advance
 from zerorl.methods.search.strategies import search
 from zerorl.methods.search.tree import Node, State, Tree, Work, run_together
-from zerorl.records import Episode, Problem, Turn
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
 
 T = TypeVar("T")
 

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from zerorl.generate.generator import response_text, stop_reason
-from zerorl.generate.rollout import graded
-from zerorl.grading.extract import extract
-from zerorl.grading.votes import Poll
+from zerorl.extend import Episode, Problem, Turn
+from zerorl.extend.problems import Poll, extract
+from zerorl.extend.running import Prompt, graded, response_text, stop_reason
 from zerorl.methods.search.tree import State
-from zerorl.policy.prompt import Prompt
-from zerorl.records import Episode, Problem, Turn
 
 
 class Space(Protocol):

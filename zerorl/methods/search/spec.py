@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from zerorl.spec.section import MAX_SAMPLES, Commas, Section, Strings, Text
+from zerorl.extend import MAX_SAMPLES, OTHER_MODEL, Commas, Section, Strings, Text
 
 Strategy = Literal["vote", "best_of_n", "beam", "graph", "dfsdt", "mcts", "q_star"]
 
@@ -42,7 +42,7 @@ class VerifierSpec(Section):
     """A partial answer's label: its episodes' outcomes, those of new rollouts from it, or fitted Q-iteration."""
     rollouts: int = Field(4, ge=1, le=MAX_SAMPLES)
     """Rollouts from each partial answer."""
-    teacher: Text | None = None
+    teacher: Annotated[Text | None, OTHER_MODEL] = None
     """A stronger model with the same tokenizer, to write those rollouts."""
 
     @model_validator(mode="after")

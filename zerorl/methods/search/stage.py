@@ -12,25 +12,17 @@ from shutil import copytree
 from statistics import fmean
 from typing import Any
 
-from zerorl.errors import ZerorlError
-from zerorl.experiment.evaluation import Evaluation
-from zerorl.experiment.experiment import Experiment
-from zerorl.generate.generator import Generator, Sampling
-from zerorl.generate.local import LocalGenerator
-from zerorl.generate.task import Task
+from zerorl import Experiment
+from zerorl.extend import UNGRADED, Episode, Problem, RunSpec, ZerorlError
+from zerorl.extend.running import Evaluation, Generator, Sampling, Task, build, read_episodes, write_episodes
+from zerorl.extend.system import bar, exclusive, read_json, replacing, write_lines, write_text
+from zerorl.extend.training import LocalGenerator, Policy
 from zerorl.methods.search.files import read_searches, search_folder
 from zerorl.methods.search.replays import Replays
 from zerorl.methods.search.searcher import Found, Searcher, Trial
 from zerorl.methods.search.space import Reasoning, Space, retrace
 from zerorl.methods.search.tree import State, Tree
 from zerorl.methods.search.verifier import Verifier, features, fit
-from zerorl.policy.model import Policy, load_teacher
-from zerorl.records import UNGRADED, Episode, Problem
-from zerorl.spec.run import RunSpec
-from zerorl.store.episodes import read_episodes, write_episodes
-from zerorl.system.files import read_json, replacing, write_lines, write_text
-from zerorl.system.locks import exclusive
-from zerorl.system.progress import bar
 
 ROLLED_AT_ONCE = 128
 
@@ -38,9 +30,11 @@ ROLLED_AT_ONCE = 128
 def evaluate_search(evaluation: Evaluation) -> dict[str, float]:
     """Search the first evaluation set, once for all the runs of a study that have this model and these settings."""
     spec, task, run = evaluation.spec, evaluation.task, evaluation.folder
-    own, lead = search_folder(run, evaluation.step), next(iter(task.sets.values()))
+    if not spec.search.strategies or evaluation.step not in (0, spec.last_step):
+        return {}
+    own, primary_set = search_folder(run, evaluation.step), next(iter(task.sets.values()))
     sampling = (spec.seed, spec.max_new_tokens, spec.eval.temperature, spec.eval.top_p, spec.eval.top_k)
-    key = evaluation.shared_key(task.prompt, spec.search, spec.verifier, sampling, task.order(spec), lead.kept)
+    key = evaluation.shared_key(task.prompt, spec.search, spec.verifier, sampling, task.order(spec), primary_set.kept)
     if key and run.shared:
         with exclusive(run.shared / f"search-{key}") as shared:
             SearchStage(spec, task, evaluation.policy, evaluation.generator, shared).evaluate()
@@ -151,7 +145,7 @@ class SearchStage:
     def _rolled_out(self, problems: dict[State, Problem]) -> dict[State, list[float]]:
         spec, states, labels = self.spec, list(problems), dict[State, list[float]]()
         teacher = spec.verifier.teacher
-        writer = LocalGenerator(load_teacher(spec, teacher)) if teacher else self.generator()
+        writer = LocalGenerator(build.load_policy(build.teacher(spec, teacher))) if teacher else self.generator()
         most = self.space.path_tokens
         ample = 2 * spec.verifier.rollouts * most
         with bar("rollouts from partial answers", len(states)) as shown:

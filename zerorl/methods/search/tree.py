@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from zerorl.records import Problem, Turn, Verdict
+from zerorl.extend import Problem, Turn, Verdict
 
 T = TypeVar("T")
 Work = Generator[list[tuple["State", int]], None, T]

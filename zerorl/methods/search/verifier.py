@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
+from zerorl.extend import Turn, common_prefix
+from zerorl.extend.training import Policy
 from zerorl.methods.search.tree import State
-from zerorl.policy.model import Policy
-from zerorl.records import Turn, common_prefix
 
 DECAYS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 MAX_ITERATIONS = 30

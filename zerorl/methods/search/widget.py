@@ -4,15 +4,12 @@ from typing import Any
 
 import ipywidgets as ui
 
-from zerorl.analysis.summary import Summary
-from zerorl.errors import ZerorlError
-from zerorl.experiment.results import RunLike, path_of
+from zerorl.extend import ZerorlError
+from zerorl.extend.reporting import RunLike, Summary, View, card, check, path_of
+from zerorl.extend.running import RunFolder
 from zerorl.methods.search.analysis import NAMES
 from zerorl.methods.search.files import read_searches
 from zerorl.methods.search.report import models_of_run, picture, section
-from zerorl.report.cards import card
-from zerorl.store.run_folder import RunFolder
-from zerorl.widgets.view import View, check
 
 
 def searches(
@@ -32,7 +29,7 @@ class Searches(View):
         self.models = {model.step: model for model in models_of_run(summary) if not model.searches.empty}
         if not self.models:
             raise ZerorlError(f"{summary.folder.path} has no searches. Run it with search.strategies set.")
-        search, questions = summary.spec.search, [e.problem.question for e in summary.before(summary.lead)]
+        search, questions = summary.spec.search, [e.problem.question for e in summary.before(summary.primary_set)]
         self.menus: dict[str, list[tuple[str, Any]]] = {
             "problem": [("all", None), *((f"{n}. {question[:60]}", n) for n, question in enumerate(questions))],
             "strategy": [(NAMES[name], name) for name in search.strategies],

@@ -4,11 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from zerorl.extend import PromptSpec
+from zerorl.extend.running import build_prompt
+from zerorl.extend.system import write_json, write_text
 from zerorl.methods.testbed.corpus import END
 from zerorl.methods.testbed.spec import HEAD_WIDTH, PretrainSpec
-from zerorl.policy.prompt import build_prompt
-from zerorl.spec.task import PromptSpec
-from zerorl.system.files import write_json, write_text
 
 CONTEXT = 1024
 

@@ -4,17 +4,23 @@ import os
 import shutil
 from pathlib import Path
 
-from zerorl.errors import ZerorlError
+from zerorl import load_spec
+from zerorl.extend import RunSpec, ZerorlError
+from zerorl.extend.running import DEFAULTS, Overrides, Pretrained, pairs
+from zerorl.extend.system import brief_interrupt, exclusive, read_json, replacing, say, write_json
 from zerorl.methods.testbed.blank import write_blank_model
 from zerorl.methods.testbed.spec import TESTBED, PretrainSpec
-from zerorl.spec.loading import Overrides, load_spec, pairs
-from zerorl.spec.run import RunSpec
-from zerorl.system.files import read_json, replacing, write_json
-from zerorl.system.interrupts import brief_interrupt
-from zerorl.system.locks import exclusive
-from zerorl.system.progress import say
 
 RECORD = "pretrain.json"
+
+
+class TestbedModel(Pretrained):
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__(TESTBED)
+        self.recipe, self.device = spec.pretrain, spec.device
+
+    def folder(self, needs_weights: bool = False) -> str:
+        return str(base_model(self.recipe, self.device) if needs_weights else blank_model(self.recipe))
 
 
 @brief_interrupt()
@@ -24,7 +30,7 @@ def pretrain(overrides: Overrides = None, out: str | os.PathLike[str] | None = N
     `overrides` are the `pretrain` settings, as in `{"backtrack": 0.02}`, and `device`. The model is copied to `out`.
     """
     own = {key if key == "device" else f"pretrain.{key.removeprefix('pretrain.')}": v for key, v in pairs(overrides)}
-    spec = load_spec(RunSpec(), own | {"model": TESTBED})
+    spec = load_spec(DEFAULTS, own | {"model": TESTBED})
     if out is None:
         return base_model(spec.pretrain, spec.device)
     folder = Path(out).expanduser()
@@ -56,7 +62,7 @@ def base_model(spec: PretrainSpec, device: str) -> Path:
         if not folder.exists():
             from zerorl.methods.testbed.training import train
 
-            blank, checkpoint = blank_model(spec), spec.folder / "checkpoint.pt"
+            blank, checkpoint = blank_model(spec), spec.folder / "learner.pt"
             say(f"Pretraining a base model in {spec.folder}.")
             policy, log = train(spec, blank, checkpoint, device)
             with replacing(folder) as partial:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from random import Random
 
+from zerorl.extend import derive
+from zerorl.extend.running import STYLES
+from zerorl.methods.testbed.chains import Chain, draw_chain
 from zerorl.methods.testbed.spec import PretrainSpec
-from zerorl.policy.prompt import STYLES
-from zerorl.problems.chains import Chain, draw_chain
-from zerorl.seeds import derive
 
 END = "\n"
 """It ends every response, and is the model's end token."""

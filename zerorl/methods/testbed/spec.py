@@ -5,11 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from zerorl.plugins.methods import load_builtin, method_builtins
-from zerorl.seeds import derive
-from zerorl.spec.section import Fraction, Section, one_of
-from zerorl.spec.task import parse_levels, with_weights
-from zerorl.system.files import cache_folder
+from zerorl.extend import Fraction, Section, derive, parse_levels, registered, registry, with_weights
+from zerorl.extend.system import cache_folder
 
 TESTBED = "zerorl:testbed"
 """The `model` that stands for the base model which a spec's `pretrain` section describes."""
@@ -22,7 +19,7 @@ Family = Literal["misses", "starts", "gaps"]
 
 
 class PretrainSpec(Section):
-    corpus: str = "chains"
+    corpus: Annotated[str, registered("corpus")] = "chains"
     """What the testbed's model is pretrained on: solved problems (chains), games of household, or NLRL's boards."""
     mistakes: Fraction = 0.5
     """In the household corpus, the share of the actions that are random."""
@@ -41,18 +38,13 @@ class PretrainSpec(Section):
     layers: int = Field(4, ge=1, le=32)
     """The model's depth."""
     steps: int = Field(1200, ge=1)
-    """Updates."""
+    """Number of optimiser steps."""
     problems_per_step: int = Field(48, ge=1, le=65_536)
     """Solved problems or games in each update. Each is newly generated."""
     learning_rate: float = Field(3e-3, gt=0)
-    """The highest learning rate."""
+    """Peak learning rate."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the first weights and the corpus. It is apart from `seed`, so that a study's runs share their base."""
-
-    @field_validator("corpus")
-    @classmethod
-    def _known_corpus(cls, corpus: str) -> str:
-        return one_of(corpus, list(method_builtins("corpus")))
 
     @field_validator("levels")
     @classmethod
@@ -65,7 +57,7 @@ class PretrainSpec(Section):
     def _shares_fit(self) -> Self:
         if self.verify + self.backtrack > 1 + 1e-9:
             raise ValueError("pretrain.verify and pretrain.backtrack are shares, and cannot add up to more than 1")
-        unread = ("mistakes",) * (self.corpus != "household") + CHAIN_SETTINGS * (self.corpus != "chains")
+        unread = {"chains": ("mistakes",), "household": CHAIN_SETTINGS}.get(self.corpus, ("mistakes", *CHAIN_SETTINGS))
         if changed := [key for key in unread if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"pretrain.{changed[0]} does nothing with the corpus {self.corpus}")
         return self
@@ -73,7 +65,7 @@ class PretrainSpec(Section):
     @property
     def text(self) -> Any:
         """The corpus's module. It has `pages(spec, step)`, a token's pattern `PIECE`, and a prompt's `TEMPLATE`."""
-        return load_builtin("corpus", self.corpus)
+        return registry.find("corpus", self.corpus)
 
     @property
     def folder(self) -> Path:

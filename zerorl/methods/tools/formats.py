@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from zerorl.errors import ZerorlError
-from zerorl.generate.generator import encode_text
+from zerorl.extend import Problem, PromptSpec, ToolResult, ZerorlError
+from zerorl.extend.running import SLOT, Prompt, build_prompt, encode_text, write_response
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.methods.tools.toolbox import Call, Tool
-from zerorl.policy.prompt import SLOT, Prompt, build_prompt, write_response
-from zerorl.records import Problem, ToolResult
-from zerorl.spec.task import PromptSpec
 
 REQUEST = "```output"
 _LAST_BLOCK = re.compile(r"```[ \t]*(\w*)[ \t]*\n((?:(?!```).)*)```\s*\Z", re.DOTALL)

@@ -3,15 +3,21 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from zerorl.analysis.metrics import accuracy
-from zerorl.analysis.outcome import Outcome
-from zerorl.analysis.plots import curves
-from zerorl.analysis.study_plots import bands
-from zerorl.analysis.summary import Summary
+from zerorl.extend import Episode
+from zerorl.extend.reporting import (
+    Addition,
+    Cell,
+    Chart,
+    Outcome,
+    Share,
+    Summary,
+    Table,
+    accuracy,
+    bands,
+    curves,
+    templates,
+)
 from zerorl.methods.tools.usage import results, usage
-from zerorl.records import Episode
-from zerorl.report.exhibits import Addition, Cell, Chart, Share, Table
-from zerorl.report.markup import templates
 
 MOST_ERRORS = 5
 SERIES = {"train/tool_use": "responses with a call", "train/tool_errors": "calls that failed"}
@@ -19,8 +25,8 @@ SERIES = {"train/tool_use": "responses with a call", "train/tool_errors": "calls
 
 def of_run(run: Summary) -> Addition:
     chart = Chart("Tool use", "Shares of the training samples and of their calls.", curves(run.rows, SERIES, True))
-    models = {"Untrained": run.before(run.lead), "Trained": run.after(run.lead)}
-    return _addition(models, run.lead, [], [chart] if run.spec.grpo_steps else [])
+    models = {"Untrained": run.before(run.primary_set), "Trained": run.after(run.primary_set)}
+    return _addition(models, run.primary_set, [], [chart] if run.spec.grpo_steps else [])
 
 
 def of_study(outcome: Outcome) -> Addition:
@@ -28,20 +34,20 @@ def of_study(outcome: Outcome) -> Addition:
     places = {arm["name"]: place for place, arm in enumerate(outcome.info["arms"])}
     trained, models, charts = [arm for arm in arms if arm.first.spec.grpo_steps], {}, []
     for arm in arms:
-        models[f"{arm.name}, untrained"] = [e for run in arm.runs.values() for e in run.before(run.lead)]
-        models[f"{arm.name}, trained"] = [e for run in arm.runs.values() for e in run.after(run.lead)]
+        models[f"{arm.name}, untrained"] = [e for run in arm.runs.values() for e in run.before(run.primary_set)]
+        models[f"{arm.name}, trained"] = [e for run in arm.runs.values() for e in run.after(run.primary_set)]
     for key, title in SERIES.items():
         if series := {arm.name: found for arm in trained if not (found := arm.series(key)).empty}:
             charts.append(Chart(title.capitalize(), "In the RL samples.", bands(series, places, fraction=True)))
-    return _addition(models, arms[0].first.lead, charts, [])
+    return _addition(models, arms[0].first.primary_set, charts, [])
 
 
 def _addition(
-    models: Mapping[str, Sequence[Episode]], lead: str, charts: list[Chart], training_charts: list[Chart]
+    models: Mapping[str, Sequence[Episode]], primary_set: str, charts: list[Chart], training_charts: list[Chart]
 ) -> Addition:
     use = Table("tool-use", [{"Model": name, **_use(episodes)} for name, episodes in models.items() if episodes])
     errors = Table("tool-errors", [row for name, episodes in models.items() for row in _errors(name, episodes)])
-    section = templates().get_template("tools.html").module.tools_section(use, errors, charts, lead)  # type: ignore[attr-defined]
+    section = templates().get_template("tools.html").module.tools_section(use, errors, charts, primary_set)  # type: ignore[attr-defined]
     return Addition(
         section=section if use else "", training_charts=training_charts, tables=[use, errors], charts=charts
     )

@@ -10,10 +10,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from zerorl.errors import ZerorlError, brief
+from zerorl.extend import ToolResult, ZerorlError, brief
+from zerorl.extend.system import REQUIREMENTS, WALL_FACTOR, run_python
 from zerorl.methods.tools.spec import ToolSpec
-from zerorl.records import ToolResult
-from zerorl.system.bubblewrap import REQUIREMENTS, WALL_FACTOR, run_python
 
 Sandbox = Callable[[str], ToolResult]
 

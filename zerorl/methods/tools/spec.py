@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from zerorl.spec.section import PLUGIN_NAME, Commas, Section, matching
+from zerorl.extend import PLUGIN_NAME, Commas, Section, UserCode, matching
 
 ToolName = Annotated[str, matching(f"python|{PLUGIN_NAME}", "python, or your own function as module:name")]
 
 
 class ToolList(Section):
-    tools: Annotated[tuple[ToolName, ...] | None, Commas] = None
+    tools: Annotated[tuple[ToolName, ...] | None, Commas, UserCode("tool")] = None
     """What the model may call in the middle of a response: python, or typed functions of your own."""
 
 

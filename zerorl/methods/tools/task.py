@@ -9,17 +9,22 @@ from threading import Lock
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.experiment.preparation import prepare_problems
-from zerorl.generate.generator import Generator, Progress, Sampling, response_text
-from zerorl.generate.rollout import Trajectory, graded, play
-from zerorl.generate.task import Task
+from zerorl.extend import Episode, Problem, RunSpec, ToolResult, Turn, Verdict, derive
+from zerorl.extend.running import (
+    Generator,
+    Progress,
+    Sampling,
+    Task,
+    Trajectory,
+    build,
+    graded,
+    play,
+    prepare_problems,
+    response_text,
+)
 from zerorl.methods.tools.formats import REQUEST, Format, choose_format
 from zerorl.methods.tools.spec import ToolSpec
 from zerorl.methods.tools.toolbox import Toolbox, load_tools, open_toolbox
-from zerorl.policy.pretrained import load_tokenizer, prompt_room
-from zerorl.records import Episode, Problem, ToolResult, Turn, Verdict
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
 
 MOST_AT_ONCE = 8  # Each call that runs may take all of `tool.memory_mb`.
 _ENCODING = Lock()  # A tokenizer keeps `split_special_tokens` in itself, so threads must take turns.
@@ -116,13 +121,8 @@ def _within(turn: Turn, room: int) -> Turn:
 
 
 def prepare_tools(spec: RunSpec) -> Task:
-    tools, model = load_tools(spec.tools), spec.pretrained()
+    tools, model = load_tools(spec.tools), build.pretrained(spec)
     with open_toolbox(tools, spec.tool):  # A sandbox that does not start is found before any weights load.
-        calls = choose_format(tools, spec.tool, spec.prompt.style, load_tokenizer(model))
-    make_task = partial(
-        ToolTask,
-        format=calls,
-        settings=spec.tool,
-        context_tokens=prompt_room(model, 0),
-    )
+        calls = choose_format(tools, spec.tool, spec.prompt.style, model.tokenizer())
+    make_task = partial(ToolTask, format=calls, settings=spec.tool, context_tokens=model.prompt_room(0))
     return prepare_problems(spec, make_prompt=calls.build_prompt, make_task=make_task)

@@ -14,12 +14,10 @@ from typing import Any, NamedTuple, cast
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from zerorl.errors import PluginError, ZerorlError, brief
+from zerorl.extend import PluginError, ToolResult, ZerorlError, brief
+from zerorl.extend.system import find_plugin, redact
 from zerorl.methods.tools.sandbox import Sandbox, open_sandbox
 from zerorl.methods.tools.spec import ToolSpec
-from zerorl.plugins.loading import find_plugin
-from zerorl.records import ToolResult
-from zerorl.system.redaction import redact
 
 _ONE_AT_A_TIME = threading.Lock()  # A user's function need not be safe for threads.
 

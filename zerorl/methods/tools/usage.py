@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from zerorl.records import Episode, ToolResult
+from zerorl.extend import Episode, ToolResult
 
 
 def results(episode: Episode) -> list[ToolResult]:

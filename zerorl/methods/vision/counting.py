@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from zerorl.errors import ZerorlError
-from zerorl.records import Problem
-from zerorl.seeds import derive
-from zerorl.spec.task import DataSpec
-from zerorl.system.images import with_images
-from zerorl.system.progress import bar
+from zerorl.extend import DataSpec, Problem, ZerorlError, derive
+from zerorl.extend.system import bar, with_images
 
 SIDE, RADIUS = 256, 17
 COLOURS = ("red", "blue", "green", "orange", "purple")

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
+from zerorl.extend.system import NAME_DIGITS, open_image
 from zerorl.methods.vision.processor import PLACE_BITS
-from zerorl.system.images import NAME_DIGITS, open_image
 
 KEPT_BYTES = 2**30
 """The embeddings of the latest images are kept up to this size. For SmolVLM-256M, that is 7,000 images."""

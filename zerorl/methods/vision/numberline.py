@@ -8,7 +8,7 @@ from itertools import permutations
 from PIL import Image, ImageDraw
 
 from zerorl.envs import Observation
-from zerorl.seeds import derive
+from zerorl.extend import derive
 
 NUMBERS = range(10)
 FARTHEST = 3

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from PIL import Image
-from transformers import AutoProcessor
+from transformers import AutoConfig, AutoProcessor
 
-from zerorl.policy.pretrained import loading
+from zerorl.extend.running import loading
 
 PLACE_BITS = 11  # With the 52 bits of a name, this fills a 64-bit integer.
 
@@ -19,8 +19,8 @@ PLACE_BITS = 11  # With the 52 bits of a name, this fills a 64-bit integer.
 class Vision:
     """The small files of a vision-language model."""
 
-    def __init__(self, model: str, image_token: int) -> None:
-        self.model, self.image_token = model, image_token
+    def __init__(self, model: str) -> None:
+        self.model, self.image_token = model, AutoConfig.from_pretrained(model, trust_remote_code=False).image_token_id
 
     @cached_property
     def processor(self) -> Any:

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
-from zerorl.system.progress import say
+from zerorl.extend import ZerorlError
+from zerorl.extend.system import say
 
 FOLDERS = {"train": "train", "L0": "valid_seen", "L1": "valid_unseen", "L2": "valid_unseen"}
 HELD_OUT = ("pick_cool_then_place_in_recep", "pick_two_obj_and_place")

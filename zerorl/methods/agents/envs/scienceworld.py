@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
+from zerorl.extend import ZerorlError
 
 HELD_OUT = (1, 4, 8, 11, 13, 16, 18, 21, 24, 28)
 """L2's places in the simulator's list of tasks."""

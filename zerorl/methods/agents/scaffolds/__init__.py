@@ -9,10 +9,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
 
 from zerorl.envs import Env
-from zerorl.records import Episode, Problem
+from zerorl.extend import Episode, Problem
 
 if TYPE_CHECKING:
-    from zerorl.spec.run import RunSpec
+    from zerorl.extend import RunSpec
 
 Play = Callable[[Sequence[Problem]], list[Episode]]
 """Plays one episode of each problem."""

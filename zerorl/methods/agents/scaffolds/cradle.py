@@ -9,13 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from zerorl.envs import Env, Observation
+from zerorl.extend import Move, Problem, RunSpec, derive
 from zerorl.methods.agents.replies import TAGS, Reply, parse, write
 from zerorl.methods.agents.scaffolds import Play, split_goal
 from zerorl.methods.agents.scaffolds.embeddings import Embedder
 from zerorl.methods.agents.scaffolds.skills import SkillLibrary
-from zerorl.records import Move, Problem
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
 
 QUESTIONS = {
     "gather": "Do not act yet. In one sentence, what do you see that matters for the task?",

@@ -7,7 +7,7 @@ from threading import Lock
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from zerorl.policy.pretrained import loading
+from zerorl.extend.running import loading
 
 MAX_TOKENS = 256  # all-MiniLM-L6-v2 was trained on no more.
 

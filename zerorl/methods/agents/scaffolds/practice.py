@@ -6,15 +6,9 @@ from functools import cache, partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from zerorl.errors import ZerorlError
-from zerorl.experiment.identity import episodes_key, problems_digest
-from zerorl.generate.generator import Sampling, open_generator
-from zerorl.records import Episode, Problem
-from zerorl.seeds import derive
-from zerorl.spec.run import RunSpec
-from zerorl.store.episodes import read_episodes, write_episodes
-from zerorl.system.files import cache_folder
-from zerorl.system.locks import exclusive
+from zerorl.extend import Episode, Problem, RunSpec, ZerorlError, derive
+from zerorl.extend.running import Sampling, build, episodes_key, problems_digest, read_episodes, write_episodes
+from zerorl.extend.system import cache_folder, exclusive
 
 if TYPE_CHECKING:
     from zerorl.methods.agents.task import MultiTurnTask
@@ -25,7 +19,7 @@ def practise(task: "MultiTurnTask", spec: RunSpec, policy: Callable[[], Any]) ->
     assert task.scaffold
     sampling = Sampling(spec.max_new_tokens, spec.agent.practice_temperature, spec.data.seed)
     folder = cache_folder() / "practice" / episodes_key(spec, task.prompt, sampling)
-    generator = cache(lambda: open_generator(spec, policy, folder))
+    generator = cache(lambda: build.generator(spec, policy, folder))
 
     def cached(
         play: Callable[[Sequence[Problem]], list[Episode]], who: str, problems: Sequence[Problem]

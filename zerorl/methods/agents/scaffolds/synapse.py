@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from zerorl.envs import Env, Observation
-from zerorl.errors import ZerorlError
+from zerorl.extend import Episode, Problem, RunSpec, ZerorlError
+from zerorl.extend.system import REFERENCE
 from zerorl.methods.agents.scaffolds import Play, split_goal
 from zerorl.methods.agents.scaffolds.embeddings import Embedder
-from zerorl.records import Episode, Problem
-from zerorl.spec.run import RunSpec
-from zerorl.system.images import REFERENCE
 
 
 class Synapse:

@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError, brief
-from zerorl.problems.tables import read_rows
-from zerorl.system.bubblewrap import REQUIREMENTS, run_python
-from zerorl.system.text import read_text
+from zerorl.extend import ZerorlError, brief
+from zerorl.extend.problems import read_rows
+from zerorl.extend.system import REQUIREMENTS, read_text, run_python
 
 COLUMNS = ("task_id", "Question", "Level", "Final answer", "file_name")
 PAGE_CHARS = 3000

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
-from zerorl.system.files import cache_folder
-from zerorl.system.text import parse_json, read_text
+from zerorl.extend import ZerorlError
+from zerorl.extend.system import cache_folder, parse_json, read_text
 
 TASK_LISTS = {"test": "test_all.json", "test_small": "test_small.json"}
 MAX_TREE_CHARS = 100_000

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from zerorl.errors import ZerorlError
-from zerorl.system.text import parse_json, read_text
+from zerorl.extend import ZerorlError
+from zerorl.extend.system import parse_json, read_text
 
 OUTPUT_CHARS = 800
 """AgentBench shows the agent this much of an output."""

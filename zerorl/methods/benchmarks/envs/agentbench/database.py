@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
+from zerorl.extend import ZerorlError
 from zerorl.methods.benchmarks.envs.agentbench import data_folder, final_answer, is_task, read_json_lines, shortened
 from zerorl.methods.benchmarks.envs.agentbench.mariadb import MariaDB, SqlError, quoted
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from zerorl.errors import ZerorlError, brief
-from zerorl.system.bubblewrap import REQUIREMENTS, sandboxed
+from zerorl.extend import ZerorlError, brief
+from zerorl.extend.system import REQUIREMENTS, sandboxed
 
 SECONDS = 10
 DISK_BYTES = 2**28

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from zerorl.errors import ZerorlError
+from zerorl.extend import ZerorlError
 
 STATEMENT_SECONDS = 10
 START_SECONDS = 60
@@ -130,7 +130,7 @@ class MariaDB:
         folder = Path(self.folder.name)
         (folder / "setup.sql").write_text(f"ALTER USER root@localhost IDENTIFIED BY '{self.password}';\n")
         common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", *_SETTINGS]
-        common += [f"--user={getpass.getuser()}"] * (os.getuid() == 0)
+        common += [f"--user={getpass.getuser()}"] if os.getuid() == 0 else []
         with (folder / "log").open("wb") as log:
             options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             subprocess.run(

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
+from zerorl.extend import ZerorlError
+from zerorl.extend.system import parse_json, read_text
 from zerorl.methods.benchmarks.envs.agentbench import data_folder, final_answer, is_task, shortened
 from zerorl.methods.benchmarks.envs.agentbench.machine import MAX_COMMAND_CHARS, Machine
-from zerorl.system.text import parse_json, read_text
 
 FILES = {"train": "dev.json", "test": "[1-7]/*.json"}
 _INTERPRETERS = {"bash": ["bash", "-c"], "python": ["python3", "-c"]}

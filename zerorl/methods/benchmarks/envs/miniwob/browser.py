@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from zerorl.errors import ZerorlError, brief
+from zerorl.extend import ZerorlError, brief
 
 ORIGIN = "http://pages.localhost"
 """No server listens there. Each request is answered from the folder before it leaves the browser."""

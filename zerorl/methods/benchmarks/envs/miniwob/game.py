@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError, nearest
+from zerorl.extend import ZerorlError, nearest
 from zerorl.methods.benchmarks.envs.miniwob import expert
 from zerorl.methods.benchmarks.envs.miniwob.browser import START_TIME, Browser
 from zerorl.methods.benchmarks.envs.miniwob.elements import FIELDS, READ_PAGE, Element, leaves

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from itertools import product as combinations
 
 from zerorl.envs import Observation
-from zerorl.errors import ZerorlError
+from zerorl.extend import ZerorlError
 from zerorl.methods.benchmarks.envs.webshop.catalogue import Product
 from zerorl.methods.benchmarks.envs.webshop.generated import generated_catalogue, title_nouns
 from zerorl.methods.benchmarks.envs.webshop.official import noun_finder, official_catalogue

@@ -11,12 +11,9 @@ from random import Random
 from types import SimpleNamespace
 from typing import Any
 
-from zerorl.errors import ZerorlError, brief
+from zerorl.extend import ZerorlError, brief, derive
+from zerorl.extend.system import cache_folder, exclusive, replacing, say
 from zerorl.methods.benchmarks.envs.webshop.catalogue import Catalogue, Goal, Product, with_price_limit
-from zerorl.seeds import derive
-from zerorl.system.files import cache_folder, replacing
-from zerorl.system.locks import exclusive
-from zerorl.system.progress import say
 
 INDEX_VERSION = 1
 EDITIONS = (("items_shuffle.json", "items_ins_v2.json"), ("items_shuffle_1000.json", "items_ins_v2_1000.json"))

@@ -1,0 +1,1 @@
+"""What the tests share: tiny models, made-up environments, stand-in servers and assertions."""

@@ -1,0 +1,45 @@
+"""Compile every kernel for the GPU whose compute capability is given, on a machine that has none. Prints their names.
+
+Triton's interpreter accepts much that its compiler does not. `test_kernels.py` runs this in a process of its own.
+"""
+
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from zerorl.model.kernels import attention, layers, vocabulary
+
+MOST_SHARED_BYTES = 99 * 1024  # This is what a block may have on the smallest Ampere GPUs.
+launch = JITFunction.run
+
+
+def compile_only(kernel, *arguments, warmup, **options):
+    assert launch(kernel, *arguments, warmup=True, **options).metadata.shared <= MOST_SHARED_BYTES
+    print(kernel.__name__)
+
+
+def half(*shape):
+    return torch.zeros(shape, dtype=torch.bfloat16)
+
+
+if __name__ == "__main__":
+    target = GPUTarget("cuda", int(sys.argv[1]), 32)
+    calls = {"get_current_device": lambda: 0, "get_current_stream": lambda _: 0, "get_current_target": lambda: target}
+    triton.runtime.driver.set_active(SimpleNamespace(**calls))
+    JITFunction.run = compile_only
+
+    for rows, heads, width, window in [(256, 14, 64, None), (8, 12, 128, 4096)]:
+        new, spans = half(rows, 2, width), torch.zeros(rows, 4, dtype=torch.long)
+        attention.attend_to_spans(half(rows, heads, width), new, new, half(2, 2, 1000, width), spans, 0.1, window)
+    layers.add_and_normalize(torch.zeros(2, 896), half(2, 896), half(896), 1e-6, torch.bfloat16)
+    layers.rotate(half(2, 1, 16, 64), half(2, 1, 1, 64), half(2, 1, 1, 64), torch.zeros(16, 64), 1e-6)
+    layers.swiglu(half(2, 2 * 4864))
+    layers.round_bits(torch.zeros(5000, dtype=torch.int32), torch.zeros(131_071, dtype=torch.int32))
+    for temperature in (0, 1):
+        vocabulary.draw_tokens(half(2, 151_936), torch.zeros(2), temperature)
+    logits, places = half(2, 151_936).requires_grad_(), torch.arange(2)
+    vocabulary.score_tokens(logits, lambda x: x, places, places, 151_665, 1.0, True).sum().backward()

@@ -1,0 +1,36 @@
+"""Interrupt a run, and look at its processes and weights."""
+
+import sys
+
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from zerorl.train import grpo
+
+SUMS = [{"question": f"What is {a} plus {b}?", "answer": a + b, "level": 3} for a in range(1, 6) for b in range(5, 9)]
+
+
+def weights(folder):
+    return torch.nn.utils.parameters_to_vector(AutoModelForCausalLM.from_pretrained(folder).parameters())
+
+
+def interrupt_at(monkeypatch, at):
+    update = grpo.GrpoTrainer.update
+
+    def interrupted(self, episodes, step):
+        if step == at:
+            monkeypatch.setattr(grpo.GrpoTrainer, "update", update)
+            raise KeyboardInterrupt
+        return update(self, episodes, step)
+
+    monkeypatch.setattr(grpo.GrpoTrainer, "update", interrupted)
+
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="the processes talk over a POSIX loopback interface")
+
+
+def helpers():
+    living = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in living if "zerorl.experiment.launcher" in child.cmdline()]

@@ -1,0 +1,154 @@
+"""Sample from a policy in this process: share the work out, cut it into batches, and choose how to decode them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zerorl.errors import brief
+from zerorl.inference.branching import decode_branching
+from zerorl.inference.continuous import decode_continuously
+from zerorl.inference.generator import Progress, Sampling, response_text
+from zerorl.inference.prefix_cache import PrefixCache
+from zerorl.model.decoder import Decoder, FusedDecoder
+from zerorl.model.hardware import is_out_of_memory
+from zerorl.model.policy import Policy
+from zerorl.model.prompt import Prompt
+from zerorl.records import Turn
+from zerorl.system.progress import say
+
+MOST_REFILLS = 16  # A continuous batch holds up to this many turns for each of its rows.
+
+
+class LocalGenerator:
+    def __init__(self, policy: Policy) -> None:
+        self.cache: PrefixCache | None = None
+        self.decoder: Decoder | None = None
+        """It is kept from call to call only while prefixes are cached, since the weights cannot change then."""
+        self.sync(policy)
+
+    def sync(self, policy: Policy) -> None:
+        """Sample from `policy` from now on. Each call reads its weights anew, so there is nothing to copy."""
+        self.policy, self.tokenizer = policy, policy.tokenizer
+
+    def release(self) -> None:
+        """Give up the device's memory, which an update is about to need. Here each call frees its own."""
+
+    def describe(self) -> dict[str, Any]:
+        return self.policy.describe()
+
+    @contextmanager
+    def caching_prefixes(self, spare: int = 0) -> Iterator[None]:
+        """Let each call reuse the keys and values of the call before it, and of `spare` earlier sequences."""
+        self.cache = PrefixCache(spare) if self.policy.can_pack else None
+        try:
+            with self.policy.decoding() as self.decoder:
+                yield
+        finally:
+            self.cache = self.decoder = None
+
+    def batch_size(self, length: int) -> int:
+        """How many sequences of `length` tokens are decoded at once."""
+        return self.policy.hardware.sampling_rows(self.policy.model.config.get_text_config(), length)
+
+    def generate(
+        self, prompts: Sequence[Sequence[int]], sampling: Sampling, stop_rules: Prompt, progress: Progress = None
+    ) -> list[Turn]:
+        turns = [Turn(list(ids), [], "", "length", 0.0) for ids in prompts]
+        order = sorted(range(len(turns)), key=lambda i: len(prompts[i]))
+        # Each turn has its own random numbers, so that no way of batching or sharing the work changes a sample.
+        uniform = _uniform_numbers(sampling, order)
+        if self.cache:  # The cache is this process's own, so the work is not shared.
+            self.cache.advance()
+            self._fill([turns[i] for i in order], uniform, sampling, stop_rules, progress)
+            return turns
+        processes = self.policy.processes
+        processes.broadcast_call("generate", prompts, sampling, stop_rules)
+        by_prompt = [list(places) for _, places in groupby(range(len(order)), lambda place: prompts[order[place]])]
+        mine = [place for places in processes.shard(by_prompt) for place in places]
+        self._fill([turns[order[place]] for place in mine], uniform[mine], sampling, stop_rules, progress)
+        for i, turn in processes.all_gather([(order[place], turns[order[place]]) for place in mine]):
+            turns[i] = turn
+        return turns
+
+    def _fill(self, turns: list[Turn], uniform: Tensor, sampling: Sampling, rules: Prompt, progress: Progress) -> None:
+        """Write the responses of `turns`, whose prompts are in order of length. `uniform` is [turns, tokens]."""
+        policy, limit = self.policy, sampling.max_new_tokens
+
+        def report(count: int) -> None:
+            if progress:
+                progress(count * (1 if self.cache else policy.processes.size))
+
+        with nullcontext(self.decoder) if self.decoder else policy.decoding() as decoder, torch.inference_mode():
+            is_continuous = not self.cache and not sampling.banned and self._can_decode_continuously(decoder)
+            longest = max((len(turn.prompt_ids) for turn in turns), default=0)
+            size = self.batch_size(longest + limit)
+            while turns:
+                if is_continuous:
+                    batch = _with_prompt_tokens(turns[: MOST_REFILLS * size], size * (longest + limit // 2))
+                else:  # The model's own forward pass gets no padding, so its prompts must be of one length.
+                    first = len(turns[0].prompt_ids)
+                    batch = [turn for turn in turns[:size] if policy.can_pack or len(turn.prompt_ids) == first]
+                for turn in batch:
+                    turn.ids, turn.logprobs, turn.entropy = [], [], 0.0
+                try:
+                    work = (policy, decoder, batch, uniform[: len(batch)], sampling, rules)
+                    if is_continuous:
+                        decode_continuously(*work, size, report)
+                    else:
+                        decode_branching(*work, self.cache)
+                        report(len(batch))
+                except RuntimeError as error:
+                    if not is_out_of_memory(error) or not (size := min(size, len(batch)) // 2):
+                        raise
+                    continue
+                for turn in batch:
+                    turn.text = response_text(self.tokenizer, rules, turn)
+                turns, uniform = turns[len(batch) :], uniform[len(batch) :]
+
+    def _can_decode_continuously(self, decoder: Decoder) -> bool:
+        """The first time that the hardware and the model allow it, a few samples are held to the plain model."""
+        policy = self.policy
+        if not (policy.hardware.batches_continuously and isinstance(decoder, FusedDecoder) and decoder.is_capturable):
+            return False
+        if policy.continuous_agrees is None:
+            fault = self._probe_continuous(decoder)
+            policy.continuous_agrees = not fault
+            if fault:
+                say(f"Warning: continuous batching {fault}, so a slower way samples.")
+        return policy.continuous_agrees
+
+    def _probe_continuous(self, decoder: Decoder) -> str | None:
+        ids, sampling, never_stops = self.policy.probe_ids(), Sampling(8, 1.0), Prompt("plain", "", "", (), ())
+        turns: list[Any] = [Turn(prompt, [], "", "length", 0.0) for prompt in (ids[:3], ids, ids)]
+        uniform = _uniform_numbers(sampling, [0, 1, 2])
+        try:
+            decode_continuously(self.policy, decoder, turns, uniform, sampling, never_stops, most_rows=2)
+        except Exception as error:  # Triton has its own types of error, such as for a head that is too wide.
+            return f"fails here ({brief(error)})"
+        logp = torch.tensor([own for turn in turns for own in turn.logprobs])
+        return None if self.policy.agrees(turns, logp) else "does not give this model's probabilities"
+
+
+def _with_prompt_tokens(turns: list[Turn], most: int) -> list[Turn]:
+    """The first of `turns`, for as long as their distinct prompts take no more than `most` tokens."""
+    seen = set()
+    for count, turn in enumerate(turns):
+        if (prompt := tuple(turn.prompt_ids)) not in seen and (most := most - len(prompt)) < 0:
+            return turns[:count]
+        seen.add(prompt)
+    return turns
+
+
+def _uniform_numbers(sampling: Sampling, order: list[int]) -> Tensor:
+    """A number in [0, 1) for each token of each prompt in `order`: [prompts, max_new_tokens]."""
+
+    def numbers(seed: int, count: int) -> Tensor:
+        return torch.rand(count, sampling.max_new_tokens, generator=torch.Generator().manual_seed(seed))
+
+    if isinstance(sampling.seed, Sequence):
+        return torch.cat([numbers(sampling.seed[i], 1) for i in order])
+    return numbers(sampling.seed, len(order))

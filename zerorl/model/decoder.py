@@ -1,0 +1,177 @@
+"""The forward pass that sampling uses: a fused copy of a Llama-like model, or else the model's own modules.
+
+The fused decoder computes the queries, keys and values in one product, and the gate and its input in another. It holds
+its weights in the precision of the arithmetic, so that nothing is cast or repacked again for each token.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from zerorl.model import adapters
+from zerorl.model.attention import Layout, hidden_states
+from zerorl.model.hardware import Hardware
+from zerorl.model.kernels import has_kernel
+from zerorl.model.rounding import RoundingLinear, to_bfloat16
+
+FUSED_MODELS = ("llama", "mistral", "qwen2", "qwen3")
+SMALLEST_REPACKED = 2**16  # Smaller matrices gain nothing from oneDNN's layout.
+
+
+class Decoder(Protocol):
+    def hidden(self, layout: Layout, ids: Tensor, positions: Tensor) -> Tensor:
+        """The last layer's output for `ids`, which are [batch, tokens]."""
+
+    def head(self, hidden: Tensor) -> Tensor:
+        """The logits, spare ones included."""
+
+
+class OwnDecoder:
+    """The model's own modules, which serve any architecture."""
+
+    def __init__(self, model: Any, hardware: Hardware) -> None:
+        self.model, self.hardware = model, hardware
+
+    def hidden(self, layout: Layout, ids: Tensor, positions: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            return hidden_states(self.model, layout, ids, positions)
+
+    def head(self, hidden: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            return self.model.get_output_embeddings()(hidden)
+
+
+class FusedDecoder:
+    """A snapshot of the weights. As under autocast, the residual stream and the norms stay in float32."""
+
+    @torch.no_grad()
+    def __init__(self, model: Any, hardware: Hardware) -> None:
+        self.base, self.dtype = model.base_model, hardware.dtype
+        self.layers = [_Layer(layer, hardware) for layer in self.base.layers]
+        self.output = _Projection([model.get_output_embeddings()], hardware)
+
+    @property
+    def is_capturable(self) -> bool:
+        """Whether a CUDA graph can hold a step. Rotations that adapt to the length read it back from the GPU."""
+        return self.base.rotary_emb.rope_type not in ("dynamic", "longrope")
+
+    def hidden(self, layout: Layout, ids: Tensor, positions: Tensor) -> Tensor:
+        stream, change, norm = self.base.embed_tokens(ids).float(), None, self.base.norm
+        cos, sin = (part[:, :, None].to(self.dtype).contiguous() for part in self.base.rotary_emb(stream, positions))
+        sin[..., : sin.shape[-1] // 2].neg_()
+        for layer in self.layers:
+            change = layer(stream, change, layout, cos, sin)
+        return add_and_normalize(stream, change, norm.weight, norm.variance_epsilon, self.dtype)
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return self.output(hidden)
+
+
+class _Layer:
+    def __init__(self, layer: Any, hardware: Hardware) -> None:
+        own, mlp = layer.self_attn, layer.mlp
+        self.layer, self.dtype, self.eps = layer, hardware.dtype, own.config.rms_norm_eps
+        self.heads = [own.config.num_attention_heads, own.config.num_key_value_heads]
+        self.window = getattr(own, "sliding_window", getattr(own.config, "sliding_window", None))
+        self.qkv = _Projection([own.q_proj, own.k_proj, own.v_proj], hardware)
+        self.gate_up = _Projection([mlp.gate_proj, mlp.up_proj], hardware)
+        self.out, self.down = _Projection([own.o_proj], hardware), _Projection([mlp.down_proj], hardware)
+        self.head_norms = None
+        if hasattr(own, "q_norm"):  # Qwen3
+            pairs = zip((own.q_norm, own.k_norm), self.heads, strict=True)
+            self.head_norms = torch.cat([norm.weight.float().expand(heads, -1) for norm, heads in pairs])
+
+    def __call__(self, stream: Tensor, change: Tensor | None, layout: Layout, cos: Tensor, sin: Tensor) -> Tensor:
+        """Add the last layer's `change` and then the attention's output to `stream`, and return the MLP's output."""
+        layer, own = self.layer, self.layer.self_attn
+        x = add_and_normalize(stream, change, layer.input_layernorm.weight, self.eps, self.dtype)
+        qk, v = self.qkv(x).unflatten(2, (-1, own.head_dim)).split([sum(self.heads), self.heads[1]], dim=2)
+        q, k = rotate(qk, cos, sin, self.head_norms, self.eps).transpose(1, 2).split(self.heads, dim=1)
+        change = self.out(layout(own, q, k, v.transpose(1, 2), own.scaling, self.window).transpose(1, 2).flatten(2))
+        x = add_and_normalize(stream, change, layer.post_attention_layernorm.weight, self.eps, self.dtype)
+        return self.down(swiglu(self.gate_up(x)))
+
+
+@has_kernel("layers")
+def add_and_normalize(stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    """Add `change` to the residual stream in place, and return the stream's RMS norm."""
+    if change is not None:
+        stream += change
+    return functional.rms_norm(stream, stream.shape[-1:], weight.float(), eps).to(dtype)
+
+
+@has_kernel("layers")
+def rotate(qk: Tensor, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float) -> Tensor:
+    """The rotary embedding of [batch, tokens, heads, width], after an RMS norm of each head if `norms` has weights."""
+    if norms is not None:
+        qk = functional.rms_norm(qk.float(), qk.shape[-1:], eps=eps).mul_(norms).to(qk.dtype)
+    return qk.roll(qk.shape[-1] // 2, -1).mul_(sin).addcmul_(qk, cos)
+
+
+@has_kernel("layers")
+def swiglu(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, dim=-1)
+    return functional.silu(gate).mul_(up)
+
+
+class _Projection:
+    """Linear layers that read the same input, as one product. Adapters stay apart, since bfloat16 would lose them."""
+
+    def __init__(self, layers: list[Any], hardware: Hardware) -> None:
+        weights, sizes = [layer.weight for layer in layers], [layer.out_features for layer in layers]
+        if len(layers) == 1:
+            weight = _cast(weights[0], hardware.dtype)
+        else:
+            weight = weights[0].new_empty(sum(sizes), layers[0].in_features, dtype=hardware.dtype)
+            for own, part in zip(weights, weight.split(sizes), strict=True):
+                part.copy_(_cast(own, hardware.dtype))
+                if not own.requires_grad and own.dtype == part.dtype:
+                    own.data = part  # A frozen weight then takes no more memory than before.
+        bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(hardware.dtype)
+        self.product = _product(weight, bias, hardware)
+        factors = list(map(adapters.active_factors, layers))
+        self.a = torch.cat([a for a, _ in factors]).to(hardware.dtype)
+        self.b = torch.block_diag(*(b for _, b in factors)).to(hardware.dtype)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.product(x).add_(x @ self.a.T @ self.b.T) if len(self.a) else self.product(x)
+
+
+def can_fuse(model: Any) -> bool:
+    """A hook, such as one that steers activations, needs the model's own modules."""
+    if model.config.model_type not in FUSED_MODELS or model.config.hidden_act != "silu":
+        return False
+    modules = set(model.modules()) - {model.get_input_embeddings()}
+    hooks = [hook for m in modules for hook in (*m._forward_hooks.values(), *m._forward_pre_hooks.values())]
+    return all(hook.__module__.startswith(("zerorl.", "transformers.")) for hook in hooks)
+
+
+@contextmanager
+def own_decoder(model: Any, hardware: Hardware) -> Iterator[OwnDecoder]:
+    """While it is in use, the model's linear layers hold their weights as a fused decoder would."""
+    layers = [layer for layer in model.modules() if type(layer) in (nn.Linear, RoundingLinear)]
+    try:
+        for layer in layers:
+            bias = None if layer.bias is None else layer.bias.detach().to(hardware.dtype)
+            product = _product(_cast(layer.weight, hardware.dtype), bias, hardware)
+            vars(layer)["forward"] = lambda x, product=product: product(x.to(hardware.dtype))
+        yield OwnDecoder(model, hardware)
+    finally:
+        for layer in layers:
+            vars(layer).pop("forward", None)
+
+
+def _cast(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return to_bfloat16(weight) if dtype == torch.bfloat16 else weight.detach()
+
+
+def _product(weight: Tensor, bias: Tensor | None, hardware: Hardware) -> Callable[[Tensor], Tensor]:
+    if not hardware.repacks or weight.numel() < SMALLEST_REPACKED:
+        return partial(functional.linear, weight=weight, bias=bias)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+    return lambda x: torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")

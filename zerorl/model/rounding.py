@@ -1,0 +1,68 @@
+"""Round trained weights to bfloat16 without losing what they have learned.
+
+A pretrained weight is exactly a bfloat16 number, and RL moves it by far less than the gap to the next one. Rounding to
+the nearest, as autocast does, gives the pretrained weight back, so the policy hardly changes until late in a run. Here
+each weight has a fixed random threshold instead. One that has moved by a tenth of the gap is rounded to the next number
+with a chance of a tenth, so a product, which sums hundreds of weights, sees the whole update.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from zerorl.model.kernels import has_kernel
+
+PERIOD = 131_071  # The thresholds repeat after this many weights. It is prime, so that rows do not share theirs.
+
+
+def to_bfloat16(weight: Tensor) -> Tensor:
+    """The same weight always gives the same result, so sampling and training compute with the same model."""
+    if weight.dtype != torch.float32:
+        return weight.detach().bfloat16()
+    bits = weight.detach().reshape(-1).view(torch.int32)
+    return round_bits(bits, _thresholds(weight.device)).view(torch.bfloat16).view(weight.shape)
+
+
+@has_kernel("layers")
+def round_bits(bits: Tensor, thresholds: Tensor) -> Tensor:
+    """A bfloat16 number is the upper half of a float32's bits. A threshold added to the lower may carry into it."""
+    out = torch.empty_like(bits, dtype=torch.int16)
+    if not bits.is_cpu:  # A CPU's pieces fit its cache. A GPU's are larger, to save launches.
+        thresholds = thresholds.repeat(64)
+    for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
+        target.copy_((piece + thresholds[: len(piece)]).bitwise_right_shift_(16))
+    return out
+
+
+class RoundingLinear(nn.Linear):
+    """Under autocast, it rounds its weight with `to_bfloat16`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        is_rounded = torch.is_autocast_enabled(input.device.type) and self.weight.dtype == torch.float32
+        return functional.linear(input, _Rounded.apply(self.weight) if is_rounded else self.weight, self.bias)
+
+
+def use_rounding_layers(model: nn.Module) -> None:
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = RoundingLinear
+
+
+class _Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, weight: Tensor) -> Tensor:
+        return to_bfloat16(weight)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return gradients[0]
+
+
+@cache
+def _thresholds(device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        drawn = torch.randint(2**16, (PERIOD,), dtype=torch.int32, generator=torch.Generator().manual_seed(0))
+        return drawn.to(device)
