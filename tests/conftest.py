@@ -41,6 +41,13 @@ def short_collections():
 
 
 @pytest.fixture(autouse=True)
+def undrawn_figures(request, monkeypatch):
+    """Drawing takes half of a tiny run. The tests of reports and the slow tests, which cover every method, do draw."""
+    if request.path.parent.name not in ("report", "widgets") and not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("zerorl.report.markup.svg", lambda figure: "<svg/>")
+
+
+@pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ZERORL_CACHE", str(tmp_path / "cache"))
 

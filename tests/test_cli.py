@@ -82,6 +82,7 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
     assert resumed == untimed(finished.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

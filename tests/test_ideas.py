@@ -116,6 +116,7 @@ def test_sgd_takes_a_step_of_the_learning_rate_times_the_gradient(trainer_of):
     assert norm > 0 and moved == pytest.approx(0.01 * min(norm, 1), rel=0.01)
 
 
+@pytest.mark.slow
 def test_each_resumes_in_a_new_process_exactly_as_an_unbroken_run_goes_on(
     idea, folder, tiny_spec, finished, tmp_path, monkeypatch
 ):

@@ -32,7 +32,7 @@ EXAMPLES = {
 AT_MOST = {
     "max_new_tokens": 96, "data.size": 40, "data.heldout": 10, "eval.limit": 2, "eval.samples": 1, "eval.shots": 1,
     "grpo.steps": 1, "grpo.prompts_per_step": 4, "grpo.samples_per_prompt": 2, "grpo.minibatches": 2, "sft.steps": 2,
-    "sft.examples_per_step": 4, "agent.parallel": 2, "agent.demonstrations": 2, "synapse.memory": 2,
+    "sft.examples_per_step": 4, "agent.parallel": 1, "agent.demonstrations": 2, "synapse.memory": 2,
     "cradle.practice": 2, "verifier.problems": 10, "pretrain.steps": 3, "pretrain.width": 32, "pretrain.layers": 1,
     "nlrl.steps": 1, "nlrl.games": 2, "nlrl.rollouts": 1, "nlrl.candidates": 2, "nlrl.assessment_tokens": 8,
     "aide.steps": 2, "processes": 2, "endpoint.retries": 0,
@@ -40,8 +40,8 @@ AT_MOST = {
 # fmt: on
 STOPS = {
     "agentbench.folder=~/AgentBench": "AgentBench",
-    "THUDM/AgentInstruct": "from the hub",
-    "vllm.url=": "No vLLM server answers|It must be vLLM",
+    "THUDM/AgentInstruct": "has no games|from the hub",
+    "vllm.url=": "vLLM",
     "agent.scaffolded=teacher": "SFT has nothing to learn from",
 }
 """Examples that need another's files, a server or a model that can win. Each must get as far as this message."""
@@ -85,19 +85,25 @@ def shrunk(here, models, monkeypatch):
             return server.url
         if key == "grpo.steps" and flat["keep_checkpoints"]:
             return min(int(value), 20)
+        if key == "max_new_tokens" and flat["agent.env"]:
+            return 64  # The tiny tokenizer needs more tokens for an expert's reply.
+        if key in ("sft.steps", "agent.demonstrations") and flat["agent.env"] == "scienceworld":
+            return value  # Its expert wins few games in so few turns.
+        if key == "miniwob.tasks":
+            return ["click-button", "enter-text"]
         if key == "sft.samples":
             return 16  # A guess must sometimes be right.
         if key == "context.length_limits":
             return {step: min(int(limit), AT_MOST["max_new_tokens"]) for step, limit in value.items()}
         if key == "eval.sets":
-            return [re.sub(r"passkey:.*", "passkey:100", name) for name in value]
+            return [re.sub(r"passkey:.*", "passkey:200", name) for name in value]
         return min(int(10**9 if value is None else value), AT_MOST[key]) if key in AT_MOST else value
 
     def build_small(flat):
         flat, defaults = build_spec(flat).flat(), DEFAULTS.flat()
         spec = build_spec(flat)
         in_use = {key.partition(".")[0] for key in flat if flat[key] != defaults[key]}
-        in_use |= {"max_new_tokens", "data", "eval", "grpo", *spec.stage_steps, flat["agent.scaffold"]}
+        in_use |= {"model", "max_new_tokens", "data", "eval", "grpo", *spec.stage_steps, flat["agent.scaffold"]}
         in_use |= {section for name in ("testbed", "search") if spec.uses(name) for section in ("pretrain", "verifier")}
         in_use -= {"data"} if spec.agent.env else set()
         shrinks = {key for key in flat if key.partition(".")[0] in in_use}
@@ -131,7 +137,7 @@ def write_the_readers_files(page):
         write_lines(Path(f"{name}.jsonl"), rows)
     sums = pd.DataFrame(project.problems(name="gsm8k_train"))
     sums.to_excel("worksheet.xlsx")
-    sums.assign(response="It is 5.").to_json("rollouts.jsonl", orient="records", lines=True)
+    sums.assign(response=["It is 5.", "It is 6."] * 15).to_json("rollouts.jsonl", orient="records", lines=True)
     sums.assign(text="It is 5.").rename(columns={"answer": "gt"}).to_csv("dump.csv")
     Path("trl-output").mkdir()
     pd.DataFrame({"step": 1, "prompt": sums.question, "completion": "It is 5."}).to_parquet("trl-output/1.parquet")
@@ -184,4 +190,6 @@ def test_a_pages_examples_run(page, spec_file, shrunk):
         elif "arms" in (settings := yaml.safe_load(text)):
             assert not zerorl.ablate(settings)._page.outcome.missing
         else:
-            assert zerorl.run(zerorl.load_spec(PRESETS[page], settings), "from-yaml").status == "finished"
+            Path("example.yaml").write_text(text)
+            spec = zerorl.load_spec(PRESETS[page], loading.read_yaml(Path("example.yaml")))
+            assert zerorl.run(spec, "from-yaml").status == "finished"

@@ -31,11 +31,13 @@ def test_a_notebook_is_clean_takes_parameters_and_imports_only_what_is_public(pa
     assert imports <= {"zerorl", "zerorl.envs", "zerorl.notebook"}
 
 
+@pytest.mark.slow
 def test_problems(tmp_path):
     text = shown("01_problems.ipynb", tmp_path, source="riddles", levels=2, **{"data.size": 50})
     assert not lacking(text, "50 problems match", "level 2", "6 problems match", "025", "repeats 0 of a DataFrame")
 
 
+@pytest.mark.slow
 def test_a_file_that_is_put_where_the_text_says_is_only_read_and_shows_whole(tmp_path):
     question = "A pear costs $7 and a plum costs $2, on any day of the week but Sunday. What do both cost?"
     (mine := tmp_path / "mine.csv").write_text(saved := f'question,answer\n"{question}",9\n')

@@ -145,6 +145,7 @@ class TestDatabase:
         database.step("SET PASSWORD = PASSWORD('x')")
         assert by_expert(database, "select/test/0").won
 
+    @pytest.mark.slow
     def test_a_killed_server_costs_only_its_episode_and_none_outlives_the_run(self, checkout, guesser):
         spec = zerorl.load_spec("agentbench-db", {"model": guesser, "agent.parallel": 2, "agentbench.folder": checkout})
         seen = []
@@ -196,6 +197,7 @@ class TestOperatingSystem:
         assert system.step(f"answer $(touch {tmp_path}/made)\0").lost
         assert {file.name for file in tmp_path.iterdir()} == {"secret"}
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("command", "said"),
         [

@@ -248,6 +248,7 @@ def test_the_shipped_study_runs_with_a_tiny_model(guesser, tmp_path):
     assert "assigned by rule" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_math_run_imports_none_of_this(spec_file, tmp_path):
     script = "import sys, zerorl; zerorl.widgets.explore(zerorl.run(*sys.argv[1:])).html(); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, spec_file, tmp_path / "run"], capture_output=True, text=True)

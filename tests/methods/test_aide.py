@@ -161,6 +161,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
         assert read_table(str(file), "size", "accuracy").to_csv() == ROWS.to_csv()
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path):
     def answer(body):

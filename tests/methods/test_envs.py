@@ -98,6 +98,7 @@ def test_the_household_splits_are_new_in_the_ways_that_they_claim(guesser):
     assert len({problem.subject for problem in without.train}) == 6
 
 
+@pytest.mark.slow
 def test_an_environment_that_breaks_fails_its_episode_alone(agent_spec, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task = prepare_games(agent_spec({"agent.env": "support.worlds:Faulty", "agent.timeout": 10, "eval.limit": None}))

@@ -37,6 +37,7 @@ def game_in(browser, **options):
     return game
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("act", ["elements", "mouse"])
 def test_the_expert_wins_each_of_its_tasks(browser, act):
     game = game_in(browser, act=act)
@@ -126,6 +127,7 @@ def test_every_page_of_the_benchmark_opens(browser):
         assert game.step("mouse click 80 120").accepted
 
 
+@pytest.mark.slow
 def test_a_killed_browser_costs_only_its_episode_and_none_outlives_the_run(guesser):
     agent = {"parallel": 2, "demonstrated": None}
     spec = zerorl.load_spec("miniwob", {"model": guesser, "agent": agent, "miniwob.tasks": "login-user"})

@@ -161,6 +161,7 @@ class Memory(Player):
         return self.rng.choice(self.game.moves(state)) if is_guess else self.taught[asked]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ["mc", "td"])
 def test_with_the_exact_writer_the_whole_loop_learns_to_cross_the_lake(estimator, base, tmp_path):
     settings = {"game": "frozen-lake", "estimator": estimator, "games": 100, "rollouts": 5, "replay": 1}

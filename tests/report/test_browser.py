@@ -72,6 +72,7 @@ def lab(tmp_path):
             server.terminate()
 
 
+@pytest.mark.slow
 def test_in_jupyterlab_the_curve_grows_and_the_explorer_follows_its_filters(page, lab, spec_file, finished, tmp_path):
     cells = [nbformat.v4.new_code_cell(source) for source in (TRAIN, "zerorl.widgets.explore(run)")]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
@@ -201,6 +202,7 @@ def test_typesetting_keeps_the_digits_of_real_outputs(page, real_data):
         assert changed_passages(page, typeset[start : start + 50]) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [390, 1280])
 def test_no_committed_report_is_wider_than_the_screen(page, width):
     page.set_viewport_size({"width": width, "height": 900})

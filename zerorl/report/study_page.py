@@ -26,7 +26,7 @@ class StudyPage:
     def __init__(self, outcome: Outcome) -> None:
         arms = list(outcome.arms.values())
         found, charts = tables(outcome), _charts(outcome)
-        additions = [found for of_study in report_parts(outcome.methods, "of_study") if (found := of_study(outcome))]
+        additions = [added for of_study in report_parts(outcome.methods, "of_study") if (added := of_study(outcome))]
         if replacing := next((addition for addition in additions if addition.template), None):
             name, responses, more = str(replacing.template), replacing.context, []
             found = {key: table for key, table in found.items() if key not in ("gains", "decoding")}
