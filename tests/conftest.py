@@ -48,6 +48,11 @@ def undrawn_figures(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ZERORL_CACHE", str(tmp_path / "cache"))
 
@@ -84,7 +89,7 @@ def agent_spec(tmp_path_factory):
     from support import tiny
 
     settings = {"model": tiny.save_walker(tmp_path_factory.mktemp("walker")), "device": "cpu", "stages": "grpo"}
-    settings |= {"agent.env": "support.worlds:Corridor", "agent.max_turns": 3, "agent.parallel": 4, "max_new_tokens": 8}
+    settings |= {"agent.env": "support.worlds:Corridor", "agent.max_turns": 3, "agent.parallel": 2, "max_new_tokens": 8}
     settings |= {"prompt.template": "{question}", "eval.sets": "L0", "eval.limit": 4, "checkpoint_every": 2}
     settings |= {"grpo.steps": 3, "grpo.learning_rate": 2e-3, "grpo.temperature": 1, "grpo.prompts_per_step": 2}
     settings |= {"freeze_embeddings": False, "grpo.minibatches": 1, "grpo.schedule": "linear"}

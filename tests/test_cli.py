@@ -132,6 +132,7 @@ def test_problems_prints_rows_that_load_again(tmp_path):
     assert [json.loads(line)["reason"] for line in dropped] == ["no gold answer", "repeats 4"]
 
 
+@pytest.mark.slow
 def test_report_rebuilds_and_compares(finished, tmp_path):
     for name in "ab":
         shutil.copytree(finished.path, tmp_path / name)

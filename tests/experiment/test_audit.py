@@ -74,6 +74,7 @@ def test_lists_of_responses_thinking_and_hostile_text(tmp_path):
     Page((tmp_path / "out/report.html").read_text()).assert_inert()
 
 
+@pytest.mark.slow
 def test_a_run_folder_is_read_with_other_markers(finished, tmp_path):
     audit(finished.path, tmp_path, "7", (), None)
     read = finished.episodes.query("mode == 'training' or step == 0 and mode != 'few_shot'")

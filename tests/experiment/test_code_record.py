@@ -83,6 +83,7 @@ def test_a_studys_folder_does_not_depend_on_addresses_or_on_the_size_of_a_pass()
     assert folder() == folder(batch_tokens=64) == folder({"batch_tokens": 64}) != folder({"grpo.kl": 1})
 
 
+@pytest.mark.slow
 def test_a_fingerprint_is_the_same_in_another_process(guesser):
     judge = f"import transformers\nM = transformers.AutoModelForCausalLM.from_pretrained({guesser!r})\n"
     code = judge + "S = {'a', 'b', 'c'}\nclass C: pass\nc = C()\ndef f(x): return x in {'d', 'e', 'f'} or S or c or M"

@@ -96,6 +96,7 @@ def test_a_checkpoint_that_does_not_fit_is_a_message(tiny_spec, finished, tmp_pa
     assert untimed(zerorl.run(tiny_spec(), tmp_path).path) == untimed(finished.path)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_redone_and_opens_without_torch(finished):
     stamps = {file: file.stat().st_mtime_ns for file in finished.path.rglob("*.*")}
     code = (

@@ -220,6 +220,7 @@ def test_endless_arithmetic_is_stopped_and_the_next_call_works(monkeypatch, answ
     assert grade(rf"\boxed{{\sqrt{{{len(answer) ** 2}}}}}", len(answer)).correct
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="memory is capped on Linux")
 def test_memory_is_capped():
     assert "memory limit" in grade(r"\boxed{2^{2^{34}}}", "1").reason

@@ -142,6 +142,7 @@ def test_other_files_are_left_alone_and_idle_settings_are_refused(tmp_path):
     assert "pretrain.steps does nothing without model=zerorl:testbed" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_study_pretrains_each_base_once_and_a_dry_run_none(tmp_path, capsys):
     settings = RUN | {"reflection.probes": True, "eval.samples": 2}
     file = study_file(tmp_path, base="testbed", set=settings, grid={"pretrain.backtrack": [0, 0.1, 0.2]}, seeds=[0, 1])

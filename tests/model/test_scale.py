@@ -132,7 +132,7 @@ def test_running_out_of_memory_halves_the_budget_and_changes_nothing(model, caps
 
 
 def test_sampling_that_runs_out_of_memory_draws_the_same_in_smaller_batches(model, monkeypatch):
-    policy, read = policy_of(model), rows.TunedRows.read
+    policy, read = policy_of(model), rows.PackedRows.read
     expected = [(ids, text, stop, entropy.expected) for ids, text, stop, entropy in sampled(policy)]
 
     def tight(self, tokens):
@@ -140,7 +140,7 @@ def test_sampling_that_runs_out_of_memory_draws_the_same_in_smaller_batches(mode
             raise torch.OutOfMemoryError
         read(self, tokens)
 
-    monkeypatch.setattr(rows.TunedRows, "read", tight)
+    monkeypatch.setattr(rows.PackedRows, "read", tight)
     assert sampled(policy) == expected
 
 

@@ -194,6 +194,7 @@ def test_muon_takes_the_hidden_matrices_and_adamw_the_rest(tiny_spec):
     assert any("embed" in name for name in adamw) and not any("proj.weight" in name for name in adamw)
 
 
+@pytest.mark.slow
 def test_a_study_compares_arms_that_end_at_different_steps(here, guesser):
     def by_seed(metrics):
         return metrics["step"] >= 2 and round(metrics["train/entropy"] * 1e6) % 2 == 0

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-from zerorl.inference.rows import TunedRows
+from zerorl.inference.rows import PackedRows
 from zerorl.model.decoder import Decoder
 from zerorl.model.policy import Policy
 from zerorl.model.slots import Slots
@@ -32,7 +32,7 @@ class PrefixCache:
         """Begin a new call, in which the sequences that the last one ended with can be reused."""
         self.earlier, self.latest = dict(list(self.earlier.items())[::-1][: self.spare][::-1]) | self.latest, {}
 
-    def keep(self, rows: TunedRows, row: int, ids: list[int]) -> None:
+    def keep(self, rows: PackedRows, row: int, ids: list[int]) -> None:
         if tuple(ids) not in self.latest:
             slot = rows.slot_of[row]
             first = int(rows.cache.first[slot])
@@ -43,9 +43,9 @@ class PrefixCache:
 
     def rows(
         self, policy: Policy, decoder: Decoder, prompts: Sequence[tuple[int, ...]], most_rows: int, room: int
-    ) -> TunedRows:
+    ) -> PackedRows:
         if not (known := sorted(self.earlier)):
-            return TunedRows(policy, decoder, prompts, most_rows, room)
+            return PackedRows(policy, decoder, prompts, most_rows, room)
         suffixes = []
         for slot, ids in enumerate(prompts):
             place = bisect(known, ids)  # the longest match is on one side of it
@@ -75,7 +75,7 @@ class _Suffix:
         return self.masks[window]
 
 
-class _ResumedRows(TunedRows):
+class _ResumedRows(PackedRows):
     def __init__(self, policy: Policy, decoder: Decoder, suffixes: list[_Suffix], most_rows: int, room: int) -> None:
         self.policy, self.decoder, budget = policy, decoder, policy.hardware.batch_tokens()
         self.cache = Slots(most_rows, [len(suffix.ids) for suffix in suffixes], room, policy.hardware.device)

@@ -15,7 +15,7 @@ from zerorl.records import Turn
 Prompts = Sequence[Sequence[int]]
 
 
-class TunedRows:
+class PackedRows:
     """Prompts are read as prefix trees, without padding. Only a row that splits off or moves is ever copied."""
 
     cache_type = Slots
@@ -56,7 +56,7 @@ class TunedRows:
         self.logits = logits[:, : self.policy.vocab_size].float()
 
 
-class GroupRows(TunedRows):
+class GroupRows(PackedRows):
     """The samples of a prompt also share its cache."""
 
     cache_type = SharedPromptSlots
@@ -88,9 +88,9 @@ class PlainRows:
         self.logits = output.logits[:, -1, : self.policy.vocab_size].float()
 
 
-def start_rows(policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> TunedRows | PlainRows:
+def start_rows(policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> PackedRows | PlainRows:
     """Read `prompts` by the fastest way that is right for this model."""
     can_share = isinstance(decoder, FusedDecoder) and not any(layer.window for layer in decoder.layers)
     shares = can_share and policy.hardware.device.type == "cpu" and most_rows >= 2 * len(prompts)
-    kind = GroupRows if shares else TunedRows if policy.can_pack else PlainRows
+    kind = GroupRows if shares else PackedRows if policy.can_pack else PlainRows
     return kind(policy, decoder, prompts, most_rows, room)
