@@ -86,7 +86,7 @@ def shrunk(here, models, monkeypatch):
         if key == "grpo.steps" and flat["keep_checkpoints"]:
             return min(int(value), 20)
         if key == "max_new_tokens" and flat["agent.env"]:
-            return 64  # The tiny tokenizer needs more tokens for an expert's reply.
+            return 96  # The tiny tokenizer needs more tokens for an expert's reply.
         if key in ("sft.steps", "agent.demonstrations") and flat["agent.env"] == "scienceworld":
             return value  # Its expert wins few games in so few turns.
         if key == "miniwob.tasks":

@@ -194,7 +194,7 @@ def test_mistakes_are_named(spec, tmp_path, monkeypatch):
     for changes, message in [
         ({"vllm.overlap": True}, "needs a server on another device"),
         ({"vllm.url": "localhost:8000"}, "an address such as"),
-        ({"vllm.url": "http://127.0.0.1:8000", "generator": "local"}, "Set generator=vllm"),
+        ({"vllm.url": "http://127.0.0.1:8000", "generator": "local"}, "does nothing without generator=vllm"),
         ({"vllm.weights_folder": tmp_path / "none"}, "there is no such folder"),
         ({"engine": "trl"}, "cannot honour generator=vllm"),
     ]:
