@@ -43,6 +43,7 @@ def test_the_example_tool_loads():
     assert load_tools(names["spec"].tools)["price"].text_parameter == "item"
 
 
+@pytest.mark.slow
 @needs_methods
 def test_the_example_plug_ins_train_together(tiny_spec, tmp_path):
     names = {"zerorl": zerorl, "__name__": "__main__"}

@@ -37,6 +37,7 @@ def test_intervals_cover_the_truth(seed_sd, seeds, problems):
     assert 0.92 <= fmean(scores) <= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arms", [2, 3, 6, 20])
 @pytest.mark.parametrize("noisy", ["none", "a little", "all", "the baseline", "all but the baseline", "a third"])
 def test_with_no_effect_a_winner_is_rare_however_many_arms(arms, noisy):

@@ -85,6 +85,7 @@ def test_a_trl_reward_gets_every_column_as_the_source_has_it(settings, columns, 
     assert set(result.episodes["extra/seen"]) == {repr(columns)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "said"),
     [

@@ -218,6 +218,7 @@ def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch)
         zerorl.load_problems("stories", 1, pass_rate=[1, 1], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "preset",
     [

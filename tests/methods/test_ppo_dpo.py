@@ -51,6 +51,7 @@ def test_ppo_pushes_each_token_by_its_own_advantage_and_its_head_learns_the_rewa
     assert torch.allclose(ours, torch.cat([weight.grad.flatten() for weight in trainer.learner.weights]), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -82,6 +82,7 @@ def test_a_later_observation_has_its_own_image(seer, tiny_spec):
     assert len(ids[0]) == 4 and ids[0] == ids[2] and not set(ids[0]) & set(ids[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [0, 8])
 def test_it_learns_what_only_the_image_tells_and_is_saved_whole(seer, tiny_spec, tmp_path, rank):
     shades = [(shade, side) for shade in range(200, 230) for side in (0, 1)]

@@ -64,6 +64,7 @@ def test_a_filter_that_leaves_nothing_says_which(settings, message):
         load_problems(ROWS, **settings)
 
 
+@pytest.mark.slow
 def test_the_funnel_finds_what_is_odd_in_math(real_data):
     problems = load_problems("math", folder=real_data, exclude="math:test")
     dropped = {
