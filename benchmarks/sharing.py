@@ -2,7 +2,7 @@
 
     python benchmarks/sharing.py [--steps 3]
 
-The workload is `short` from `step.py`. Set GOMP_SPINCOUNT=300000 to see OpenMP's own default.
+The workload is `short` from `step.py`.
 """
 
 import argparse

@@ -1,18 +1,20 @@
-"""Time GRPO steps beside TRL's GRPOTrainer, from the same weights, prompts, rewards and settings.
+"""Time GRPO steps beside TRL's GRPOTrainer, from the same weights, prompts and settings.
 
-    python benchmarks/step.py [WORKLOAD...] [--steps 3]
+    python benchmarks/step.py [WORKLOAD...] [--steps 3] [--trl PRECISION:MICRO_BATCH ...]
 
-The long workloads take MATH from $ZERORL_DATA or the hub. TRL is tuned: the same precision as ours, no gradient
-checkpointing, generation that ends at the stop rules, and each workload's micro-batch. Each side runs in a process of
-its own, so that its peak memory is its own. Run it on an idle machine.
+zerorl runs with its defaults. TRL takes one step in each precision and then with other micro-batches, and is timed with
+the fastest; `--trl` names the ones to try. Each side runs in a process of its own, and TRL's does not import zerorl.
+The long workloads take MATH from $ZERORL_DATA or the hub. Run it on an idle machine.
 """
 
 import argparse
-import resource
+import json
+import platform
+import re
+import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -22,19 +24,17 @@ from statistics import median
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import zerorl  # This sets how OpenMP waits, so it comes before torch.
-
-# isort: split
 import torch
+from meter import Meter
 from shapes import QWEN_05B, save_random_model
 
+import zerorl
 from zerorl.experiment.preparation import prepare_task
 from zerorl.inference.generator import Sampling
 from zerorl.inference.rollout import graded
 from zerorl.model import decoder
-from zerorl.model.hardware import cache_values, choose_hardware
+from zerorl.model.hardware import cache_values, choose_hardware, cpu_multiplies_bfloat16
 from zerorl.model.policy import Policy
-from zerorl.model.rounding import RoundingLinear
 from zerorl.records import Episode, Problem, Turn
 from zerorl.spec.run import RunSpec
 from zerorl.steps import Grpo, load_policy
@@ -46,8 +46,7 @@ class Workload(NamedTuple):
     mixed: float | None
     """The share of groups to which a synthetic reward gives mixed rewards. None pays for right answers."""
     micro_batch: int
-    """TRL's."""
-    trl_settings: dict[str, Any] | None = None
+    """The one from which TRL's search begins."""
 
 
 LONG = {
@@ -65,35 +64,6 @@ WORKLOADS = {
     "long-mixed": Workload(LONG, 1.0, 4),
     "qwen": Workload(QWEN, 0.4, 10),
 }
-
-
-class Meter:
-    """Seconds and counts, for each step."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.on_gpu = policy.hardware.device.type == "cuda"
-        self.steps: list[dict[str, float]] = []
-        self.now: Any = Counter()
-        self.start = self.clock()
-
-    def clock(self) -> float:
-        if self.on_gpu:
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    @contextmanager
-    def timing(self, part: str) -> Iterator[None]:
-        start = self.clock()
-        yield
-        self.now[part] += self.clock() - start
-
-    def end_step(self) -> None:
-        seconds = self.clock() - self.start
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        peak = torch.cuda.max_memory_allocated() if self.on_gpu else resident
-        update = seconds - self.now["sampling"] - self.now["grading"]
-        self.steps.append({**self.now, "step": seconds, "update": update, "peak": peak / 2**30})
-        self.now, self.start = Counter(), self.clock()
 
 
 def scored(problems: list[Problem], turns: list[Turn], prompt: Any, mixed: float | None, meter: Meter) -> list[Episode]:
@@ -154,7 +124,7 @@ def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     policy, grpo = load_policy(spec), spec.grpo
     task, trainer = prepare_task(spec, lambda: policy), Grpo(policy, spec)
 
-    meter = Meter(policy)
+    meter = Meter(policy.hardware.device.type)
     for step in range(1, grpo.steps + 1):
         problems = task.batch(spec, step)
         with meter.timing("sampling"):
@@ -172,54 +142,56 @@ def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     return meter.steps
 
 
-def trl(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
-    from datasets import Dataset
-    from transformers import PrinterCallback, TrainerCallback
-    from trl import GRPOTrainer
+def trl(spec: RunSpec, workload: Workload, precision: str = "autocast", micro_batch: int = 0) -> list[dict[str, float]]:
+    task, grpo = prepare_task(spec, None), spec.grpo
+    problems = [problem for step in range(1, grpo.steps + 1) for problem in task.batch(spec, step)]
+    job = {
+        "model": spec.model,
+        "device": choose_hardware(spec.device).device.type,
+        "precision": precision,
+        "micro_batch": micro_batch or workload.micro_batch,
+        "rows": [{"prompt": task.prompt.render(problem.question), "answer": problem.answer} for problem in problems],
+        "stop_ids": task.prompt.stop_ids(task.tokenizer),
+        "mixed": workload.mixed,
+        "max_new_tokens": spec.max_new_tokens,
+        "freeze_embeddings": spec.freeze_embeddings,
+        "grpo": grpo.model_dump(),
+    }
+    script = [sys.executable, str(Path(__file__).with_name("trl_step.py"))]
+    done = subprocess.run(script, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
 
-    from zerorl.methods.trl_engine.engine import trl_config
-    from zerorl.train.trl_trainer import CHECKPOINTING
 
-    policy, grpo = load_policy(spec), spec.grpo
-    task, meter = prepare_task(spec, lambda: policy), Meter(policy)
-    policy.model.set_attn_implementation("sdpa")
-    for layer in policy.model.modules():
-        if type(layer) is RoundingLinear:  # Our rounding would cost TRL time.
-            layer.__class__ = torch.nn.Linear
+def tuned_trl(spec: RunSpec, workload: Workload, named: list[tuple[str, int]]) -> list[dict[str, float]]:
+    one_step, seconds = zerorl.load_spec(spec, {"grpo.steps": 1}), dict[tuple[str, int], float]()
 
-    class Trainer(GRPOTrainer):
-        def _generate(self, prompts: list[str]) -> Any:
-            with meter.timing("sampling"):
-                return super()._generate(prompts)
+    def fastest(choices: list[tuple[str, int]]) -> tuple[str, int]:
+        for choice in choices:
+            seconds[choice] = trl(one_step, workload, *choice)[0]["step"]
+            print(f"  TRL, {choice[0]}, micro-batches of {choice[1]}: {seconds[choice]:.1f} s", flush=True)
+        return min(seconds, key=seconds.__getitem__)
 
-    class Steps(TrainerCallback):
-        def on_train_begin(self, *_: Any, **__: Any) -> None:
-            meter.start = meter.clock()
+    if named:
+        return trl(spec, workload, *(fastest(named) if len(named) > 1 else named[0]))
+    precisions = ["float32", "autocast", "bfloat16"] if cpu_multiplies_bfloat16() else ["float32"]
+    precision, size = fastest([(name, workload.micro_batch) for name in precisions])
+    responses = spec.grpo.prompts_per_step * spec.grpo.samples_per_prompt
+    return trl(spec, workload, *fastest([(precision, n) for n in (size // 2, size * 2) if responses % n == 0]))
 
-        def on_step_end(self, *_: Any, **__: Any) -> None:
-            meter.end_step()
 
-    def reward(completions: list[str], completion_ids: list[list[int]], **_: Any) -> list[Any]:
-        pairs = zip(completion_ids, completions, strict=True)
-        turns = [Turn([], ids, task.prompt.cut(text), "length", 0.0) for ids, text in pairs]
-        problems = task.batch(spec, len(meter.steps) + 1)
-        return [episode.reward for episode in scored(problems, turns, task.prompt, workload.mixed, meter)]
-
-    rows = [
-        {"prompt": task.prompt.render(p.question)} for step in range(grpo.steps) for p in task.batch(spec, step + 1)
-    ]
-    sized = zerorl.load_spec(spec, {"batch_tokens": workload.micro_batch * spec.max_new_tokens})
-    with tempfile.TemporaryDirectory() as scratch:
-        config = trl_config(sized, policy, task.prompt, 0, grpo.steps, scratch)
-        changes = {"learning_rate": grpo.learning_rate, CHECKPOINTING: False} | (workload.trl_settings or {})
-        for name, value in changes.items():
-            setattr(config, name, value)
-        trainer = Trainer(
-            policy.model, reward, config, Dataset.from_list(rows), None, policy.tokenizer, callbacks=[Steps()]
-        )
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
-    return meter.steps
+def describe_cpu() -> str:
+    """Its name, and the best of ten copies of 256 MB, counting both the reading and the writing."""
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.processor())
+    source, target, seconds = torch.ones(2**26), torch.ones(2**26), []
+    for _ in range(10):
+        start = time.perf_counter()
+        target.copy_(source)
+        seconds.append(time.perf_counter() - start)
+    kind = "with" if cpu_multiplies_bfloat16() else "without"
+    return (
+        f"{name}, {kind} bfloat16, {torch.get_num_threads()} threads, {2 * source.nbytes / min(seconds) / 1e9:.0f} GB/s"
+    )
 
 
 def matmul_rate(spec: RunSpec) -> float:
@@ -234,8 +206,7 @@ def matmul_rate(spec: RunSpec) -> float:
     return 2 * size**3 / min(seconds)
 
 
-def report(name: str, sides: dict[str, list[dict[str, float]]], rate: float) -> None:
-    print(name)
+def report(sides: dict[str, list[dict[str, float]]], rate: float) -> None:
     for side, steps in sides.items():
         parts = ", ".join(f"{part} {median(s[part] for s in steps):.2f}" for part in ("sampling", "grading", "update"))
         each = ", ".join(f"{step['step']:.1f}" for step in steps)
@@ -257,13 +228,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--trl", nargs="*", default=[], help="float32, autocast or bfloat16, as in autocast:16")
     given = parser.parse_args()
     if unknown := set(given.workloads) - WORKLOADS.keys():
         parser.error(f"choose workloads from {', '.join(WORKLOADS)}, not {unknown.pop()}")
     common = {"grpo.steps": given.steps, "device": "cpu", "eval.shots": 0}
-    common |= {"precision": "float32"}  # TRL's micro-batches were tuned for it.
+    named = [(choice.partition(":")[0], int(choice.partition(":")[2])) for choice in given.trl]
+    print(describe_cpu())
     peers: dict[str, list[dict[str, float]]] = {}  # TRL skips no group, so its work is the same whatever the rewards
     for name in given.workloads:
+        print(name, flush=True)
         pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
         with pool, tempfile.TemporaryDirectory() as scratch:
             spec = zerorl.load_spec("quickstart", WORKLOADS[name].settings | common)
@@ -271,8 +245,8 @@ def main() -> None:
                 model = pool.submit(save_random_model, Path(scratch, "model"), QWEN_05B).result()
                 spec = zerorl.load_spec(spec, {"model": model})
             mine, peer = pool.submit(ours, spec, WORKLOADS[name]).result(), name.removesuffix("-mixed")
-            peers[peer] = peers.get(peer) or pool.submit(trl, spec, WORKLOADS[name]).result()
-            report(name, {"zerorl": mine, "TRL": peers[peer]}, pool.submit(matmul_rate, spec).result())
+            peers[peer] = peers.get(peer) or pool.submit(tuned_trl, spec, WORKLOADS[name], named).result()
+            report({"zerorl": mine, "TRL": peers[peer]}, pool.submit(matmul_rate, spec).result())
 
 
 if __name__ == "__main__":

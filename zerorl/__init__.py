@@ -52,8 +52,6 @@ _HOMES = {
 }
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-# By default, torch's threads spin while they wait for each other, which stalls a run on a machine that has other work.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Linux maps each new tensor's memory a page at a time. Huge pages save a large model a sixth of a CPU step.
 if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

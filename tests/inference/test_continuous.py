@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zerorl.errors import DivergedError
-from zerorl.inference import continuous
+from zerorl.inference import continuous, rows
 from zerorl.inference.generator import extend_until_stop, stop_reason
 from zerorl.inference.local import LocalGenerator
 from zerorl.model import shared_cache
@@ -89,7 +89,7 @@ def test_the_batch_stays_full_while_samples_wait(random_model, monkeypatch, stri
 def test_a_prompt_is_cached_once_for_all_its_samples(random_model, monkeypatch):
     policy, caches = checked(random_model), []
     monkeypatch.setattr(
-        continuous, "SharedCache", lambda *sizes: caches.append(shared_cache.SharedCache(*sizes)) or caches[-1]
+        rows, "SharedCache", lambda *sizes: caches.append(shared_cache.SharedCache(*sizes)) or caches[-1]
     )
     groups = draw(policy, samples=8, max_new_tokens=4)
     (cache,) = caches
@@ -117,6 +117,7 @@ def test_running_out_of_memory_draws_the_same_in_smaller_batches(model, monkeypa
     ],
 )
 def test_if_it_is_wrong_or_fails_it_is_announced_and_not_used(random_model, monkeypatch, capsys, attention, warning):
+    monkeypatch.setattr(rows, "SpanRows", rows.PackedRows)  # as on a GPU
     monkeypatch.setattr(shared_cache, "attend_to_spans", attention)
     policy = policy_of(random_model, device=DEVICE)
     assert max(largest_gap(policy), largest_gap(policy)) < 2e-4

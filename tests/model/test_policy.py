@@ -4,12 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zerorl.errors import ZerorlError
-from zerorl.inference.rows import GroupRows
+from zerorl.inference import rows as decoded_rows
 from zerorl.model import hardware
 from zerorl.model.hardware import Hardware, choose_hardware
 from zerorl.model.packing import pack_turns
 from zerorl.model.prompt import Prompt
-from zerorl.model.slots import SharedPromptSlots, Slots
 from zerorl.model.vocabulary import draw_from_rows
 from zerorl.records import Turn
 
@@ -115,9 +114,9 @@ def test_a_uniform_number_picks_the_token_that_a_running_sum_would_and_never_an_
     torch.testing.assert_close(logp, chance.log().float())
 
 
-@pytest.mark.parametrize("cache", [Slots, SharedPromptSlots])
-def test_rows_that_split_and_leave_keep_their_own_cache(random_model, cache, monkeypatch):
-    monkeypatch.setattr(GroupRows, "cache_type", cache)
+@pytest.mark.parametrize("kind", [decoded_rows.PackedRows, decoded_rows.SpanRows])
+def test_rows_that_split_and_leave_keep_their_own_cache(random_model, kind, monkeypatch):
+    monkeypatch.setattr(decoded_rows, "SpanRows", kind)
     policy = policy_of(random_model)
     prompt = Prompt("plain", "Q: ", "", (), tuple(range(60)))
     turns = [turn for group in draw(policy, prompt, samples=6, temperature=1.0) for turn in group]

@@ -1,12 +1,8 @@
 """Prefix-packed attention against the plain model, long responses, and memory."""
 
 import gc
-import os
 import platform
 import random
-import re
-import subprocess
-import sys
 from itertools import pairwise
 
 import psutil
@@ -18,7 +14,7 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.experiment import build
 from zerorl.inference import rows
-from zerorl.model import attention, footprint
+from zerorl.model import attention, cpu, footprint
 from zerorl.model.hardware import Hardware
 from zerorl.records import Turn
 from zerorl.spec.run import RunSpec
@@ -181,19 +177,13 @@ def test_steps_leave_no_tensors_behind(tiny_spec, tmp_path):
     assert counts[1] <= counts[0]
 
 
-@pytest.mark.parametrize(("given", "spins"), [({}, False), ({"OMP_WAIT_POLICY": "ACTIVE"}, True)])
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads the settings of GNU OpenMP")
-def test_waiting_threads_sleep_unless_the_user_asks_otherwise(given, spins):
-    env = {name: value for name, value in os.environ.items() if "OMP_" not in name} | {"OMP_DISPLAY_ENV": "VERBOSE"}
-    done = subprocess.run(
-        [sys.executable, "-c", "import zerorl, torch"], env=env | given, capture_output=True, text=True
-    )
-    assert (re.search(r"GOMP_SPINCOUNT = '(\d+)'", done.stderr)[1] != "0") == spins
-
-
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc keeps the gaps in its heap.")
-def test_sampling_begins_by_giving_back_the_gaps_in_the_heap(guesser):
+def test_a_process_that_has_grown_gives_back_the_gaps_in_its_heap(guesser, monkeypatch):
     policy, process = policy_of(guesser), psutil.Process()
+    cpu.release_cpu()
+    monkeypatch.setattr(cpu, "GROWTH", 1.01)
+    for _ in range(cpu.PATIENCE):
+        cpu.reuse_memory()
     blocks = [b"x" * (60_000 + i) for i in range(4000)]
     del blocks[::2]
     before = process.memory_info().rss

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -139,10 +140,16 @@ def _label(file: Path) -> tuple[int, str, str]:
 
 def _index_file(folder: RunFolder, file: Path, markers: Markers) -> Path:
     """Its name depends on what it was made from. That leaves out the file's time, which a copy may not keep."""
+    stat = file.stat()
+    return _named_index(folder.index, file, stat.st_size, (stat.st_ino, stat.st_ctime_ns), markers.entries)
+
+
+@lru_cache(maxsize=2**14)
+def _named_index(index: Path, file: Path, size: int, stamp: object, markers: object) -> Path:
+    """A run asks for every file's name at each checkpoint. `stamp` changes whenever the file does."""
     with file.open("rb") as stream:
-        stream.seek(max(0, (size := file.stat().st_size) - TAIL_BYTES))
-        key = derive(size, stream.read().hex(), markers.entries, SCHEMA.names)
-    return folder.index / f"{file.stem}-{key:016x}.parquet"
+        stream.seek(max(0, size - TAIL_BYTES))
+        return index / f"{file.stem}-{derive(size, stream.read().hex(), markers, SCHEMA.names):016x}.parquet"
 
 
 def _indexed(file: Path, markers: Markers) -> pa.Buffer:

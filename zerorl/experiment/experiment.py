@@ -1,6 +1,7 @@
 """One run, stage by stage. Each stage does only what the run folder does not hold yet, so running again resumes."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
@@ -252,3 +253,5 @@ class Experiment:
                 raise
             finally:
                 self.task.close()
+                if cpu := sys.modules.get("zerorl.model.cpu"):  # Importing it would load torch.
+                    cpu.release_cpu()

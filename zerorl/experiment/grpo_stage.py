@@ -158,7 +158,7 @@ class GrpoStage:
         spec, answers = self.spec, []
         for name in spec.callbacks:
             with blaming(f"The callback {name}(metrics)"):
-                answers.append(bool(registry.find_callable("callback", name)(self.folder.metrics()[-1])))
+                answers.append(bool(registry.find_callable("callback", name)(dict(self.folder.metrics()[-1]))))
         if not any(answers) or self.done == spec.grpo.steps:
             return False
         say(f"The callback {spec.callbacks[answers.index(True)]} ends the run at step {spec.sft_steps + self.done}.")

@@ -33,7 +33,7 @@ def regrading_change(folder: RunFolder, task: Callable[[], Task]) -> str | None:
 
 def regrade_evaluations(folder: RunFolder, task: Task) -> None:
     """Before a run goes on under another grader, so that its scores before and after training can be compared."""
-    rows = folder.metrics()
+    rows = list(map(dict, folder.metrics()))
     for row, name, mode in product(rows, task.sets, ("greedy", "sampled", "few_shot")):
         if (metric := f"eval/{name}/{'pass@1' if mode == 'sampled' else mode}") in row:
             episodes = folder.episodes(row["step"], name, mode)

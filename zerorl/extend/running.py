@@ -29,5 +29,5 @@ from zerorl.spec.run import DEFAULTS
 from zerorl.store.episodes import read_episodes, write_episodes
 from zerorl.store.run_folder import Metrics, RunFolder
 from zerorl.study.executors import Ended, thread_limits, visible_gpus
-from zerorl.study.job import Job, run_job
+from zerorl.study.job import Job, JobRunner
 from zerorl.system.bubblewrap import run_python

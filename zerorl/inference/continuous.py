@@ -18,10 +18,10 @@ from torch.nn.functional import pad
 
 from zerorl.errors import DivergedError
 from zerorl.inference.generator import Progress, Sampling, extend_until_stop
+from zerorl.inference.rows import read_prompts
 from zerorl.model.decoder import Decoder
 from zerorl.model.policy import Policy
 from zerorl.model.prompt import Prompt
-from zerorl.model.shared_cache import SharedCache
 from zerorl.model.vocabulary import draw_tokens, truncate
 from zerorl.records import Turn
 
@@ -91,13 +91,8 @@ class _Batch:
         self.policy, self.decoder, self.sampling, self.slots = policy, decoder, sampling, slots
         self.room, device = math.ceil(sampling.max_new_tokens / STRIDE) * STRIDE, policy.hardware.device
         distinct = list(dict.fromkeys(map(tuple, prompts)))
-        start = (slots + 1) * self.room
-        self.cache, starts = SharedCache(start + sum(map(len, distinct)), device), {}
-        for pack in policy.pack([Turn(list(ids), [0], "", "length", 0.0) for ids in distinct]):
-            layout = self.cache.filling(start, pack, policy.tree(pack))
-            decoder.hidden(layout, *torch.tensor([[pack.ids], [pack.positions]], device=device))
-            for i in pack.turns:
-                starts[distinct[i]], start = start, start + len(distinct[i])
+        self.cache, places, _ = read_prompts(policy, decoder, distinct, (slots + 1) * self.room)
+        starts = dict(zip(distinct, places, strict=True))
         self.prompt_spans = [(starts[tuple(ids)], len(ids) - 1) for ids in prompts] + [(0, 0)]
 
         self.table = torch.zeros(slots, 5, dtype=torch.long, device=device)

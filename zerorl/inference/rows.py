@@ -9,7 +9,8 @@ from transformers import Cache
 
 from zerorl.model.decoder import Decoder, FusedDecoder
 from zerorl.model.policy import Policy
-from zerorl.model.slots import SharedPromptSlots, Slots
+from zerorl.model.shared_cache import SharedCache
+from zerorl.model.slots import Slots
 from zerorl.records import Turn
 
 Prompts = Sequence[Sequence[int]]
@@ -18,13 +19,11 @@ Prompts = Sequence[Sequence[int]]
 class PackedRows:
     """Prompts are read as prefix trees, without padding. Only a row that splits off or moves is ever copied."""
 
-    cache_type = Slots
-
     def __init__(self, policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> None:
         self.policy, self.decoder, device = policy, decoder, policy.hardware.device
         packs = policy.pack([Turn(list(ids), [0], "", "length", 0.0) for ids in prompts])
         rows = [row for pack in packs for row in pack.turns]
-        self.cache = self.cache_type(most_rows, [len(prompts[row]) for row in rows], room, device)
+        self.cache = Slots(most_rows, [len(prompts[row]) for row in rows], room, device)
         last: list[Tensor] = []
         for pack in packs:
             layout = self.cache.filling(sum(map(len, last)), pack, policy.tree(pack))
@@ -56,10 +55,54 @@ class PackedRows:
         self.logits = logits[:, : self.policy.vocab_size].float()
 
 
-class GroupRows(PackedRows):
-    """The samples of a prompt also share its cache."""
+def read_prompts(
+    policy: Policy, decoder: Decoder, prompts: Prompts, start: int
+) -> tuple[SharedCache, list[int], Tensor]:
+    """A cache that holds `prompts` from the place `start` on, where each begins in it, and its last hidden state."""
+    cache = SharedCache(start + sum(map(len, prompts)), device := policy.hardware.device)
+    starts, last = [0] * len(prompts), {}
+    for pack in policy.pack([Turn(list(ids), [0], "", "length", 0.0) for ids in prompts]):
+        layout = cache.filling(start, pack, policy.tree(pack))
+        hidden = decoder.hidden(layout, *torch.tensor([[pack.ids], [pack.positions]], device=device))
+        for i, state in zip(pack.turns, hidden[0, pack.sources], strict=True):
+            starts[i], last[i], start = start, state, start + len(prompts[i])
+    return cache, starts, torch.stack([last[i] for i in range(len(prompts))])
 
-    cache_type = SharedPromptSlots
+
+class SpanRows:
+    """For a CPU's kernels. A prompt is kept once for all its rows, and only a row that splits off copies anything."""
+
+    def __init__(self, policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> None:
+        self.policy, self.decoder, self.drawn = policy, decoder, 0
+        self.cache, starts, last = read_prompts(policy, decoder, prompts, most_rows * room)
+        self.slots = {slot * room for slot in range(most_rows)}
+        self.spans = [
+            (start, len(ids), row * room) for row, (start, ids) in enumerate(zip(starts, prompts, strict=True))
+        ]
+        """For each row: where its prompt begins, that prompt's length, and where its response begins."""
+        self._predict(last)
+
+    def select(self, parents: list[int]) -> None:
+        """Replace the rows by copies of `parents`. A parent's first child keeps its slot."""
+        free = sorted(self.slots - {self.spans[row][2] for row in parents}, reverse=True)
+        children, moves, kept = [], [], set()
+        for start, length, slot in (self.spans[row] for row in parents):
+            if slot in kept:
+                moves.append((slot, slot := free.pop()))
+            kept.add(slot)
+            children.append((start, length, slot))
+        if moves and self.drawn:
+            self.cache.copy(*(torch.tensor(moves).T[:, :, None] + torch.arange(self.drawn)).flatten(1))
+        self.spans = children
+
+    def read(self, tokens: Tensor) -> None:
+        spans = torch.tensor([(*span, self.drawn) for span in self.spans])
+        hidden = self.decoder.hidden(self.cache.decoding(spans), tokens[:, None], spans[:, 1:2] + self.drawn)
+        self.drawn += 1
+        self._predict(hidden[:, 0])
+
+    def _predict(self, hidden: Tensor) -> None:
+        self.logits = self.decoder.head(hidden)[:, : self.policy.vocab_size].float()
 
 
 class PlainRows:
@@ -88,9 +131,8 @@ class PlainRows:
         self.logits = output.logits[:, -1, : self.policy.vocab_size].float()
 
 
-def start_rows(policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> PackedRows | PlainRows:
+def start_rows(policy: Policy, decoder: Decoder, prompts: Prompts, most_rows: int, room: int) -> Any:
     """Read `prompts` by the fastest way that is right for this model."""
-    can_share = isinstance(decoder, FusedDecoder) and not any(layer.window for layer in decoder.layers)
-    shares = can_share and policy.hardware.device.type == "cpu" and most_rows >= 2 * len(prompts)
-    kind = GroupRows if shares else PackedRows if policy.can_pack else PlainRows
+    has_kernels = isinstance(decoder, FusedDecoder) and policy.hardware.device.type == "cpu"
+    kind = SpanRows if has_kernels else PackedRows if policy.can_pack else PlainRows
     return kind(policy, decoder, prompts, most_rows, room)

@@ -16,6 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from zerorl.model import kernels
+from zerorl.model.cpu import share_cores
 from zerorl.model.packing import Pack
 
 NAME = "zerorl"
@@ -29,6 +30,8 @@ class Layout(Protocol):
 
 
 def _attention(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Any:
+    if q.is_cpu:
+        share_cores()
     if torch.is_autocast_enabled("cpu") and not torch.is_inference_mode_enabled():
         with torch.autocast("cpu", enabled=False):  # A CPU's backward pass through attention is faster in float32.
             mask = mask.float() if mask is not None and mask.is_floating_point() else mask

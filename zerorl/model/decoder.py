@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from zerorl.model import adapters
 from zerorl.model.attention import Layout, hidden_states
+from zerorl.model.cpu import share_cores
 from zerorl.model.hardware import Hardware
 from zerorl.model.kernels import has_kernel
 from zerorl.model.rounding import RoundingLinear, to_bfloat16
@@ -65,6 +66,8 @@ class FusedDecoder:
         cos, sin = (part[:, :, None].to(self.dtype).contiguous() for part in self.base.rotary_emb(stream, positions))
         sin[..., : sin.shape[-1] // 2].neg_()
         for layer in self.layers:
+            if stream.is_cpu:
+                share_cores()
             change = layer(stream, change, layout, cos, sin)
         return add_and_normalize(stream, change, norm.weight, norm.variance_epsilon, self.dtype)
 

@@ -8,6 +8,7 @@ import torch
 
 from zerorl.errors import ZerorlError
 from zerorl.model import kernels
+from zerorl.model.cpu import share_cores
 
 CPU_CACHE_BYTES = 3 * 2**30
 """The keys and values of one batch of samples on a CPU. 8 rows may take more, up to 65,536 tokens in float32."""
@@ -25,6 +26,8 @@ class Hardware:
         return str(self.dtype).removeprefix("torch.")
 
     def autocast(self) -> torch.autocast:
+        if self.device.type == "cpu":
+            share_cores()
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def describe(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
 from zerorl.errors import DivergedError, brief
 from zerorl.model import adapters, attention
+from zerorl.model.cpu import reuse_memory
 from zerorl.model.decoder import Decoder, FusedDecoder, OwnDecoder, can_fuse, own_decoder
 from zerorl.model.distributed import Processes
 from zerorl.model.footprint import Workload, check_fit, weight_dtype
@@ -23,7 +24,7 @@ from zerorl.model.pretrained import loading
 from zerorl.model.rounding import use_rounding_layers
 from zerorl.model.vocabulary import score_tokens
 from zerorl.records import Episode, Turn
-from zerorl.system.memory import loaded_models, trim_heap
+from zerorl.system.memory import loaded_models
 from zerorl.system.progress import say
 
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.15}
@@ -70,7 +71,7 @@ class Policy:
     def decoding(self) -> Iterator[Decoder]:
         """The fastest forward pass that is right for this model. It is for the weights as they are now."""
         if self.hardware.device.type == "cpu":
-            trim_heap()
+            reuse_memory()
         if self.can_pack and self.fused_agrees is not False and can_fuse(self.model):
             fused = FusedDecoder(self.model, self.hardware)
             self.fused_agrees = self.fused_agrees or self._agrees(fused)

@@ -30,8 +30,7 @@ def to_bfloat16(weight: Tensor) -> Tensor:
 def round_bits(bits: Tensor, thresholds: Tensor) -> Tensor:
     """A bfloat16 number is the upper half of a float32's bits. A threshold added to the lower may carry into it."""
     out = torch.empty_like(bits, dtype=torch.int16)
-    if not bits.is_cpu:  # A CPU's pieces fit its cache. A GPU's are larger, to save launches.
-        thresholds = thresholds.repeat(64)
+    thresholds = thresholds.repeat(64)  # Larger pieces save launches.
     for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
         target.copy_((piece + thresholds[: len(piece)]).bitwise_right_shift_(16))
     return out

@@ -2,7 +2,7 @@
 
 Each layer has one array of [keys and values, heads, places, width]. A row of the batch is four numbers, its spans: the
 first place and the length of its prompt, and the first place and the length of what it has written itself. A row joins
-or leaves the batch by a change to those numbers, and nothing in the cache is ever moved.
+or leaves the batch by a change to those numbers.
 """
 
 import torch
@@ -18,6 +18,10 @@ class SharedCache:
     def __init__(self, places: int, device: torch.device) -> None:
         self.places, self.device = places, device
         self.layers: dict[nn.Module, Tensor] = {}
+
+    def copy(self, sources: Tensor, targets: Tensor) -> None:
+        for kept in self.layers.values():
+            kept.index_copy_(2, targets, kept.index_select(2, sources))
 
     def filling(self, start: int, pack: Pack, tree: Layout) -> Layout:
         """Attend as `tree` does, and keep the pack's sequences one after another from the place `start` on."""
@@ -35,9 +39,8 @@ class SharedCache:
         """Each row has one new token, which is kept after its own span. `spans` is [rows, 4]."""
 
         def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            return attend_to_spans(q[:, :, 0], k[:, :, 0], v[:, :, 0], self.layers[layer], spans, scale, window)[
-                :, :, None
-            ]
+            mixed = attend_to_spans(q[:, :, 0], k[:, :, 0], v[:, :, 0], self.layers[layer], spans, scale, window)
+            return mixed[:, :, None]
 
         return layout
 

@@ -1,8 +1,7 @@
-"""Caches of keys and values for rows that are decoded in step, and that split and leave as they go."""
+"""A cache of keys and values that needs no kernel, for rows that are decoded in step."""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from zerorl.model.attention import Layout, Tree
@@ -56,48 +55,3 @@ class Slots:
         # Query heads that share a key head go in as that head's queries, so the cache is read once and not copied.
         grouped = q.reshape(rows, k.shape[1], -1, q.shape[3])
         return attend(grouped, keys, values, self.visible[..., span], scale=scale).reshape(rows, q.shape[1], 1, -1)
-
-
-class SharedPromptSlots(Slots):
-    """For a CPU: the slots hold only responses, and a prompt's entries are kept and read once for all its rows.
-
-    A row attends to its prompt and to its response apart, and the two results are weighted by the sums of their
-    softmaxes, as in Hydragen (Juravsky et al., 2024). It has no sliding window.
-    """
-
-    def __init__(self, slots: int, lengths: list[int], room: int, device: torch.device) -> None:
-        super().__init__(slots, [0], room, device)
-        self.prompts, self.prompt_of = Slots(len(lengths), lengths, 0, device), torch.arange(slots)
-        is_padding = torch.arange(max(lengths)) < self.prompts.first[:, None, None, None]
-        self.mask = torch.where(is_padding, -torch.inf, 0.0)
-
-    def filling(self, slot: int, pack: Pack, tree: Tree) -> Layout:
-        return self.prompts.filling(slot, pack, tree)
-
-    def copy(self, sources: Tensor, targets: Tensor) -> None:
-        self.prompt_of[targets] = self.prompt_of[sources]
-        super().copy(sources, targets)
-
-    def advance(self, rows: int) -> Tensor:
-        self.filled += 1
-        prompt = self.prompt_of[:rows]
-        rank = one_hot(prompt).cumsum(0)[torch.arange(rows), prompt] - 1  # among the rows of the same prompt
-        self.places = (prompt, rank)
-        self.rows_of = prompt.new_zeros(self.prompts.slots, int(rank.max()) + 1)
-        self.rows_of[self.places] = torch.arange(rows)
-        return self.prompts.filled - self.prompts.first[prompt, None] + self.filled - 1
-
-    def __call__(self, layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-        attend_with_sums = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
-        rows, caches = len(q), self.of(layer, k, v)
-        for kept, new in zip(caches, (k, v), strict=True):
-            kept[:rows, :, self.filled - 1] = new[:, :, 0]
-        grouped = q.reshape(rows, k.shape[1], -1, q.shape[3])
-        own, own_log_sum = attend_with_sums(grouped, *(kept[:rows, :, : self.filled] for kept in caches), scale=scale)
-
-        by_prompt = grouped[self.rows_of].transpose(1, 2).flatten(2, 3)  # [prompts, key heads, queries, width]
-        results = attend_with_sums(by_prompt, *self.prompts.layers[layer], attn_mask=self.mask.to(q.dtype), scale=scale)
-        shared, shared_log_sum = (x.unflatten(2, (-1, grouped.shape[2])).transpose(1, 2)[self.places] for x in results)
-
-        share = (shared_log_sum - own_log_sum).sigmoid_()[..., None]
-        return torch.lerp(own.float(), shared.float(), share).to(q.dtype).reshape(rows, q.shape[1], 1, -1)

@@ -140,6 +140,8 @@ def running(plugins: Mapping[str, str], is_check: bool = False) -> Iterator[dict
 
 def export_plugins(plugins: Mapping[str, str]) -> bytes:
     """What a new process needs in order to run the same code. Only what it cannot import is carried by value."""
+    if not plugins:
+        return b""
     record = {name: replace(found, codes=frozenset(), cache_clears=()) for name, found in record_code(plugins).items()}
     pickles = {}
     for name, role in plugins.items():

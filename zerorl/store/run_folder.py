@@ -1,5 +1,6 @@
-"""A run folder: plain files, one writer at a time, each file replaced whole. `docs/runs.md` gives the format."""
+"""A run folder: plain files, one writer at a time, each file replaced whole or appended to. See `docs/runs.md`."""
 
+import json
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from zerorl.spec.loading import dump_spec, stored_spec
 from zerorl.spec.run import RunSpec
 from zerorl.spec.saved_models import kept_model, kept_models
 from zerorl.store.episodes import read_episodes, write_episodes
-from zerorl.system.files import read_json, read_lines, remove, write_json, write_lines, write_text
+from zerorl.system.files import append_text, read_json, read_lines, remove, write_json, write_text
 from zerorl.system.images import copy_images, run_folders
 from zerorl.system.locks import sole_writer
 from zerorl.system.trust import trust_file
@@ -39,6 +40,11 @@ class RunFolder:
         self.model = self.path / "model"
         self.notebook = self.path / "train.ipynb"
         self.report = self.path / "report.html"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self._logged: tuple[object, list[Metrics]] = None, []
+        """The rows of that file, and its stamp when they were read or written."""
+        self._lines: tuple[object, list[str]] = None, []
+        """The same for its lines, if this object wrote them."""
 
     @property
     def shared(self) -> Path | None:
@@ -75,7 +81,17 @@ class RunFolder:
         return stored_spec(self.path)
 
     def metrics(self) -> list[Metrics]:
-        file = self.path / "metrics.jsonl"
+        """The rows are shared between calls, so a caller that changes one must copy it."""
+        if self._logged[0] != (stamp := self._stamp()):
+            self._logged = stamp, self._read_metrics()
+        return list(self._logged[1])
+
+    def _stamp(self) -> object:
+        stat = self.metrics_file.stat() if self.metrics_file.exists() else None
+        return stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+    def _read_metrics(self) -> list[Metrics]:
+        file = self.metrics_file
         rows: list[Metrics] = []
         try:
             rows.extend(read_lines(file, "step") if file.exists() else ())
@@ -164,12 +180,27 @@ class RunFolder:
         self._write_info(self.info() | changes)
 
     def log(self, *rows: Metrics) -> None:
-        write_lines(self.path / "metrics.jsonl", [*self.metrics(), *rows])
+        """Append to the file, unless another writer left it, which may have ended in the middle of a line."""
+        earlier, (stamp, lines) = self.metrics(), self._lines
+        if stamp is None or stamp != self._logged[0] or len(rows) > 1:  # Several rows must arrive together.
+            return self._write_metrics([*earlier, *rows])
+        added = [json.dumps(row) + "\n" for row in rows]
+        append_text(self.metrics_file, "".join(added))
+        self._remember([*earlier, *map(json.loads, added)], [*lines, *added])
 
     def amend(self, metrics: Metrics) -> None:
         """Add to the last step's metrics."""
         *earlier, last = self.metrics()
-        write_lines(self.path / "metrics.jsonl", [*earlier, last | metrics])
+        self._write_metrics([*earlier, last | metrics], unchanged=len(earlier))
+
+    def _write_metrics(self, rows: list[Metrics], unchanged: int = 0) -> None:
+        lines = self._lines[1][:unchanged] if self._lines[0] == self._stamp() else []
+        added = [json.dumps(row) + "\n" for row in rows[len(lines) :]]
+        write_text(self.metrics_file, "".join([*lines, *added]))
+        self._remember([*rows[: len(lines)], *map(json.loads, added)], [*lines, *added])
+
+    def _remember(self, rows: list[Metrics], lines: list[str]) -> None:
+        self._logged, self._lines = (stamp := self._stamp(), rows), (stamp, lines)
 
     def write_episodes(self, step: int, set_name: str, mode: str, episodes: Sequence[Episode]) -> None:
         seen = (text for e in episodes for move in e.moves for text in (move.observation, move.result))
@@ -178,7 +209,7 @@ class RunFolder:
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after `step`, since the weights that did it are gone."""
-        write_lines(self.path / "metrics.jsonl", [row for row in self.metrics() if row["step"] <= step])
+        self._write_metrics([row for row in self.metrics() if row["step"] <= step])
         for path in (*self.path.glob("episodes/[0-9]*-*.jsonl"), *self.path.glob("*/" + "[0-9]" * 5)):
             if int(path.name.partition("-")[0]) > step:
                 remove(path)

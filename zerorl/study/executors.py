@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from itertools import accumulate
 from queue import SimpleQueue
 
 from zerorl.errors import ZerorlError
 from zerorl.experiment import build
-from zerorl.study.job import Job, run_job
+from zerorl.study.job import Job, JobRunner
 from zerorl.study.plan import Plan
 
 Ended = Generator[list[tuple[Job, str | None]], None, None]
@@ -57,28 +58,24 @@ def check_memory(plan: Plan, workers: int) -> None:
 
 
 def locally(jobs: Sequence[Job], shares: Sequence[dict[str, str]]) -> Ended:
-    free: SimpleQueue[dict[str, str]] = SimpleQueue()
-    for share in shares:
-        free.put(share)
+    waiting, ended = iter(jobs), SimpleQueue[tuple[Job, str | None]]()
     stop = threading.Event()  # Once it is set, each run that is under way is interrupted, and saves its last step.
 
-    def work(job: Job) -> tuple[Job, str | None]:
-        share = free.get()
-        try:
-            return job, run_job(job, share, stop.is_set)
-        finally:
-            free.put(share)
+    def work(share: dict[str, str]) -> None:
+        with closing(JobRunner(share)) as runner:
+            while not stop.is_set() and (job := next(waiting, None)):
+                ended.put((job, runner.run(job, stop.is_set)))
 
-    pool = ThreadPoolExecutor(len(shares))
-    try:
-        pending = {pool.submit(work, job) for job in jobs}
-        while pending:
-            done, pending = wait(pending, 0.5, FIRST_COMPLETED)
-            yield [future.result() for future in done]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        stop.set()
-        pool.shutdown()
+    with ThreadPoolExecutor(len(shares)) as pool:
+        try:
+            pending = {pool.submit(work, share) for share in shares}
+            while pending:
+                done, pending = wait(pending, 0.5)
+                for worker in done:
+                    worker.result()
+                yield [ended.get() for _ in range(ended.qsize())]
+        finally:
+            stop.set()
 
 
 def thread_limits(threads: int) -> dict[str, str]:

@@ -34,8 +34,26 @@ class Job:
     """The user's code, from `export_plugins`."""
 
 
-def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> str | None:
-    """Why the run failed, or None if it finished."""
+class JobRunner:
+    """Carries out jobs one after another, in a kernel that stays warm. `env` gives it its cores and its GPU."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.env = env
+        self.kernel: Any = None
+
+    def run(self, job: Job, interrupts: Callable[[], int]) -> str | None:
+        """Why the run failed, or None if it finished."""
+        from zerorl.experiment.batch import Kernel
+
+        self.kernel = self.kernel or Kernel(job.cwd, {**job.env, **self.env})
+        return _run(job, self.kernel, interrupts)
+
+    def close(self) -> None:
+        if self.kernel:
+            self.kernel.close()
+
+
+def _run(job: Job, kernel: Any, interrupts: Callable[[], int]) -> str | None:
     from zerorl.experiment.batch import execute
 
     if not Path(job.log).parent.is_dir() or not Path(job.cwd).is_dir():
@@ -50,7 +68,7 @@ def run_job(job: Job, env: Mapping[str, str], interrupts: Callable[[], int]) -> 
             with sole_writer(folder.path, GRACE_SECONDS):
                 pass
             if not folder.complete(job.last_step):
-                execute(spec, folder, job.plugins, interrupts, log, job.cwd, {**job.env, **env})
+                execute(spec, folder, job.plugins, interrupts, log, kernel)
         except KeyboardInterrupt:
             return "It was interrupted."
         except ZerorlError as error:

@@ -40,9 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
             remove(path)
         partial.replace(path)
     except OSError as error:
-        raise ZerorlError(
-            f"Cannot write {path}: {error.strerror or error}. Make room or choose another place, then try again."
-        ) from error
+        raise _cannot_write(path, error) from error
     finally:
         with suppress(OSError):
             remove(partial)
@@ -51,6 +49,21 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def append_text(path: Path, text: str) -> None:
+    try:
+        with path.open("a", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+
+
+def _cannot_write(path: Path, error: OSError) -> ZerorlError:
+    cause = error.strerror or error
+    return ZerorlError(f"Cannot write {path}: {cause}. Make room or choose another place, then try again.")
 
 
 def remove(path: Path) -> None:

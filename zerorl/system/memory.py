@@ -1,24 +1,12 @@
 """Give back memory that this process holds and no longer needs."""
 
-import ctypes
 import gc
-import platform
 import sys
 import traceback
 from types import TracebackType
 from weakref import WeakSet
 
 loaded_models: WeakSet[object] = WeakSet()
-
-
-def trim_heap() -> None:
-    """Return freed pages to the operating system, which glibc does by itself only at the end of its heap.
-
-    oneDNN keeps a small record for each shape of product. These land between the freed tensors, and leave gaps that
-    the next tensors do not fit, so the process would grow with every step and every evaluation.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def release_frames() -> None:

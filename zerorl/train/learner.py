@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from zerorl.errors import DivergedError
+from zerorl.model.cpu import reuse_memory
 from zerorl.model.hardware import is_out_of_memory
 from zerorl.model.packing import Pack
 from zerorl.model.policy import Policy
@@ -34,6 +35,8 @@ class Learner:
     ) -> None:
         if not policy.adapter and policy.model.dtype == torch.bfloat16:  # It was loaded only to be sampled.
             policy.model.float()
+        if policy.hardware.device.type == "cpu":
+            reuse_memory()
         self.policy, self.max_grad_norm = policy, max_grad_norm
         self.trained = self._trained_policy()
         """The model that takes the gradients. It is the policy itself unless that is sharded among processes."""

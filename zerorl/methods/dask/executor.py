@@ -4,12 +4,13 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import count
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from zerorl.extend import ZerorlError, brief
-from zerorl.extend.running import Ended, Job, RunFolder, run_job, thread_limits, visible_gpus
+from zerorl.extend.running import Ended, Job, JobRunner, RunFolder, thread_limits, visible_gpus
 from zerorl.extend.system import say
 
 ATTEMPTS = 3
@@ -98,7 +99,8 @@ def _on_worker(job: Job, slot: int) -> str | None:
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     # Dask gives its workers' children one thread, and cannot stop a task that is running.
-    return run_job(job, thread_limits(worker.state.nthreads) | _own_gpus(job, slot), lambda: task.state == "cancelled")
+    with closing(JobRunner(thread_limits(worker.state.nthreads) | _own_gpus(job, slot))) as runner:
+        return runner.run(job, lambda: task.state == "cancelled")
 
 
 def _own_gpus(job: Job, slot: int) -> dict[str, str]:

@@ -1,7 +1,7 @@
-"""Triton kernels for a CUDA GPU. Each does in one or two launches what a function in PyTorch does in many.
+"""Kernels: Triton's for a CUDA GPU, and Numba's for a CPU. Each fuses the operations of a function in PyTorch.
 
-The function in PyTorch is the definition: it runs on every other device, and the tests hold the kernel to it. Triton
-comes with torch's CUDA builds, and is imported only when a kernel is first needed.
+The function in PyTorch is the definition: it runs where there is no kernel, and the tests hold each kernel to it.
+Triton comes with torch's CUDA builds. Both libraries are imported only when a kernel is first needed.
 """
 
 from collections.abc import Callable
@@ -18,16 +18,19 @@ from zerorl.system.progress import say
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def has_kernel(module: str) -> Callable[[Function], Function]:
-    """Where kernels run, call the function of the same name in `kernels/<module>.py` instead of this one."""
+def has_kernel(gpu: str | None, cpu: bool = True) -> Callable[[Function], Function]:
+    """Where kernels run, call the function of the same name in the module `gpu`, or in `cpu.py`."""
 
     def decorate(definition: Function) -> Function:
         @wraps(definition)
         def call(first: Tensor, *rest: Any) -> Any:
-            if not run_on(first.device):
-                return definition(first, *rest)
-            with torch.cuda.device_of(first):  # Triton launches on the current GPU, wherever its tensors are.
-                return getattr(import_module(f"{__name__}.{module}"), definition.__name__)(first, *rest)
+            if gpu and run_on(first.device):
+                with torch.cuda.device_of(first):  # Triton launches on the current GPU, wherever its tensors are.
+                    return getattr(import_module(f"{__name__}.{gpu}"), definition.__name__)(first, *rest)
+            if cpu and first.is_cpu:
+                (kernels := import_module(f"{__name__}.cpu")).follow_torch()
+                return getattr(kernels, definition.__name__)(first, *rest)
+            return definition(first, *rest)
 
         return cast(Function, call)
 
