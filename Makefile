@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR):$(CURDIR)/runs/packages $(PYTHON),$(BIN)/python)
-GPU_TESTS := tests/test_gpu.py tests/model/test_kernels.py tests/inference/test_continuous.py
+GPU_TESTS := tests/test_gpu.py tests/model/test_kernels.py tests/inference/test_scheduler.py
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-slow test-oldest gpu wheels lint lab install

@@ -20,13 +20,11 @@ from random import Random
 from statistics import median
 from typing import Any
 
-import zerorl  # This sets how OpenMP waits, so it comes before torch.
-
-# isort: split
 import step
 import torch
 from shapes import QWEN_05B, QWEN_7B, QWEN_15B, random_weights, save_shape
 
+import zerorl
 from zerorl.experiment import build
 from zerorl.inference.generator import Sampling
 from zerorl.inference.local import LocalGenerator
@@ -111,7 +109,7 @@ def agreement() -> Figures:
         found["the trainer"] = torch.cat(policy.turn_logprobs(turns, 1.0)).cpu()
         sizes = {name: (logp - exact).abs() for name, logp in found.items()}
         summary = {name: {"mean": gap.mean().item(), "largest": gap.max().item()} for name, gap in sizes.items()}
-        return summary | {"continuous batching": bool(policy.continuous_agrees)}
+        return summary | {"CUDA graphs": bool(policy.graphs_agree)}
 
     yield "0.5B", alone(gaps)
 

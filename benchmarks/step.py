@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -78,7 +78,7 @@ def scored(problems: list[Problem], turns: list[Turn], prompt: Any, mixed: float
 
 @contextmanager
 def counting_decoder_flops(meter: Meter) -> Iterator[None]:
-    """Hooks on the model's modules cannot count these, since a hook turns the fused decoder off."""
+    """Hooks on the model's modules cannot count, since a hook turns the fused decoder off."""
     make_product = decoder._product
 
     def make_counted(weight: torch.Tensor, *rest: Any) -> Any:
@@ -95,17 +95,16 @@ def counting_decoder_flops(meter: Meter) -> Iterator[None]:
 
 
 @contextmanager
-def counting_module_flops(policy: Policy, meter: Meter) -> Iterator[None]:
+def counting_module_flops(meter: Meter) -> Iterator[None]:
     """A backward pass adds one product for the input's gradient, and one for that of a trained weight."""
+    linear = torch.nn.functional.linear
 
-    def count(layer: Any, _: Any, output: torch.Tensor) -> None:
-        products = 1 + output.requires_grad * (1 + layer.weight.requires_grad)
-        meter.now["flops"] += 2 * products * output.numel() * layer.in_features
+    def counted(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        output = linear(x, weight, bias)
+        meter.now["flops"] += 2 * (1 + output.requires_grad * (1 + weight.requires_grad)) * x.numel() * len(weight)
+        return output
 
-    with ExitStack() as hooks:
-        for layer in policy.model.modules():
-            if isinstance(layer, torch.nn.Linear):
-                hooks.enter_context(layer.register_forward_hook(count))
+    with patch.object(torch.nn.functional, "linear", counted):
         yield
 
 
@@ -136,7 +135,7 @@ def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
         meter.now["bytes"] = least_bytes_read(policy, turns)
         episodes = scored(problems, turns, task.prompt, workload.mixed, meter)
         assign_advantages(episodes, grpo)
-        with counting_module_flops(policy, meter):
+        with counting_module_flops(meter):
             trainer.update(episodes, step)
         meter.end_step()
     return meter.steps

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import zerorl
-from zerorl.inference import continuous
+from zerorl.inference import scheduler
 from zerorl.model import attention, kernels
 from zerorl.model.prompt import Prompt
 from zerorl.records import Turn
@@ -80,14 +80,12 @@ def test_in_bfloat16_samples_come_from_the_float32_models_distribution(tmp_path,
     folder = tiny.save_model(tmp_path, kind, **WIDE if kind not in ("gpt2", "bloom") else {"initializer_range": 0.05})
     policy = policy_of(folder, device="cuda", precision="bfloat16")
     assert largest_gap(policy, policy_of(folder)) < 0.05
-    assert bool(policy.continuous_agrees) == (
-        kind.startswith(("llama", "qwen")) and policy.hardware.batches_continuously
-    )
+    assert bool(policy.graphs_agree) == (kind.startswith(("llama", "qwen")) and policy.hardware.captures_graphs)
 
 
 @needs_kernels
 def test_after_its_graph_is_captured_a_stride_never_waits_for_the_gpu(random_model, monkeypatch):
-    policy, start, watched_strides = on_gpu(RunSpec(model=random_model)).policy, continuous._Batch.start_stride, []
+    policy, start, watched_strides = on_gpu(RunSpec(model=random_model)).policy, scheduler._Batch.start_stride, []
     draw(policy)
 
     def watched(batch, rows, step):
@@ -99,7 +97,7 @@ def test_after_its_graph_is_captured_a_stride_never_waits_for_the_gpu(random_mod
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(continuous._Batch, "start_stride", watched)
+    monkeypatch.setattr(scheduler._Batch, "start_stride", watched)
     draw(policy, Prompt("plain", "", "", (), ()), max_new_tokens=64, temperature=1.0)
     assert watched_strides == [16, 32, 48]
 

@@ -10,7 +10,8 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 import zerorl
 from zerorl import ZerorlError, steps
 from zerorl.experiment import build
-from zerorl.inference.rows import start_rows
+from zerorl.inference.local import LocalGenerator
+from zerorl.inference.readers import Row
 from zerorl.methods.long_context.attention import (
     BLOCK,
     DualChunk,
@@ -21,6 +22,7 @@ from zerorl.methods.long_context.attention import (
 )
 from zerorl.model.hardware import cache_values, choose_hardware
 from zerorl.problems.sources import read_source
+from zerorl.records import Turn
 
 from support import tiny
 from support.notebooks import lacking, shown
@@ -43,10 +45,12 @@ def logits(policy, length, decoded=0):
     """After `length` tokens, of which the last `decoded` are read one at a time."""
     ids = torch.randint(3, 400, [length], generator=torch.Generator().manual_seed(0))
     with policy.decoding() as decoder:
-        rows = start_rows(policy, decoder, [ids[: length - decoded].tolist()], 1, decoded)
-        for token in ids[length - decoded :]:
-            rows.read(token[None])
-    return rows.logits
+        prompt = Turn(ids[: length - decoded].tolist(), [], "", "length", 0.0)
+        reader = LocalGenerator(policy)._reader(decoder, [prompt], 1, decoded + 1, uses_kernel=True)
+        reader.follow([], [Row([0], 0)])
+        for drawn, token in enumerate(ids[length - decoded - 1 :]):
+            last = reader.logits(torch.tensor([reader.spans(Row([0], 0, drawn))]), token.view(1, 1))
+    return last[:, : policy.vocab_size].float()
 
 
 def random_heads(tokens, width=16):

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zerorl.errors import ZerorlError
-from zerorl.inference import rows as decoded_rows
 from zerorl.model import hardware
 from zerorl.model.hardware import Hardware, choose_hardware
 from zerorl.model.packing import pack_turns
@@ -114,9 +113,7 @@ def test_a_uniform_number_picks_the_token_that_a_running_sum_would_and_never_an_
     torch.testing.assert_close(logp, chance.log().float())
 
 
-@pytest.mark.parametrize("kind", [decoded_rows.PackedRows, decoded_rows.SpanRows])
-def test_rows_that_split_and_leave_keep_their_own_cache(random_model, kind, monkeypatch):
-    monkeypatch.setattr(decoded_rows, "SpanRows", kind)
+def test_rows_that_split_and_leave_keep_their_own_cache(random_model):
     policy = policy_of(random_model)
     prompt = Prompt("plain", "Q: ", "", (), tuple(range(60)))
     turns = [turn for group in draw(policy, prompt, samples=6, temperature=1.0) for turn in group]
@@ -136,7 +133,7 @@ def test_each_prompt_is_read_once_and_finished_rows_cost_nothing(guesser):
     prompt = Prompt("plain", "Question: ", "\nAnswer:", (), (0,))
     found = draw(policy, prompt, samples=8, temperature=1.0, max_new_tokens=50)
     assert rows[0] == len({tuple(t.prompt_ids[: n + 1]) for t, *_ in found for n in range(len(t.prompt_ids))})
-    prefixes = {(i, *t.ids[:n]) for i, group in enumerate(found) for t in group for n in range(1, len(t.ids))}
+    prefixes = {(i, *t.ids[:n]) for i, group in enumerate(found) for t in group for n in range(len(t.ids))}
     assert sum(rows[1:]) == len(prefixes)
 
 

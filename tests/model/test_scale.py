@@ -13,7 +13,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import zerorl
 from zerorl import ZerorlError
 from zerorl.experiment import build
-from zerorl.inference import rows
 from zerorl.model import attention, cpu, footprint
 from zerorl.model.hardware import Hardware
 from zerorl.records import Turn
@@ -125,19 +124,6 @@ def test_running_out_of_memory_halves_the_budget_and_changes_nothing(model, caps
     tight.policy.model.model.norm.weight.register_hook(lambda _: torch.empty(2**50))
     with pytest.raises(RuntimeError, match="allocate memory"):
         tight.update(made_episodes(spec))
-
-
-def test_sampling_that_runs_out_of_memory_draws_the_same_in_smaller_batches(model, monkeypatch):
-    policy, read = policy_of(model), rows.PackedRows.read
-    expected = [(ids, text, stop, entropy.expected) for ids, text, stop, entropy in sampled(policy)]
-
-    def tight(self, tokens):
-        if len(tokens) > 8:
-            raise torch.OutOfMemoryError
-        read(self, tokens)
-
-    monkeypatch.setattr(rows.PackedRows, "read", tight)
-    assert sampled(policy) == expected
 
 
 @pytest.mark.parametrize("changes", [{}, {"freeze_embeddings": False, "grpo.kl": 0.1}, {"lora.rank": 4}])

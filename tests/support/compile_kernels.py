@@ -11,7 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from zerorl.model.kernels import attention, layers, vocabulary
+from zerorl.model.kernels.cuda import attention, layers, vocabulary
 
 MOST_SHARED_BYTES = 99 * 1024  # This is what a block may have on the smallest Ampere GPUs.
 launch = JITFunction.run

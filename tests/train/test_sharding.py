@@ -11,6 +11,7 @@ import torch
 import zerorl
 from zerorl import ZerorlError
 from zerorl.experiment.launcher import open_trainer
+from zerorl.model.policy import Policy
 from zerorl.spec.loading import dump_spec
 from zerorl.spec.saved_models import kept_model
 from zerorl.steps import load_policy
@@ -23,6 +24,12 @@ from support.runs import helpers, posix, weights
 
 pytestmark = posix
 SHARDED = {"sharded": True, "processes": 2}
+
+
+@pytest.fixture(autouse=True)
+def unfused(monkeypatch):
+    """In bfloat16, only the model's own layers round as the shards do."""
+    monkeypatch.setattr(Policy, "fuses_training", False)
 
 
 def flat(policy):

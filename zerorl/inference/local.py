@@ -1,5 +1,6 @@
-"""Sample from a policy in this process: share the work out, cut it into batches, and choose how to decode them."""
+"""Sample from a policy in this process: share the work out, cut it into batches, and choose their reader."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
@@ -9,10 +10,10 @@ import torch
 from torch import Tensor
 
 from zerorl.errors import brief
-from zerorl.inference.branching import decode_branching
-from zerorl.inference.continuous import decode_continuously
+from zerorl.inference import scheduler
 from zerorl.inference.generator import Progress, Sampling, response_text
 from zerorl.inference.prefix_cache import PrefixCache
+from zerorl.inference.readers import PackedReader, PlainReader, Reader
 from zerorl.model.decoder import Decoder, FusedDecoder
 from zerorl.model.hardware import is_out_of_memory
 from zerorl.model.policy import Policy
@@ -20,7 +21,7 @@ from zerorl.model.prompt import Prompt
 from zerorl.records import Turn
 from zerorl.system.progress import say
 
-MOST_REFILLS = 16  # A continuous batch holds up to this many turns for each of its rows.
+MOST_REFILLS = 16  # A batch holds up to this many turns for each of its slots.
 
 
 class LocalGenerator:
@@ -83,24 +84,30 @@ class LocalGenerator:
                 progress(count * (1 if self.cache else policy.processes.size))
 
         with nullcontext(self.decoder) if self.decoder else policy.decoding() as decoder, torch.inference_mode():
-            is_continuous = not self.cache and not sampling.banned and self._can_decode_continuously(decoder)
+            captures = self._can_capture(decoder)
+            uses_kernel = captures if policy.hardware.captures_graphs else policy.hardware.device.type == "cpu"
+            stride = scheduler.STRIDE if captures and not self.cache and not sampling.banned else 1
             longest = max((len(turn.prompt_ids) for turn in turns), default=0)
             size = self.batch_size(longest + limit)
             while turns:
-                if is_continuous:
+                if policy.can_pack:
                     batch = _with_prompt_tokens(turns[: MOST_REFILLS * size], size * (longest + limit // 2))
                 else:  # The model's own forward pass gets no padding, so its prompts must be of one length.
-                    first = len(turns[0].prompt_ids)
-                    batch = [turn for turn in turns[:size] if policy.can_pack or len(turn.prompt_ids) == first]
+                    batch = [turn for turn in turns[:size] if len(turn.prompt_ids) == len(turns[0].prompt_ids)]
                 for turn in batch:
                     turn.ids, turn.logprobs, turn.entropy = [], [], 0.0
                 try:
-                    work = (policy, decoder, batch, uniform[: len(batch)], sampling, rules)
-                    if is_continuous:
-                        decode_continuously(*work, size, report)
-                    else:
-                        decode_branching(*work, self.cache)
-                        report(len(batch))
+                    slots, room = min(size, len(batch)), math.ceil(limit / stride) * stride
+                    scheduler.decode(
+                        self._reader(decoder, batch, slots, room, uses_kernel),
+                        batch,
+                        uniform[: len(batch)],
+                        sampling,
+                        rules,
+                        slots,
+                        stride,
+                        report,
+                    )
                 except RuntimeError as error:
                     if not is_out_of_memory(error) or not (size := min(size, len(batch)) // 2):
                         raise
@@ -109,24 +116,30 @@ class LocalGenerator:
                     turn.text = response_text(self.tokenizer, rules, turn)
                 turns, uniform = turns[len(batch) :], uniform[len(batch) :]
 
-    def _can_decode_continuously(self, decoder: Decoder) -> bool:
-        """The first time that the hardware and the model allow it, a few samples are held to the plain model."""
-        policy = self.policy
-        if not (policy.hardware.batches_continuously and isinstance(decoder, FusedDecoder) and decoder.is_capturable):
-            return False
-        if policy.continuous_agrees is None:
-            fault = self._probe_continuous(decoder)
-            policy.continuous_agrees = not fault
-            if fault:
-                say(f"Warning: continuous batching {fault}, so a slower way samples.")
-        return policy.continuous_agrees
+    def _reader(self, decoder: Decoder, turns: list[Turn], slots: int, room: int, uses_kernel: bool) -> Reader:
+        if not self.policy.can_pack:
+            return PlainReader(self.policy, turns)
+        return PackedReader(self.policy, decoder, turns, slots, room, uses_kernel, self.cache)
 
-    def _probe_continuous(self, decoder: Decoder) -> str | None:
+    def _can_capture(self, decoder: Decoder) -> bool:
+        """When the hardware and the model first allow CUDA graphs, a few samples are held to the plain model."""
+        policy = self.policy
+        if not (policy.hardware.captures_graphs and isinstance(decoder, FusedDecoder) and decoder.is_capturable):
+            return False
+        if policy.graphs_agree is None:
+            fault = self._probe_graphs(decoder)
+            policy.graphs_agree = not fault
+            if fault:
+                say(f"Warning: decoding with CUDA graphs {fault}, so a slower way samples.")
+        return policy.graphs_agree
+
+    def _probe_graphs(self, decoder: Decoder) -> str | None:
         ids, sampling, never_stops = self.policy.probe_ids(), Sampling(8, 1.0), Prompt("plain", "", "", (), ())
         turns: list[Any] = [Turn(prompt, [], "", "length", 0.0) for prompt in (ids[:3], ids, ids)]
-        uniform = _uniform_numbers(sampling, [0, 1, 2])
+        uniform, slots, stride = _uniform_numbers(sampling, [0, 1, 2]), 2, scheduler.STRIDE
         try:
-            decode_continuously(self.policy, decoder, turns, uniform, sampling, never_stops, most_rows=2)
+            reader = PackedReader(self.policy, decoder, turns, slots, 8 + stride, uses_kernel=True)
+            scheduler.decode(reader, turns, uniform, sampling, never_stops, slots, stride)
         except Exception as error:  # Triton has its own types of error, such as for a head that is too wide.
             return f"fails here ({brief(error)})"
         logp = torch.tensor([own for turn in turns for own in turn.logprobs])

@@ -1,7 +1,7 @@
 """The cache of one turn, kept for the next, so that an episode reads each token of its transcript once."""
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -9,14 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-from zerorl.inference.rows import PackedRows
 from zerorl.model.decoder import Decoder
-from zerorl.model.policy import Policy
-from zerorl.model.slots import Slots
+from zerorl.model.shared_cache import SharedCache
 from zerorl.records import common_prefix
 
-Past = dict[nn.Module, list[Tensor]]
-"""Each layer's keys and values for one sequence: [heads, tokens, width]."""
+Past = dict[nn.Module, Tensor]
+"""Each layer's entries for one sequence: [keys and values, heads, tokens, width]."""
 
 
 @dataclass
@@ -32,33 +30,30 @@ class PrefixCache:
         """Begin a new call, in which the sequences that the last one ended with can be reused."""
         self.earlier, self.latest = dict(list(self.earlier.items())[::-1][: self.spare][::-1]) | self.latest, {}
 
-    def keep(self, rows: PackedRows, row: int, ids: list[int]) -> None:
+    def keep(self, ids: list[int], cache: SharedCache, places: list[int]) -> None:
         if tuple(ids) not in self.latest:
-            slot = rows.slot_of[row]
-            first = int(rows.cache.first[slot])
-            self.latest[tuple(ids)] = {
-                layer: [kept[slot, :, first : first + len(ids)].clone() for kept in pair]
-                for layer, pair in rows.cache.layers.items()
-            }
+            index = torch.tensor(places, device=cache.device)
+            self.latest[tuple(ids)] = {layer: kept.index_select(2, index) for layer, kept in cache.layers.items()}
 
-    def rows(
-        self, policy: Policy, decoder: Decoder, prompts: Sequence[tuple[int, ...]], most_rows: int, room: int
-    ) -> PackedRows:
-        if not (known := sorted(self.earlier)):
-            return PackedRows(policy, decoder, prompts, most_rows, room)
-        suffixes = []
-        for slot, ids in enumerate(prompts):
+    def fill(self, cache: SharedCache, starts: Mapping[tuple[int, ...], int], decoder: Decoder, budget: int) -> None:
+        """Put each prompt in `cache` from its start on. Only new tokens are read, about `budget` at a time."""
+        known, suffixes = sorted(self.earlier), []
+        for ids, start in starts.items():
             place = bisect(known, ids)  # the longest match is on one side of it
             shared, match = max((common_prefix(ids[:-1], near), near) for near in known[max(0, place - 1) : place + 1])
-            suffixes.append(_Suffix(slot, ids, shared, self.earlier[match]))
-        return _ResumedRows(policy, decoder, suffixes, most_rows, room)
+            suffixes.append(_Suffix(start, ids, shared, self.earlier[match]))
+        passes: dict[int, list[_Suffix]] = {}
+        for suffix, end in zip(suffixes, accumulate(map(len, suffixes)), strict=True):
+            passes.setdefault(end // budget, []).append(suffix)
+        for together in passes.values():
+            _read_suffixes(together, cache, decoder)
 
 
 @dataclass
 class _Suffix:
     """A prompt of which the first `known` tokens are in `past`."""
 
-    slot: int
+    start: int
     ids: tuple[int, ...]
     known: int
     past: Past
@@ -75,35 +70,21 @@ class _Suffix:
         return self.masks[window]
 
 
-class _ResumedRows(PackedRows):
-    def __init__(self, policy: Policy, decoder: Decoder, suffixes: list[_Suffix], most_rows: int, room: int) -> None:
-        self.policy, self.decoder, budget = policy, decoder, policy.hardware.batch_tokens()
-        self.cache = Slots(most_rows, [len(suffix.ids) for suffix in suffixes], room, policy.hardware.device)
-        passes: dict[int, list[_Suffix]] = {}
-        for suffix, end in zip(suffixes, accumulate(map(len, suffixes)), strict=True):
-            passes.setdefault(end // budget, []).append(suffix)
-        last = [self._read_suffixes(together) for together in passes.values()]
-        self._place(list(range(len(suffixes))))
-        self._predict(torch.cat(last))
+def _read_suffixes(suffixes: list[_Suffix], cache: SharedCache, decoder: Decoder) -> None:
+    """Read the new tokens as one row without padding."""
+    counts = list(map(len, suffixes))
 
-    def _read_suffixes(self, suffixes: list[_Suffix]) -> Tensor:
-        """Read the new tokens as one row without padding, and return the last hidden state of each prompt."""
-        cache, counts, device = self.cache, list(map(len, suffixes)), self.policy.hardware.device
+    def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
+        mixed = []
+        for suffix, queries, new in zip(
+            suffixes, q[0].split(counts, 1), torch.cat([k, v]).split(counts, 2), strict=True
+        ):
+            whole = cache.of(layer, v)[:, :, suffix.start : suffix.start + len(suffix.ids)]
+            whole[:, :, : suffix.known], whole[:, :, suffix.known :] = suffix.past[layer][:, :, : suffix.known], new
+            grouped = queries.reshape(1, k.shape[1], -1, q.shape[3])
+            mask = suffix.mask(window, q.shape[1] // k.shape[1], cache.device)
+            mixed.append(attend(grouped, whole[:1], whole[1:], mask, scale=scale).reshape(1, *queries.shape[:2], -1))
+        return torch.cat(mixed, dim=2)
 
-        def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            mixed = []
-            for suffix, queries, *news in zip(suffixes, *(x[0].split(counts, 1) for x in (q, k, v)), strict=True):
-                first, whole = cache.filled - len(suffix.ids), []
-                for kept, old, new in zip(cache.of(layer, k, v), suffix.past[layer], news, strict=True):
-                    kept[suffix.slot, :, :first] = 0  # masked, but it must not be NaN
-                    kept[suffix.slot, :, first : first + suffix.known] = old[:, : suffix.known]
-                    kept[suffix.slot, :, first + suffix.known : cache.filled] = new
-                    whole.append(kept[None, suffix.slot, :, first : cache.filled])
-                grouped = queries.reshape(1, k.shape[1], -1, q.shape[3])
-                mask = suffix.mask(window, q.shape[1] // k.shape[1], device)
-                mixed.append(attend(grouped, whole[0], whole[1], mask, scale=scale).reshape(1, *queries.shape[:2], -1))
-            return torch.cat(mixed, dim=2)
-
-        new = [(token, place) for suffix in suffixes for place, token in enumerate(suffix.ids) if place >= suffix.known]
-        ids, positions = torch.tensor(new, device=device).T[:, None]
-        return self.decoder.hidden(layout, ids, positions)[0, [end - 1 for end in accumulate(counts)]]
+    new = [(token, place) for suffix in suffixes for place, token in enumerate(suffix.ids) if place >= suffix.known]
+    decoder.hidden(layout, *torch.tensor(new, device=cache.device).T[:, None])

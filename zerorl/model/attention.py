@@ -4,9 +4,10 @@ The model keeps its projections, rotations and norms, so this serves any archite
 attention interface. A call without a `layout` gets ordinary attention. Tensors are [batch, heads, tokens, width].
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +22,8 @@ from zerorl.model.packing import Pack
 
 NAME = "zerorl"
 MOST_KEY_COPIES = 8
+MOST_KERNEL_KEYS = 2048
+"""Beyond this, a block's keys outgrow a core's cache, and PyTorch's attention is faster than the CPU's kernel."""
 
 
 class Layout(Protocol):
@@ -32,14 +35,22 @@ class Layout(Protocol):
 def _attention(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Any:
     if q.is_cpu:
         share_cores()
-    if torch.is_autocast_enabled("cpu") and not torch.is_inference_mode_enabled():
-        with torch.autocast("cpu", enabled=False):  # A CPU's backward pass through attention is faster in float32.
-            mask = mask.float() if mask is not None and mask.is_floating_point() else mask
-            return _attention(layer, q.float(), k.float(), v.float(), mask, **options)[0].to(v.dtype), None
     if (layout := options.pop("layout", None)) is None:
-        return AttentionInterface()["sdpa"](layer, q, k, v, mask, **options)
-    mixed = layout(layer, q, k, v, options.get("scaling"), options.get("sliding_window"))
+        return _in_float32_on_a_cpu(
+            lambda *tensors: AttentionInterface()["sdpa"](layer, *tensors, **options)[0], q, k, v, mask
+        ), None
+    scale = options.get("scaling") or q.shape[3] ** -0.5
+    mixed = layout(layer, q.to(v.dtype), k.to(v.dtype), v, scale, options.get("sliding_window"))
     return mixed.transpose(1, 2).contiguous(), None
+
+
+def _in_float32_on_a_cpu(attention: Callable[..., Tensor], *tensors: Any) -> Tensor:
+    """For training, since the backward pass through attention is faster so. The third tensor has the values."""
+    if not torch.is_autocast_enabled("cpu") or torch.is_inference_mode_enabled():
+        return attention(*tensors)
+    with torch.autocast("cpu", enabled=False):
+        floats = [x.float() if x is not None and x.is_floating_point() else x for x in tensors]
+        return attention(*floats).to(tensors[2].dtype)
 
 
 AttentionInterface.register(NAME, _attention)
@@ -84,7 +95,15 @@ class Tree:
     def __call__(self, layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
         self.windows.add(window)
         if _has_flash_attention(v) and self.branches:
-            return self.branches.attend(q.to(v.dtype), k.to(v.dtype), v, scale, window)
+            return self.branches.attend(q, k, v, scale, window)
+        if q.is_cpu and self.tables:
+            from zerorl.model.kernels.cpu.tree import attend_to_ancestors
+
+            q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
+            return attend_to_ancestors(q, k, v, *self.tables, scale, window).transpose(0, 1)[None]
+        return _in_float32_on_a_cpu(partial(self.attend_by_block, scale=scale, window=window), q, k, v)
+
+    def attend_by_block(self, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
         if window not in self.masks:
             self.masks[window] = [self._mask(block, window) for block in self.blocks]
         masks, share = self.masks[window], q.shape[1] // k.shape[1]
@@ -109,6 +128,17 @@ class Tree:
     def places(self) -> Tensor:
         """The places of the keys of one block after another."""
         return torch.tensor([key for block in self.blocks for key in block.keys], device=self.device)
+
+    @cached_property
+    def tables(self) -> tuple[Tensor, Tensor] | None:
+        """The blocks and their keys, as the CPU's kernel takes them."""
+        counts = [len(block.above) + block.end - block.start for block in self.blocks]
+        if max(counts) > MOST_KERNEL_KEYS:
+            return None
+        bounds = zip(self.blocks, pairwise([0, *accumulate(counts)]), strict=True)
+        ends, positions = torch.tensor([self.pack.ends, self.pack.positions])[:, self.places]
+        blocks = torch.tensor([(block.start, block.end, *columns) for block, columns in bounds])
+        return blocks, torch.stack([self.places, ends, positions]).int()
 
     @cached_property
     def branches(self) -> "_Branches | None":

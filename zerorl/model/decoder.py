@@ -1,17 +1,19 @@
-"""The forward pass that sampling uses: a fused copy of a Llama-like model, or else the model's own modules.
+"""The forward pass of a Llama-like model with fused operations, or else with the model's own modules.
 
-The fused decoder computes the queries, keys and values in one product, and the gate and its input in another. It holds
-its weights in the precision of the arithmetic, so that nothing is cast or repacked again for each token.
+For sampling, the fused decoder computes the queries, keys and values in one product, and the gate and its input in
+another. It holds its weights in the precision of the arithmetic, so that nothing is cast or repacked for each token.
+For training on a CPU, whose kernels have gradients, it calls the model's own linear layers.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from zerorl.model import adapters
 from zerorl.model.attention import Layout, hidden_states
@@ -21,7 +23,12 @@ from zerorl.model.kernels import has_kernel
 from zerorl.model.rounding import RoundingLinear, to_bfloat16
 
 FUSED_MODELS = ("llama", "mistral", "qwen2", "qwen3")
+KNOWN_MODULES = ("zerorl.", "transformers.", "peft.", "torch.nn.modules.")
 SMALLEST_REPACKED = 2**16  # Smaller matrices gain nothing from oneDNN's layout.
+
+
+Project = Callable[[list[Any]], Callable[[Tensor], Tensor]]
+"""From linear layers that read the same input to a function that gives their outputs side by side."""
 
 
 class Decoder(Protocol):
@@ -48,13 +55,30 @@ class OwnDecoder:
 
 
 class FusedDecoder:
-    """A snapshot of the weights. As under autocast, the residual stream and the norms stay in float32."""
+    """As under autocast, the residual stream and the norms stay in float32."""
 
-    @torch.no_grad()
-    def __init__(self, model: Any, hardware: Hardware) -> None:
+    def __init__(self, model: Any, hardware: Hardware, project: Project) -> None:
         self.base, self.dtype = model.base_model, hardware.dtype
-        self.layers = [_Layer(layer, hardware) for layer in self.base.layers]
-        self.output = _Projection([model.get_output_embeddings()], hardware)
+        self.layers: list[Any] = [_Layer(layer, hardware.dtype, project) for layer in self.base.layers]
+        self.output = project([model.get_output_embeddings()])
+
+    @classmethod
+    @torch.no_grad()
+    def for_sampling(cls, model: Any, hardware: Hardware) -> Self:
+        """A snapshot of the weights."""
+        return cls(model, hardware, partial(_Projection, hardware=hardware))
+
+    @classmethod
+    def for_training(cls, model: Any, hardware: Hardware, recomputed: int = 0) -> Self:
+        """For one pass. The first `recomputed` layers make their activations again in the backward pass."""
+
+        def project(layers: list[Any], x: Tensor) -> Tensor:
+            with hardware.autocast():
+                return torch.cat([layer(x) for layer in layers], -1) if len(layers) > 1 else layers[0](x)
+
+        decoder = cls(model, hardware, lambda layers: partial(project, layers))
+        decoder.layers[:recomputed] = [partial(checkpoint, f, use_reentrant=False) for f in decoder.layers[:recomputed]]
+        return decoder
 
     @property
     def is_capturable(self) -> bool:
@@ -68,51 +92,53 @@ class FusedDecoder:
         for layer in self.layers:
             if stream.is_cpu:
                 share_cores()
-            change = layer(stream, change, layout, cos, sin)
-        return add_and_normalize(stream, change, norm.weight, norm.variance_epsilon, self.dtype)
+            stream, change = layer(stream, change, layout, cos, sin)
+        return add_and_normalize(stream, change, norm.weight, norm.variance_epsilon, self.dtype)[1]
 
     def head(self, hidden: Tensor) -> Tensor:
         return self.output(hidden)
 
 
 class _Layer:
-    def __init__(self, layer: Any, hardware: Hardware) -> None:
+    def __init__(self, layer: Any, dtype: torch.dtype, project: Project) -> None:
         own, mlp = layer.self_attn, layer.mlp
-        self.layer, self.dtype, self.eps = layer, hardware.dtype, own.config.rms_norm_eps
+        self.layer, self.dtype, self.eps = layer, dtype, own.config.rms_norm_eps
         self.heads = [own.config.num_attention_heads, own.config.num_key_value_heads]
         self.window = getattr(own, "sliding_window", getattr(own.config, "sliding_window", None))
-        self.qkv = _Projection([own.q_proj, own.k_proj, own.v_proj], hardware)
-        self.gate_up = _Projection([mlp.gate_proj, mlp.up_proj], hardware)
-        self.out, self.down = _Projection([own.o_proj], hardware), _Projection([mlp.down_proj], hardware)
+        self.qkv, self.out = project([own.q_proj, own.k_proj, own.v_proj]), project([own.o_proj])
+        self.gate_up, self.down = project([mlp.gate_proj, mlp.up_proj]), project([mlp.down_proj])
         self.head_norms = None
         if hasattr(own, "q_norm"):  # Qwen3
             pairs = zip((own.q_norm, own.k_norm), self.heads, strict=True)
             self.head_norms = torch.cat([norm.weight.float().expand(heads, -1) for norm, heads in pairs])
 
-    def __call__(self, stream: Tensor, change: Tensor | None, layout: Layout, cos: Tensor, sin: Tensor) -> Tensor:
-        """Add the last layer's `change` and then the attention's output to `stream`, and return the MLP's output."""
+    def __call__(
+        self, stream: Tensor, change: Tensor | None, layout: Layout, cos: Tensor, sin: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`stream` plus the last layer's `change` and the attention's output; and the MLP's output."""
         layer, own = self.layer, self.layer.self_attn
-        x = add_and_normalize(stream, change, layer.input_layernorm.weight, self.eps, self.dtype)
+        stream, x = add_and_normalize(stream, change, layer.input_layernorm.weight, self.eps, self.dtype)
         qk, v = self.qkv(x).unflatten(2, (-1, own.head_dim)).split([sum(self.heads), self.heads[1]], dim=2)
         q, k = rotate(qk, cos, sin, self.head_norms, self.eps).transpose(1, 2).split(self.heads, dim=1)
         change = self.out(layout(own, q, k, v.transpose(1, 2), own.scaling, self.window).transpose(1, 2).flatten(2))
-        x = add_and_normalize(stream, change, layer.post_attention_layernorm.weight, self.eps, self.dtype)
-        return self.down(swiglu(self.gate_up(x)))
+        stream, x = add_and_normalize(stream, change, layer.post_attention_layernorm.weight, self.eps, self.dtype)
+        return stream, self.down(swiglu(self.gate_up(x)))
 
 
 @has_kernel("layers")
-def add_and_normalize(stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    """Add `change` to the residual stream in place, and return the stream's RMS norm."""
-    if change is not None:
-        stream += change
-    return functional.rms_norm(stream, stream.shape[-1:], weight.float(), eps).to(dtype)
+def add_and_normalize(
+    stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """The residual stream with `change` added, which may be done in place, and its RMS norm."""
+    stream = stream if change is None else stream + change
+    return stream, functional.rms_norm(stream, stream.shape[-1:], weight.float(), eps).to(dtype)
 
 
 @has_kernel("layers")
 def rotate(qk: Tensor, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float) -> Tensor:
     """The rotary embedding of [batch, tokens, heads, width], after an RMS norm of each head if `norms` has weights."""
     if norms is not None:
-        qk = functional.rms_norm(qk.float(), qk.shape[-1:], eps=eps).mul_(norms).to(qk.dtype)
+        qk = (functional.rms_norm(qk.float(), qk.shape[-1:], eps=eps) * norms).to(qk.dtype)
     return qk.roll(qk.shape[-1] // 2, -1).mul_(sin).addcmul_(qk, cos)
 
 
@@ -146,12 +172,14 @@ class _Projection:
 
 
 def can_fuse(model: Any) -> bool:
-    """A hook, such as one that steers activations, needs the model's own modules."""
+    """A hook, such as one that steers activations, or a module that the user put in needs the model's own modules."""
     if model.config.model_type not in FUSED_MODELS or model.config.hidden_act != "silu":
         return False
     modules = set(model.modules()) - {model.get_input_embeddings()}
-    hooks = [hook for m in modules for hook in (*m._forward_hooks.values(), *m._forward_pre_hooks.values())]
-    return all(hook.__module__.startswith(("zerorl.", "transformers.")) for hook in hooks)
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    hooks = [hook for module in modules for kind in kinds for hook in getattr(module, kind).values()]
+    is_ours = all(hook.__module__.startswith(("zerorl.", "transformers.")) for hook in hooks)
+    return is_ours and all(type(module).__module__.startswith(KNOWN_MODULES) for module in modules)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from zerorl.model.cpu import share_cores
 
 CPU_CACHE_BYTES = 3 * 2**30
 """The keys and values of one batch of samples on a CPU. 8 rows may take more, up to 65,536 tokens in float32."""
-WIDE = 256
+WIDE = 128
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Hardware:
         return {"device": self.device.type, "name": name, "dtype": self.precision, "threads": torch.get_num_threads()}
 
     @property
-    def batches_continuously(self) -> bool:
-        """Whether sampling may use fixed shapes and CUDA graphs. Without the kernels, that would be slower."""
+    def captures_graphs(self) -> bool:
+        """Whether sampling may replay its steps as CUDA graphs, which needs the kernels' fixed shapes."""
         return kernels.run_on(self.device)
 
     @property

@@ -22,6 +22,7 @@ from zerorl.model.hardware import Hardware
 from zerorl.model.packing import Pack, pack_turns
 from zerorl.model.pretrained import loading
 from zerorl.model.rounding import use_rounding_layers
+from zerorl.model.shared_cache import SharedCache
 from zerorl.model.vocabulary import score_tokens
 from zerorl.records import Episode, Turn
 from zerorl.system.memory import loaded_models
@@ -33,6 +34,9 @@ TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.15}
 
 class Policy:
     """The model, its tokenizer and the hardware that they run on. Dropout is always off."""
+
+    fuses_training = True
+    """Whether training on a CPU may go through the fused decoder."""
 
     def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, adapter: Any = None) -> None:
         self.model = model.eval()
@@ -49,11 +53,12 @@ class Policy:
         self.can_pack = self._probe_packing()
         """Whether it supports prefix-packed attention, in which sequences share their common prefixes."""
         self.fused_agrees: bool | None = None
-        """Whether the fused decoder gives this model's probabilities. It is checked when sampling first needs it."""
-        self.continuous_agrees: bool | None = None
-        """The same for continuous batching."""
+        """Whether the fused decoder gives this model's probabilities. It is checked when it is first needed."""
+        self.graphs_agree: bool | None = None
+        """The same for decoding with CUDA graphs."""
         self.prefill_tokens: int | None = None
         """If set, a model that cannot pack reads a prompt in pieces of this many tokens."""
+        self._recomputed = 0
 
     def describe(self) -> dict[str, Any]:
         return self.hardware.describe() | {"path": "tuned" if self.can_pack else "plain"}
@@ -72,19 +77,17 @@ class Policy:
         """The fastest forward pass that is right for this model. It is for the weights as they are now."""
         if self.hardware.device.type == "cpu":
             reuse_memory()
-        if self.can_pack and self.fused_agrees is not False and can_fuse(self.model):
-            fused = FusedDecoder(self.model, self.hardware)
-            self.fused_agrees = self.fused_agrees or self._agrees(fused)
-            if self.fused_agrees:
-                yield fused
-                return
-            del fused
-            say("Warning: the fused decoder does not give this model's probabilities, so its own, slower code samples.")
-        with own_decoder(self.model, self.hardware) as own:
-            yield own
+        if fused := self._fused(FusedDecoder.for_sampling):
+            yield fused
+        else:
+            with own_decoder(self.model, self.hardware) as own:
+                yield own
 
     def hidden(self, pack: Pack, layout: attention.Layout) -> Tensor:
-        return attention.hidden_states(self.model, layout, *self._tensor([[pack.ids], [pack.positions]]))[0]
+        may_fuse = self.fuses_training and self.hardware.device.type == "cpu"
+        fused = self._fused(partial(FusedDecoder.for_training, recomputed=self._recomputed)) if may_fuse else None
+        decoder: Decoder = fused or OwnDecoder(self.model, self.hardware)
+        return decoder.hidden(layout, *self._tensor([[pack.ids], [pack.positions]]))[0]
 
     def logprobs(self, pack: Pack, temperature: float = 1.0, entropy: bool = False) -> tuple[Tensor, Tensor | None]:
         """The log-probability of each of `pack.targets` and, on request, the entropy there: both [tokens]."""
@@ -136,11 +139,13 @@ class Policy:
     def recomputing(self, kept: int = 0) -> Iterator[None]:
         """Checkpoint gradients: all but the last `kept` layers make their activations again in the backward pass."""
         layers = [layer for layer in self.model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+        self._recomputed = max(0, len(layers) - kept)
         try:
-            for layer in layers[: max(0, len(layers) - kept)]:
+            for layer in layers[: self._recomputed]:
                 vars(layer)["forward"] = partial(checkpoint, layer.forward, use_reentrant=False)
             yield
         finally:
+            self._recomputed = 0
             for layer in layers:
                 vars(layer).pop("forward", None)
 
@@ -179,6 +184,15 @@ class Policy:
                 found |= zip(pack.turns, read(pack).split([len(turns[i].ids) for i in pack.turns]), strict=True)
         return [found[i] for i in range(len(turns))]
 
+    def _fused(self, make: Callable[[Any, Hardware], FusedDecoder]) -> FusedDecoder | None:
+        if not self.can_pack or self.fused_agrees is False or not can_fuse(self.model):
+            return None
+        fused = make(self.model, self.hardware)
+        self.fused_agrees = self.fused_agrees or self._agrees(fused)
+        if not self.fused_agrees:
+            say("Warning: the fused decoder does not give this model's probabilities, so its own, slower code runs.")
+        return fused if self.fused_agrees else None
+
     def _last_layer(self, pack: Pack) -> Tensor:
         if self.can_pack:
             return self.hidden(pack, self.tree(pack))
@@ -211,7 +225,8 @@ class Policy:
     def _probe_packing(self) -> bool:
         """Put our attention in, and see whether a packed row then gives this model's own probabilities.
 
-        It does not with ALiBi, chunked attention, recurrent layers or a scaled head. Those run their own forward pass.
+        It does not with ALiBi, chunked attention, recurrent layers, a scaled head, or keys and values of different
+        widths. Those run their own forward pass.
         """
         config = self.model.config.get_text_config()
         fits = config._attn_implementation in ("sdpa", attention.NAME) and self.model.is_backend_compatible()
@@ -230,7 +245,8 @@ class Policy:
         ids = self.probe_ids()
         turns = [Turn(ids[:3], response, "", "length", 0.0) for response in (ids[3:], ids[:2:-1])]
         (pack,) = pack_turns(turns, 4096)
-        hidden = decoder.hidden(tree := self.tree(pack), *self._tensor([[pack.ids], [pack.positions]]))[0]
+        layout = SharedCache(2 * len(ids), self.hardware.device).filling(0, pack, tree := self.tree(pack))
+        hidden = decoder.hidden(layout, *self._tensor([[pack.ids], [pack.positions]]))[0]
         packed = self._score(hidden, decoder.head, pack)[0]
         if getattr(self.model.config.get_text_config(), "sliding_window", None) and not any(tree.windows):
             return False  # It keeps its window to its own masks, and this text is too short to show that.

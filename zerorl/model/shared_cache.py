@@ -5,6 +5,8 @@ first place and the length of its prompt, and the first place and the length of 
 or leaves the batch by a change to those numbers.
 """
 
+from functools import cache, partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention as attend
@@ -15,9 +17,15 @@ from zerorl.model.packing import Pack
 
 
 class SharedCache:
-    def __init__(self, places: int, device: torch.device) -> None:
-        self.places, self.device = places, device
+    def __init__(self, places: int, device: torch.device, uses_kernel: bool = False) -> None:
+        self.places, self.device, self.uses_kernel = places, device, uses_kernel
         self.layers: dict[nn.Module, Tensor] = {}
+
+    def of(self, layer: nn.Module, v: Tensor) -> Tensor:
+        """A layer's array, which is made to suit its values `v`."""
+        if layer not in self.layers:
+            self.layers[layer] = v.new_empty(2, v.shape[1], self.places, v.shape[3])
+        return self.layers[layer]
 
     def copy(self, sources: Tensor, targets: Tensor) -> None:
         for kept in self.layers.values():
@@ -28,19 +36,20 @@ class SharedCache:
         sources = torch.tensor([place for path in pack.paths for place in path], device=self.device)
 
         def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            if layer not in self.layers:
-                self.layers[layer] = v.new_empty(2, v.shape[1], self.places, v.shape[3])
-            self.layers[layer][:, :, start : start + len(sources)] = torch.cat([k, v]).index_select(2, sources)
+            self.of(layer, v)[:, :, start : start + len(sources)] = torch.cat([k, v]).index_select(2, sources)
             return tree(layer, q, k, v, scale, window)
 
         return layout
 
     def decoding(self, spans: Tensor) -> Layout:
         """Each row has one new token, which is kept after its own span. `spans` is [rows, 4]."""
+        places = cache(partial(_visible_places, spans))
 
         def layout(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:
-            mixed = attend_to_spans(q[:, :, 0], k[:, :, 0], v[:, :, 0], self.layers[layer], spans, scale, window)
-            return mixed[:, :, None]
+            inputs = q[:, :, 0], k[:, :, 0], v[:, :, 0], self.layers[layer]
+            if self.uses_kernel:
+                return attend_to_spans(*inputs, spans, scale, window)[:, :, None]
+            return _attend_to_places(*inputs, *places(window), scale)[:, :, None]
 
         return layout
 
@@ -50,10 +59,22 @@ def attend_to_spans(
     q: Tensor, k: Tensor, v: Tensor, cache: Tensor, spans: Tensor, scale: float, window: int | None
 ) -> Tensor:
     """Keep each row's new key and value, and attend to its spans. `q` and the result are [rows, heads, width]."""
-    mixed = []
-    for row, (prompt_start, prompt_length, own_start, own_length) in enumerate(spans.tolist()):
-        cache[:, :, own_start + own_length] = torch.stack([k[row], v[row]])
-        places = [*range(prompt_start, prompt_start + prompt_length), *range(own_start, own_start + own_length + 1)]
-        keys, values = cache[:, :, places[-(window or len(places)) :]]
-        mixed.append(attend(q[row].unflatten(0, (len(keys), -1)), keys, values, scale=scale).flatten(0, 1))
-    return torch.stack(mixed)
+    return _attend_to_places(q, k, v, cache, *_visible_places(spans, window), scale)
+
+
+def _visible_places(spans: Tensor, window: int | None) -> tuple[Tensor, Tensor]:
+    """Each row's places from its new token backwards, and which of them are not padding: both [rows, longest]."""
+    prompt_start, prompt_length, own_start, own_length = spans[:, :, None].unbind(1)
+    latest = prompt_length + own_length
+    positions = latest - torch.arange(min(int(latest.max()) + 1, window or 2**62), device=spans.device)
+    written = positions.clamp(min=0)  # Padding repeats a place that was written, since any other may hold NaN.
+    return written + torch.where(written < prompt_length, prompt_start, own_start - prompt_length), positions >= 0
+
+
+def _attend_to_places(
+    q: Tensor, k: Tensor, v: Tensor, cache: Tensor, places: Tensor, visible: Tensor, scale: float
+) -> Tensor:
+    cache[:, :, places[:, 0]] = torch.stack([k, v]).transpose(1, 2)
+    keys, values = cache[:, :, places].transpose(1, 2)
+    # Query heads that share a key head go in as that head's queries, so the keys are not copied for each.
+    return attend(q.unflatten(1, (k.shape[1], -1)), keys, values, visible[:, None, None], scale=scale).flatten(1, 2)

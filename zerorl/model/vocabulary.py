@@ -11,13 +11,13 @@ from zerorl.model.kernels import has_kernel
 BLOCK = 256
 
 
-@has_kernel("vocabulary", cpu=False)
+@has_kernel("vocabulary")
 def draw_tokens(logits: Tensor, uniform: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
     """For each row: the token that its number in `uniform` picks, its log-probability, and the row's entropy."""
     return draw_from_rows(logits, slice(None), uniform, temperature)
 
 
-@has_kernel(None)
+@has_kernel("vocabulary", on_gpu=False)
 def draw_from_rows(
     logits: Tensor, rows: list[int] | slice, uniform: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor, Tensor]:

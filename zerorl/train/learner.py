@@ -186,7 +186,10 @@ class Learner:
         self.policy.processes.all_reduce(weight.grad for weight in self.weights if weight.grad is not None)
 
     def _clip_gradients(self) -> Tensor:
-        return torch.nn.utils.clip_grad_norm_(self.weights, self.max_grad_norm)
+        norm = torch.nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
+        if norm > self.max_grad_norm:  # `clip_grad_norm_` would otherwise multiply every gradient by 1.
+            torch.nn.utils.clip_grads_with_norm_(self.weights, self.max_grad_norm, norm)
+        return norm
 
     def _own_state(self, path: Path, step: int) -> dict[str, Any]:
         return {"weights": self.policy.trainable(), "optimizer": self.optimizer.state_dict()}

@@ -48,6 +48,7 @@ class _ShardedPolicy(Policy):
     """A sharded copy of `whole`. Every process must take the same number of forward and backward passes with it."""
 
     def __init__(self, whole: Policy) -> None:
+        whole.fuses_training = False  # FSDP's hooks are on the model's own layers, and both models must round alike.
         vars(self).update(vars(whole))
         # The copy's weights begin as views of the whole model's, so that there are never two whole copies.
         views = {id(weight): nn.Parameter(weight.data, weight.requires_grad) for weight in whole.model.parameters()}

@@ -14,6 +14,7 @@ import torch
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from zerorl.errors import DivergedError, ZerorlError
+from zerorl.model.cpu import reuse_memory
 from zerorl.model.policy import Policy, full_disk_as_oserror
 from zerorl.records import Episode
 from zerorl.system.integrity import is_intact_folder, seal
@@ -118,7 +119,9 @@ class _Steps(TrainerCallback):
         self.stage, self.progress, self.every, self.interrupted = stage, progress, every, interrupted
         self.start = 0.0
 
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
+    def on_step_begin(self, args: Any, *_: Any, **__: Any) -> None:
+        if args.use_cpu:
+            reuse_memory()
         self.start = time.perf_counter()
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:

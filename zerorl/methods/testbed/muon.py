@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024), which takes a small transformer past its plateaus in far fewer steps than Adam does.
 
-`torch.optim.Muon` orthogonalises in bfloat16, which most laptops' processors emulate at a small part of their speed.
+`torch.optim.Muon` always orthogonalises in bfloat16, which most laptops emulate at a small part of their speed.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ MOMENTUM = 0.95
 class Muon(torch.optim.Optimizer):
     """Its updates are scaled to the size of Adam's (Liu et al., 2025), so that the two can share a learning rate."""
 
-    def __init__(self, matrices: Sequence[nn.Parameter], lr: float) -> None:
+    def __init__(self, matrices: Sequence[nn.Parameter], lr: float, dtype: torch.dtype) -> None:
+        self.dtype = dtype
         shapes = dict.fromkeys(matrix.shape for matrix in matrices)
         super().__init__([{"params": [m for m in matrices if m.shape == shape]} for shape in shapes], {"lr": lr})
 
@@ -25,7 +26,8 @@ class Muon(torch.optim.Optimizer):
             matrices = group["params"]
             gradient = torch.stack([matrix.grad for matrix in matrices])
             momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradient))
-            updates = orthogonalize(gradient.lerp_(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM))  # Nesterov's
+            nesterov = gradient.lerp_(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+            updates = orthogonalize(nesterov.to(self.dtype))
             for matrix, update in zip(matrices, updates, strict=True):
                 matrix.sub_(update, alpha=0.2 * group["lr"] * max(matrix.shape) ** 0.5)
 

@@ -26,7 +26,7 @@ def train(spec: PretrainSpec, blank: Path, checkpoint: Path, device: str) -> tup
     with torch.random.fork_rng([]):
         torch.manual_seed(spec.seed)
         model = AutoModelForCausalLM.from_config(load_config(str(blank)))
-    hardware = choose_hardware(device, "float32")
+    hardware = choose_hardware(device, width=spec.width)
     policy = Policy(model.to(hardware.device), load_tokenizer(str(blank)), hardware)
     learner = Learner(policy, partial(_optimizer, policy, lr=spec.learning_rate), batch_tokens=PASS_TOKENS)
     log = learner.companions["log"] = _Log()
@@ -38,7 +38,7 @@ def train(spec: PretrainSpec, blank: Path, checkpoint: Path, device: str) -> tup
         say(f"Pretraining resumes after step {done}.")
     with bar("Pretraining", spec.steps, done, leave=True) as progress:
         for step in range(done + 1, spec.steps + 1):
-            turns = [turn for page in spec.text.pages(spec, step) for turn in _turns(page, policy)]
+            turns = _turns(list(spec.text.pages(spec, step)), policy.tokenizer)
             learner.set_learning_rate(spec.learning_rate * _schedule(step, spec.steps), spec.learning_rate)
             try:
                 losses.append(learner.imitate(turns))
@@ -63,7 +63,8 @@ class _Log(list[dict[str, float]]):
 def _optimizer(policy: Policy, weights: list[Any], lr: float) -> torch.optim.Optimizer:
     matrices = {id(weight): weight for name, weight in policy.trainable().items() if name.endswith("proj.weight")}
     others = [weight for weight in weights if id(weight) not in matrices]
-    return Combined(Muon(list(matrices.values()), lr), torch.optim.Adam(others, lr, (0.9, 0.99), fused=True))
+    muon = Muon(list(matrices.values()), lr, policy.hardware.dtype)
+    return Combined(muon, torch.optim.Adam(others, lr, (0.9, 0.99), fused=True))
 
 
 def _schedule(step: int, steps: int) -> float:
@@ -71,11 +72,13 @@ def _schedule(step: int, steps: int) -> float:
     return min(step / (0.03 * steps), 1.0, 2 * (steps + 1 - step) / steps)
 
 
-def _turns(page: Page, policy: Policy) -> list[Turn]:
-    """Each turn goes on from the one before, so a pack holds the page once."""
-    turns, before = [], list[int]()
-    for pair in page:
-        prompt, response = policy.tokenizer(list(pair)).input_ids
-        turns.append(Turn(before + prompt, response, "", "end_token", 0.0))
-        before = before + prompt + response
+def _turns(pages: list[Page], tokenizer: Any) -> list[Turn]:
+    """Each turn goes on from the one before it on its page, so a pack holds the page once."""
+    encoded, turns = iter(tokenizer([text for page in pages for pair in page for text in pair]).input_ids), []
+    for page in pages:
+        before: list[int] = []
+        for _ in page:
+            prompt, response = next(encoded), next(encoded)
+            turns.append(Turn(before + prompt, response, "", "end_token", 0.0))
+            before = before + prompt + response
     return turns

@@ -18,19 +18,20 @@ from zerorl.system.progress import say
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def has_kernel(gpu: str | None, cpu: bool = True) -> Callable[[Function], Function]:
-    """Where kernels run, call the function of the same name in the module `gpu`, or in `cpu.py`."""
+def has_kernel(module: str, on_gpu: bool = True) -> Callable[[Function], Function]:
+    """Where kernels run, call the function of the same name in `cpu/<module>.py` or `cuda/<module>.py` instead."""
 
     def decorate(definition: Function) -> Function:
+        @cache
+        def kernel(package: str) -> Any:
+            return getattr(import_module(f"{__name__}.{package}.{module}"), definition.__name__)
+
         @wraps(definition)
         def call(first: Tensor, *rest: Any) -> Any:
-            if gpu and run_on(first.device):
+            if on_gpu and run_on(first.device):
                 with torch.cuda.device_of(first):  # Triton launches on the current GPU, wherever its tensors are.
-                    return getattr(import_module(f"{__name__}.{gpu}"), definition.__name__)(first, *rest)
-            if cpu and first.is_cpu:
-                (kernels := import_module(f"{__name__}.cpu")).follow_torch()
-                return getattr(kernels, definition.__name__)(first, *rest)
-            return definition(first, *rest)
+                    return kernel("cuda")(first, *rest)
+            return (kernel("cpu") if first.is_cpu else definition)(first, *rest)
 
         return cast(Function, call)
 
@@ -39,12 +40,12 @@ def has_kernel(gpu: str | None, cpu: bool = True) -> Callable[[Function], Functi
 
 @cache
 def run_on(device: torch.device) -> bool:
-    """The kernels need an NVIDIA GPU no older than Ampere, and Triton needs a C compiler."""
+    """Triton's kernels need an NVIDIA GPU no older than Ampere, and Triton needs a C compiler."""
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device)[0] < 8:
         return False
     try:
         with torch.cuda.device(device):
-            import_module(f"{__name__}.layers").swiglu(torch.ones(1, 32, device=device))
+            import_module(f"{__name__}.cuda.layers").swiglu(torch.ones(1, 32, device=device))
     except Exception as error:  # A missing compiler, header or library each raises a type of its own.
         say(f"Warning: Triton cannot run here ({brief(error)}), so sampling and training use slower code.")
         return False

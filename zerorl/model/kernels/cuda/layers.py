@@ -6,11 +6,13 @@ import triton.language as tl
 from torch import Tensor
 
 
-def add_and_normalize(stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+def add_and_normalize(
+    stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
     out, width = torch.empty_like(stream, dtype=dtype), stream.shape[-1]
     grid = (stream.numel() // width,)
     _add_and_normalize[grid](stream, change, weight, out, eps, width, triton.next_power_of_2(width))
-    return out
+    return stream, out
 
 
 @triton.jit

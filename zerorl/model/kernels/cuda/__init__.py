@@ -1,0 +1,1 @@
+"""Triton kernels for an NVIDIA GPU."""
