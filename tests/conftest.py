@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import zerorl
+from zerorl.report import markup
 from zerorl.spec.loading import dump_spec
 
 from support import project
@@ -45,6 +46,7 @@ def undrawn_figures(request, monkeypatch):
     """Drawing takes half of a tiny run. The tests of reports and the slow tests, which cover every method, do draw."""
     if request.path.parent.name not in ("report", "widgets") and not request.node.get_closest_marker("slow"):
         monkeypatch.setattr("zerorl.report.markup.svg", lambda figure: "<svg/>")
+        request.addfinalizer(markup.image.cache_clear)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """The `zerorl` command."""
 
 import atexit
+import gc
 import io
 import json
 import os
@@ -69,9 +70,8 @@ def run(
     trust: Trust = False,
 ) -> None:
     """Train through the notebook and write a report. The same command resumes a broken run."""
-    from zerorl.experiment.experiment import start_of_branch
     from zerorl.experiment.identity import Identity, check_folder
-    from zerorl.experiment.results import load_run
+    from zerorl.experiment.results import load_run, start_of_branch
     from zerorl.notebook import default_folder
     from zerorl.plugins.loading import export_plugins
     from zerorl.store.run_folder import RunFolder
@@ -275,6 +275,7 @@ def cache(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a finished study must not fail over a minus sign
+    atexit.register(gc.freeze)  # Python would otherwise spend a second collecting the libraries' objects as it exits.
     try:
         app()
     except ZerorlError as error:

@@ -19,7 +19,7 @@ def findings(settings=None, greedy=None, **changes):
         if greedy and step % 5 == 0:
             rows[-1]["eval/heldout/greedy"] = greedy[step // 5 - 1]
     spec = load_spec("quickstart", settings)
-    return all_findings(History(rows, spec, "heldout", 200, trains_by_grpo=bool(spec.grpo_steps)))
+    return all_findings(History(spec, "heldout", 200, trains_by_grpo=bool(spec.grpo_steps)), rows)
 
 
 def test_only_grpo_is_warned_about_its_groups():

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 from zerorl.spec.training import GROUP_ADVANTAGES, StepSettings
 
@@ -30,7 +30,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class History:
-    rows: Sequence[dict[str, Any]]
+    """The metrics so far, by key, so that a check does not read every row again at each step."""
+
     spec: StepSettings
     primary_set: str
     """The evaluation set that is tracked during training."""
@@ -38,9 +39,17 @@ class History:
     """The number of problems in that set."""
     phrases: Mapping[str, str] = field(default_factory=dict)
     trains_by_grpo: bool = True
+    columns: dict[str, list[Any]] = field(default_factory=dict)
 
-    def series(self, key: str) -> list[float]:
-        return [row[key] for row in self.rows if key in row]
+    def add(self, *rows: Mapping[str, Any]) -> Self:
+        """A step's metrics may come in several parts."""
+        for row in rows:
+            for key, value in row.items():
+                self.columns.setdefault(key, []).append(value)
+        return self
+
+    def series(self, key: str) -> list[Any]:
+        return self.columns.get(key, [])
 
     def recent(self, key: str) -> float:
         """NaN, which meets no threshold, if the run does not log it."""
@@ -54,14 +63,14 @@ def current_findings(history: History) -> list[Finding]:
     learns_from_rewards = history.trains_by_grpo and history.spec.grpo.learns_from_rewards
     about_rewards = () if learns_from_rewards else (_out_of_reach, _no_signal, _shaping_only)
     found = (check(history) for check in _CHECKS if check not in (*about_accuracy, *about_rewards))
-    return [replace(finding, step=history.rows[-1]["step"]) for finding in found if finding]
+    return [replace(finding, step=history.series("step")[-1]) for finding in found if finding]
 
 
-def all_findings(history: History) -> list[Finding]:
-    """Everything that was flagged at some step, lasting findings first."""
+def all_findings(history: History, rows: Sequence[Mapping[str, Any]]) -> list[Finding]:
+    """Everything that was flagged as `rows` were added to `history`, lasting findings first."""
     seen: dict[str, Finding] = {}
-    for end in range(1, len(history.rows) + 1):
-        now = {finding.name: finding for finding in current_findings(replace(history, rows=history.rows[:end]))}
+    for row in rows:
+        now = {finding.name: finding for finding in current_findings(history.add(row))}
         seen = {name: replace(finding, lasting=False) for name, finding in seen.items()} | {
             name: replace(finding, step=seen.get(name, finding).step) for name, finding in now.items()
         }

@@ -130,9 +130,8 @@ class Summary:
     @cached_property
     def findings(self) -> list[Finding]:
         size = self.sizes.get(self.primary_set, 0)
-        return all_findings(
-            History(self.rows, self.spec, self.primary_set, size, self.phrases, bool(self.spec.grpo_steps))
-        )
+        history = History(self.spec, self.primary_set, size, self.phrases, bool(self.spec.grpo_steps))
+        return all_findings(history, self.rows)
 
     def headline(self) -> str:
         if own := report_parts(self.spec.methods, "headline"):

@@ -16,7 +16,7 @@ from zerorl.experiment import build
 from zerorl.experiment.evaluation import Evaluation, announcement
 from zerorl.experiment.identity import Identity, check_folder, check_inputs, check_settings
 from zerorl.experiment.preparation import checked_task, with_model
-from zerorl.experiment.results import Run, RunLike
+from zerorl.experiment.results import Run, RunLike, start_of_branch
 from zerorl.experiment.run_record import record_failure, record_files, record_resumption, record_start
 from zerorl.inference.task import Task
 from zerorl.model.pretrained import save_stop_rules
@@ -28,7 +28,7 @@ from zerorl.plugins.state import keeping_states
 from zerorl.report.run_page import write_report
 from zerorl.spec.loading import load_spec
 from zerorl.spec.run import RunSpec
-from zerorl.spec.saved_models import STARTING_MODEL, is_run
+from zerorl.spec.saved_models import STARTING_MODEL
 from zerorl.store.lineage import questions_in, save_trained_on, trained_on
 from zerorl.store.run_folder import Metrics, RunFolder
 from zerorl.system.files import remove, replacing, write_json
@@ -54,13 +54,6 @@ def run(
     `trust` vouches for a folder from elsewhere: `out`, or the one that the spec was read from.
     """
     return Experiment(load_spec(spec, {"model": start_of_branch(start)} if start else None), out, trust=trust).finish()
-
-
-def start_of_branch(start: RunLike) -> str:
-    reference = os.fspath(start.path if isinstance(start, Run) else start)
-    if not is_run(reference):
-        raise ZerorlError(f"{reference} is not a run folder or RUN@STEP. To start from another model, set model.")
-    return reference
 
 
 class Experiment:

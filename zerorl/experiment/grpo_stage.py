@@ -93,6 +93,8 @@ class GrpoStage:
         self.folder.rewind(spec.sft_steps + self.done)
         if self.folder.info().get("ended_after"):  # The run was killed as it ended, and the callbacks decide again.
             self.folder.update(ended_after=None)
+        name, problems = next(iter(self.experiment.task.sets.items()))
+        self.history = History(spec, name, len(problems), self.phrases).add(*self.folder.metrics())
         self._evaluate_if_due()
         if (self.done and self._ends_here()) or self.done == spec.grpo.steps:
             return
@@ -121,7 +123,7 @@ class GrpoStage:
         self.row |= training_metrics(episodes) | build.behaviour_metrics(
             self.spec, self.experiment.task, episodes, "train"
         )
-        self._warn([*self.folder.metrics(), self.row])
+        self._warn(self.row)
 
     def after_update(self, metrics: Metrics) -> None:
         spec, row = self.spec, self.row
@@ -188,12 +190,11 @@ class GrpoStage:
         """A step is logged before it is evaluated, so an interrupted evaluation is made up for on resuming."""
         is_due = self.done % self.spec.eval.every == 0 or self.done == self.spec.grpo.steps
         if is_due and "time/eval" not in self.folder.metrics()[-1]:
-            self.folder.amend(self.experiment.evaluate(self.spec.sft_steps + self.done))
-            self._warn(self.folder.metrics())
+            self.folder.amend(scores := self.experiment.evaluate(self.spec.sft_steps + self.done))
+            self._warn(scores)
 
-    def _warn(self, rows: list[Metrics]) -> None:
-        name, problems = next(iter(self.experiment.task.sets.items()))
-        for finding in current_findings(History(rows, self.spec, name, len(problems), self.phrases)):
+    def _warn(self, metrics: Metrics) -> None:
+        for finding in current_findings(self.history.add(metrics)):
             if finding.name not in self.warned:
                 self.warned.add(finding.name)
                 say(f"Warning at step {finding.step}. {finding}")

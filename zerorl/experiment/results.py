@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from zerorl.analysis.summary import Summary
 from zerorl.errors import ZerorlError
+from zerorl.spec.saved_models import is_run
 from zerorl.store.episodes import episode_row, to_episode
 from zerorl.store.run_folder import RunFolder
 
@@ -65,3 +66,10 @@ def path_of(run: RunLike) -> Path:
     if not isinstance(run, Run | str | os.PathLike):
         raise ZerorlError(f"Give a run or its folder, not a {type(run).__name__}.")
     return run.path if isinstance(run, Run) else Path(run)
+
+
+def start_of_branch(start: RunLike) -> str:
+    reference = os.fspath(start.path if isinstance(start, Run) else start)
+    if not is_run(reference):
+        raise ZerorlError(f"{reference} is not a run folder or RUN@STEP. To start from another model, set model.")
+    return reference

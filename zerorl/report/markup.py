@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -80,6 +80,7 @@ def answer(text: str) -> Markup:
     return Markup(typeset) if is_latex and (typeset := mathml(text)) else prose(text)
 
 
+@lru_cache(16)
 def image(figure: Figure) -> str:
     """SVG, or a PNG of a figure with so many marks that this is smaller."""
     if len(drawn := svg(figure).encode()) > MAX_SVG and len(raster := png(figure)) < len(drawn):

@@ -1,8 +1,11 @@
 """The report of one run."""
 
 import json
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from zerorl.analysis.arms import Arm
 from zerorl.analysis.metrics import accuracy, custom_metrics, describe, has_gold
@@ -14,7 +17,7 @@ from zerorl.report.exhibits import Addition, Chart
 from zerorl.report.markup import templates, write_page
 from zerorl.report.reflection_section import of_arms, transcripts
 from zerorl.spec.run import DEFAULTS
-from zerorl.store.run_folder import RunFolder
+from zerorl.store.run_folder import Metrics, RunFolder
 
 EXAMPLES = 2  # The number of problems shown for each kind of change.
 MAX_CUSTOM_CHARTS = 12
@@ -113,28 +116,39 @@ def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
     accuracies |= {f"eval/{name}/greedy": f"{label}, greedy" for name, label in labels.items()}
     charts = [
         ("Accuracy", "Each training step draws new problems, so that line is noisy.",
-         curves(rows, accuracies, fraction=True)),
+         _curves(rows, accuracies, fraction=True)),
         ("Response length", f"Mean tokens, {limit}.",
-         curves(rows, {f"eval/{primary_set}/length": greedy, "train/length": training})),
+         _curves(rows, {f"eval/{primary_set}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
-         curves(rows, {"train/entropy": training})),
+         _curves(rows, {"train/entropy": training})),
         ("Groups", "With group-relative advantages, only mixed rewards teach.",
-         curves(rows, groups, fraction=True)),
+         _curves(rows, groups, fraction=True)),
     ]  # fmt: skip
     if not summary.spec.grpo_steps:
         del charts[2:]
     if summary.spec.sft_steps:
-        charts.append(("SFT loss", "Nats a response token.", curves(rows, {"sft/loss": "loss"})))
+        charts.append(("SFT loss", "Nats a response token.", _curves(rows, {"sft/loss": "loss"})))
     if not summary.has_gold:
         del charts[0]
     if summary.spec.grpo_steps and list(parts := summary.spec.reward.weights) != ["correct"]:
         # A gap that opens between accuracy and another part is that part being gamed.
         labels = {"train/accuracy": "right by the rules"} if summary.has_gold else {}
         labels |= {f"reward/{part}": part.rpartition(":")[2] for part in parts if part != "correct"}
-        charts.append(("Reward parts", "The mean of each, before its weight.", curves(rows, labels)))
+        charts.append(("Reward parts", "The mean of each, before its weight.", _curves(rows, labels)))
     for title, keys in list(custom_metrics(rows, primary_set).items())[:MAX_CUSTOM_CHARTS]:
-        charts.append((title, "From a plug-in: the mean over a step.", curves(rows, keys)))
+        charts.append((title, "From a plug-in: the mean over a step.", _curves(rows, keys)))
     return [Chart(*chart) for chart in charts] + [chart for found in additions for chart in found.training_charts]
+
+
+def _curves(rows: list[Metrics], keys: dict[str, str], fraction: bool = False) -> Figure:
+    """The same data gives the same figure, so that a notebook's card does not draw the report's figures again."""
+    shown = [{key: row[key] for key in ("step", *keys) if key in row} for row in rows]
+    return _curves_of_json(json.dumps([shown, keys, fraction]))
+
+
+@lru_cache(16)
+def _curves_of_json(arguments: str) -> Figure:
+    return curves(*json.loads(arguments))
 
 
 def _changes(summary: Summary) -> list[dict[str, Any]]:

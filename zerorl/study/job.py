@@ -43,7 +43,7 @@ class JobRunner:
 
     def run(self, job: Job, interrupts: Callable[[], int]) -> str | None:
         """Why the run failed, or None if it finished."""
-        from zerorl.experiment.batch import Kernel
+        from zerorl.experiment.kernel import Kernel
 
         self.kernel = self.kernel or Kernel(job.cwd, {**job.env, **self.env})
         return _run(job, self.kernel, interrupts)

@@ -30,16 +30,22 @@ def holds_key(text: str) -> bool:
 
 def redact(text: str, public: str = "") -> str:
     """`text` without secrets. A captured word that occurs in `public`, such as a run's settings, is not one."""
-    found = [word for word in _captured if word in text and word not in public]
-    for secret in sorted([*found, *environment_secrets()], key=len, reverse=True):
-        text = text.replace(secret, "[hidden]")
-    return _KNOWN_FORMS.sub("[hidden]", text)
+    return redact_values(text, public)
 
 
 def redact_values(value: Any, public: str = "") -> Any:
     """The same for each string in a JSON value."""
-    if isinstance(value, dict):
-        return {key: redact_values(inner, public) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [redact_values(inner, public) for inner in value]
-    return redact(value, public) if isinstance(value, str) else value
+    secrets = sorted([*(word for word in _captured if word not in public), *environment_secrets()], key=len)[::-1]
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [hidden(inner) for inner in value]
+        if not isinstance(value, str):
+            return value
+        for secret in secrets:
+            value = value.replace(secret, "[hidden]")
+        return _KNOWN_FORMS.sub("[hidden]", value)
+
+    return hidden(value)
