@@ -1,11 +1,12 @@
-"""Time what a user waits for, from the command to the report: a one-step run, a small study and a long run's steps.
+"""Time what a user waits for, from the command to the report: a one-step run, a small study and pretraining.
 
-    python benchmarks/commands.py [run] [study] [flat]
+    python benchmarks/commands.py [run] [study] [pretrain] [flat]
 
 It calls only the command and the public interface, so it also times another checkout that is on PYTHONPATH.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import zerorl
 
@@ -48,6 +50,12 @@ def study(folder: Path) -> Iterator[str]:
     yield f"each further one-step run of a tiny model in a study: {(many - few) / 4:.1f} s"
 
 
+def pretrain(folder: Path) -> Iterator[str]:
+    with patch.dict(os.environ, ZERORL_CACHE=str(folder / "cache")):
+        took = seconds("pretrain", "--out", folder / "model", settings={"pretrain.steps": 200})
+    yield f"pretraining for 200 steps: {took:.1f} s"
+
+
 def flat(folder: Path) -> Iterator[str]:
     """The time from one step's episodes to the next's includes the logs, the checkpoints and the evaluations."""
     zerorl.run(zerorl.load_spec("testbed", TINY | {"grpo.steps": 1000}), folder / "long")
@@ -58,7 +66,7 @@ def flat(folder: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (run, study, flat)}
+    parts = {part.__name__: part for part in (run, study, pretrain, flat)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts), default=list(parts))
     for name in parser.parse_args().parts:

@@ -10,13 +10,11 @@ from itertools import product
 from pathlib import Path
 from random import Random
 
-import zerorl  # This sets how OpenMP waits, so it comes before torch.
-
-# isort: split
 import torch
 from shapes import SMALL, save_random_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import zerorl
 from zerorl.model.hardware import choose_hardware
 
 SUMS = {f"What is {a} + {b}?": a + b for a, b in product(range(1, 21), repeat=2)}
