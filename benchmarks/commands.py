@@ -1,6 +1,6 @@
-"""Time what a user waits for, from the command to the report: a one-step run, a small study and pretraining.
+"""Time what a user waits for, from the command to the report: runs, a small study and pretraining.
 
-    python benchmarks/commands.py [run] [study] [pretrain] [flat]
+    python benchmarks/commands.py [run] [study] [step] [pretrain] [flat]
 
 It calls only the command and the public interface, so it also times another checkout that is on PYTHONPATH.
 """
@@ -50,6 +50,11 @@ def study(folder: Path) -> Iterator[str]:
     yield f"each further one-step run of a tiny model in a study: {(many - few) / 4:.1f} s"
 
 
+def step(folder: Path) -> Iterator[str]:
+    seconds("run", "quickstart", "--out", folder, settings=SMALL | {"grpo.steps": 6, "data.heldout": 8})
+    yield f"a step of the quickstart, the median of six: {zerorl.load_run(folder).metrics['time/step'].median():.1f} s"
+
+
 def pretrain(folder: Path) -> Iterator[str]:
     with patch.dict(os.environ, ZERORL_CACHE=str(folder / "cache")):
         took = seconds("pretrain", "--out", folder / "model", settings={"pretrain.steps": 200})
@@ -66,7 +71,7 @@ def flat(folder: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (run, study, pretrain, flat)}
+    parts = {part.__name__: part for part in (run, study, step, pretrain, flat)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=", ".join(parts), default=list(parts))
     for name in parser.parse_args().parts:

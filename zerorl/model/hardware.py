@@ -61,8 +61,8 @@ class Hardware:
             return asked or 4096 * min(4, max(1, torch.cuda.mem_get_info(self.device)[1] // (18 * 2**30)))
         if self.device.type != "cpu":
             return asked or 4096
-        # In bfloat16 each pass casts all the weights, and a token takes about half the memory.
-        return asked or min(max(512, 5 * max_new_tokens), 1280) * 4 // self.dtype.itemsize
+        # In bfloat16 each pass casts all the weights, so it is at least twice as large.
+        return asked or min(max(512 * 4 // self.dtype.itemsize, 5 * max_new_tokens), 1280)
 
     def recomputes(self, max_new_tokens: int) -> bool:
         """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""

@@ -4,6 +4,7 @@ They use no fast-math and sum in a fixed order, so a result depends neither on t
 code came from Numba's cache on disk. They run on torch's own threads where the two libraries share OpenMP.
 """
 
+import threading
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -14,6 +15,8 @@ import torch
 from torch import Tensor
 
 MOST_THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
+_current = threading.local()
+"""Numba keeps its count for each calling thread."""
 _njit: Any = partial(numba.njit, error_model="numpy", cache=True)
 compiled = _njit(no_cpython_wrapper=True)
 """For a function that only kernels call."""
@@ -28,11 +31,10 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def call(*arguments: Any) -> None:
-        threads = min(torch_threads := torch.get_num_threads(), MOST_THREADS)
-        # Numba's first use sets OpenMP's count, which is torch's too.
-        if numba.get_num_threads() != threads or torch.get_num_threads() != torch_threads:
-            numba.set_num_threads(threads)
-            torch.set_num_threads(torch_threads)
+        if getattr(_current, "threads", 0) != (threads := torch.get_num_threads()):
+            numba.set_num_threads(min(threads, MOST_THREADS))
+            torch.set_num_threads(threads)  # Numba's first use sets OpenMP's count, which is torch's too.
+            _current.threads = threads
         launch(*[_array(value) if isinstance(value, Tensor) else value for value in arguments])
 
     return call

@@ -8,7 +8,7 @@ from numba import prange
 
 from zerorl.model.kernels.cpu import kernel
 from zerorl.model.kernels.cpu.arithmetic import F32, softmax
-from zerorl.model.kernels.cpu.simd import LANES, load, multiply_add, store, total, zeros
+from zerorl.model.kernels.cpu.simd import LANES, load, multiply_add, prefetch, store, total, zeros
 
 
 def attend_to_spans(q, k, v, cache, spans, scale, window):
@@ -33,12 +33,17 @@ def _attention(width):
             store(cache, (1, head, own_start + own_length), load(v, (row, head), width))
             first = max(0, prompt_length + own_length + 1 - window)
             count, in_prompt = prompt_length + own_length + 1 - first, prompt_length - first
+            next_start = spans[min(row + 1, rows - 1), 2]
             weights = np.empty((count + LANES - 1) // LANES * LANES, F32)
             for query_head in range(head * group, (head + 1) * group):
                 query, mixed = load(q, (row, query_head), width) * scale, zeros(width)
                 for t in range(count):
                     place = t + (prompt_start + first if t < in_prompt else own_start - in_prompt)
                     weights[t] = total(query * load(cache, (0, head, place), width))
+                    for i in range(0, width, 32):  # The values and then the next row's keys arrive meanwhile.
+                        prefetch(
+                            cache, (1, head, place, i) if query_head == head * group else (0, head, next_start + t, i)
+                        )
                 weights[count:] = -np.inf
                 softmax(weights)
                 for t in range(count):

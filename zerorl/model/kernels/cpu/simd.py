@@ -56,6 +56,21 @@ def store(_, array, index, vector):
 
 
 @intrinsic
+def prefetch(_, array, index):
+    """Have the cache line at `index` brought from memory. No address is an error."""
+
+    def generate(context, builder, signature, values):
+        address = builder.bitcast(_address(context, builder, signature, values, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
+        # The flags ask to read, into the second level of the cache, data and not code.
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(INT32, (0, 2, 1))]
+        )
+
+    return types.none(array, index), generate
+
+
+@intrinsic
 def read(_, element):
     """An element of an array as float32."""
     return types.float32(element), lambda context, builder, _, values: _widened(builder, values[0])
