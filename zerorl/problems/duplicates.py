@@ -45,7 +45,7 @@ class Index:
         self.buckets: dict[object, list[tuple[Problem, Sequence[int]]]] = {}
 
     def add(self, problem: Problem) -> None:
-        mark = _fingerprint(problem, *self.ends)
+        mark = _fingerprint(problem.question, problem.answer, *self.ends)
         self.texts |= dict.fromkeys(mark.texts, problem)
         entry = (problem, array("I", mark.pairs))  # a twentieth of the memory of a set
         for key in mark.buckets():
@@ -53,7 +53,7 @@ class Index:
 
     def match(self, problem: Problem) -> Problem | None:
         """An added problem that this one repeats."""
-        mark = _fingerprint(problem, *self.ends)
+        mark = _fingerprint(problem.question, problem.answer, *self.ends)
         for text in mark.texts:
             if text in self.texts:
                 return self.texts[text]
@@ -84,10 +84,10 @@ def _words(problem: Problem) -> list[str]:
     return _LAYOUT.sub("", problem.question.casefold()).split()
 
 
-@lru_cache(maxsize=1)  # a problem is looked up, then added
-def _fingerprint(problem: Problem, opening: str, closing: str) -> Fingerprint:
-    text = _LAYOUT.sub("", problem.question.removeprefix(opening).removesuffix(closing).casefold())
-    answer = identity(problem.answer)
+@lru_cache(maxsize=8192)  # A problem is looked up, added, and met again by the next filter or the next run.
+def _fingerprint(question: str, gold: str, opening: str, closing: str) -> Fingerprint:
+    text = _LAYOUT.sub("", question.removeprefix(opening).removesuffix(closing).casefold())
+    answer = identity(gold)
     texts = " ".join(text.split()), (re.sub(r"[\s{}]", "", text).rstrip(".?"), answer)
     pairs = frozenset(crc32(f"{a} {b}".encode()) for a, b in pairwise(["", *_TOKEN.findall(text), ""]))
     return Fingerprint(texts, " ".join([str(answer), *sorted(_NUMBER.findall(text))]), pairs)

@@ -1,6 +1,7 @@
 """Seeded families of problems that need no download."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from random import Random
 
 from zerorl.errors import ZerorlError
@@ -23,11 +24,24 @@ def generate(
     usable = [level for level in levels or LEVELS if level in LEVELS]
     if not usable:
         raise ZerorlError(f"The level filter leaves no problems: {family} has levels 1-5.")
-    make_draft: Callable[[Random, int], Draft] = registry.find("family", family)
+    drafts = _drafts(family, registry.find("family", family), count, tuple(usable), seed, heldout)
+    return [Problem(name, d.question, d.answer, d.solution, level, family, d.numbers) for name, level, d in drafts]
+
+
+@lru_cache(8)  # The arms and seeds of a study mostly ask for the same.
+def _drafts(
+    family: str,
+    make_draft: Callable[[Random, int], Draft],
+    count: int,
+    levels: tuple[int, ...],
+    seed: int,
+    heldout: bool,
+) -> list[tuple[str, int, Draft]]:
+    """Each with its id and level."""
     part = "heldout" if heldout else "train"
     # One stream for each level, so that a level's problems do not depend on which others were asked for.
-    streams = {level: Random(derive(family, part, level, seed)) for level in usable}
-    problems: dict[str, Problem] = {}
+    streams = {level: Random(derive(family, part, level, seed)) for level in levels}
+    problems: dict[str, tuple[str, int, Draft]] = {}
     turn = 0
     while streams and len(problems) < count:
         for level, rng in list(streams.items())[: count - len(problems)]:
@@ -35,10 +49,7 @@ def generate(
                 draft = make_draft(rng, level)
                 is_heldout = derive(draft.content, seed) % 4 == 0 if draft.is_heldout is None else draft.is_heldout
                 if is_heldout == heldout and draft.question not in problems:
-                    name = f"{family}/{part}/{level}/{turn}"
-                    problems[draft.question] = Problem(
-                        name, draft.question, draft.answer, draft.solution, level, family, draft.numbers
-                    )
+                    problems[draft.question] = f"{family}/{part}/{level}/{turn}", level, draft
                     break
             else:
                 del streams[level]
