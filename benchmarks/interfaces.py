@@ -60,7 +60,9 @@ def operations(inputs: Path, times: int) -> dict[str, Operation]:
     return {
         "load": Operation(f"{count} problems", ["problems", str(file)], f"zerorl.load_problems({str(file)!r})"),
         "grade": Operation(f"{count} responses", None, grade),
-        "audit": Operation(f"{count} responses", ["audit", str(file), "--out", "out"], None),
+        "audit": Operation(
+            f"{count} responses", ["audit", str(file), "--column", "answer=answer", "--out", "out"], None
+        ),
         "train": training(f"{2 * times} steps", {"grpo.steps": 2 * times}),
         "sft": training(f"{5 * times} steps", {"stages": "sft", "sft.steps": 5 * times}),
         "evaluate": Operation(

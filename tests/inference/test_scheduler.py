@@ -67,6 +67,7 @@ def test_it_samples_from_the_models_distribution_also_after_the_weights_change(r
     assert largest_gap(policy) < 2e-4
 
 
+@only_in_strides
 @pytest.mark.parametrize("options", [{"temperature": 0.0}, {"top_k": 5}, {"top_p": 0.6}], ids=str)
 def test_greedy_decoding_and_truncation_give_the_plain_models_samples(random_model, options):
     policies = checked(random_model), plain(policy_of(random_model))
