@@ -57,6 +57,22 @@ def assert_near(found, expected, dtype):
     assert (found.float() - expected).norm() <= (1e-5 if dtype == torch.float32 else 1e-2) * expected.norm()
 
 
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="this CPU has no bfloat16 instructions")
+@pytest.mark.parametrize(("inputs", "outputs"), [(2, 1), (34, 100), (576, 192)])
+@pytest.mark.parametrize("rows", [0, 1, 6, 23])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_packed_linear(inputs, outputs, rows, has_bias):
+    from zerorl.model.kernels.cpu.matmul import PackedLinear
+
+    torch.manual_seed(0)
+    weight, bias = randn(outputs, inputs).bfloat16(), randn(outputs).bfloat16() * has_bias
+    x, layer = randn(rows, 1, 2 * inputs).bfloat16()[..., ::2], PackedLinear(weight, bias if has_bias else None)
+    assert_near(layer(x), torch.nn.functional.linear(x.float(), weight.float(), bias.float()), torch.bfloat16)
+    assert torch.equal(layer(x)[-1:], layer(x[-1:]))  # A row's result does not depend on its batch.
+    with pytest.raises(ValueError, match="reshape"):
+        layer(randn(1, 2 * inputs))
+
+
 @pytest.mark.parametrize("adds", [False, True])
 def test_add_and_normalize(dtype, adds):
     stream, change, weight = randn(3, 2, 900), randn(3, 2, 900, dtype=dtype) if adds else None, randn(900)

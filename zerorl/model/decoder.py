@@ -202,6 +202,10 @@ def _cast(weight: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _product(weight: Tensor, bias: Tensor | None, hardware: Hardware) -> Callable[[Tensor], Tensor]:
+    if hardware.has_matmul_kernel and weight.shape[1] % 2 == 0:
+        from zerorl.model.kernels.cpu.matmul import PackedLinear
+
+        return PackedLinear(weight, bias)
     if not hardware.repacks or weight.numel() < SMALLEST_REPACKED:
         return partial(functional.linear, weight=weight, bias=bias)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)

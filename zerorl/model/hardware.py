@@ -51,9 +51,15 @@ class Hardware:
 
     @property
     def repacks(self) -> bool:
-        """Whether sampling lays the weights out for oneDNN, which would otherwise repack them for every token."""
+        """Whether sampling lays the weights out once for its multiplications, which would otherwise do so for every token."""
         x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
         return x86 and self.device.type == "cpu" and (self.dtype == torch.float32 or cpu_multiplies_bfloat16())
+
+    @property
+    def has_matmul_kernel(self) -> bool:
+        """Whether sampling multiplies with our own kernel. oneDNN's is kept for AMX units, which ours does not use."""
+        is_bfloat16 = self.repacks and self.dtype == torch.bfloat16
+        return is_bfloat16 and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
     def batch_tokens(self, asked: int | None = None, max_new_tokens: int = 0) -> int:
         """A CPU multiplies 500 rows a third faster than 250, so a pass holds several responses."""

@@ -35,11 +35,12 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
             numba.set_num_threads(min(threads, MOST_THREADS))
             torch.set_num_threads(threads)  # Numba's first use sets OpenMP's count, which is torch's too.
             _current.threads = threads
-        launch(*[_array(value) if isinstance(value, Tensor) else value for value in arguments])
+        launch(*[as_array(value) if isinstance(value, Tensor) else value for value in arguments])
 
     return call
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
+    """It shares the memory of a contiguous tensor. Reshaping an array costs a fraction of what a tensor's does."""
     tensor = (tensor.detach() if tensor.requires_grad else tensor).contiguous()
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -8,7 +8,7 @@ from numba import prange
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from zerorl.model.kernels.cpu import compiled, kernel
+from zerorl.model.kernels.cpu import as_array, compiled, kernel
 from zerorl.model.kernels.cpu.arithmetic import F32, dot, exp
 from zerorl.model.kernels.cpu.simd import load, read, store, stored, total
 
@@ -40,7 +40,7 @@ def _call(function, *inputs):
 
 
 def _rows(tensor):
-    return tensor.flatten(0, -2)
+    return as_array(tensor).reshape(-1, tensor.shape[-1])
 
 
 class _AddAndNormalize(Function):
@@ -172,7 +172,7 @@ class _Swiglu(Function):
     @staticmethod
     def forward(gate_up):
         out = gate_up.new_empty(*gate_up.shape[:-1], width := gate_up.shape[-1] // 2)
-        _swiglu(gate_up.reshape(-1, 2, width), _rows(out))
+        _swiglu(as_array(gate_up).reshape(-1, 2, width), _rows(out))
         return out
 
     @staticmethod

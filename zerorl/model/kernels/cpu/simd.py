@@ -118,6 +118,32 @@ def multiply_add(_, a, b, c):
     return _elementwise(emit, a, b, c)
 
 
+@intrinsic
+def add_pair_products(_, array, index, pair, sums):
+    """To each lane of `sums`, add the dot product of `pair` and an element of `array`, from `index` on.
+
+    Each of those is an int32 that holds two bfloat16 numbers. This is AVX-512's `vdpbf16ps`, so not every CPU has it.
+    """
+
+    def generate(context, builder, signature, values):
+        floats, integers = ir.VectorType(FLOAT, 16), ir.VectorType(INT32, 16)
+        kind = ir.FunctionType(floats, [floats, integers, integers])
+        instruction = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512")
+        elements = builder.load(_address(context, builder, signature, values, sums.lanes), align=4)
+        pairs = _picked(builder, builder.insert_element(integers(None), values[2], INT32(0)), [0] * 16)
+        registers = [range(first, first + 16) for first in range(0, sums.lanes, 16)]
+        parts = [
+            builder.call(instruction, [_picked(builder, values[3], lanes), _picked(builder, elements, lanes), pairs])
+            for lanes in registers
+        ]
+        while len(parts) > 1:
+            lanes = ir.VectorType(INT32, count := 2 * parts[0].type.count)(list(range(count)))
+            parts = [builder.shuffle_vector(*parts[i : i + 2], lanes) for i in range(0, len(parts), 2)]
+        return parts[0]
+
+    return sums(array, index, pair, sums), generate
+
+
 def _elementwise(emit, *kinds):
     """The signature and the code of an operation in which a number stands for a vector that is full of it."""
     result = next((kind for kind in kinds if isinstance(kind, Vector)), types.float32)
