@@ -2,13 +2,13 @@ import gc
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import zerorl
-from zerorl.report import markup
 from zerorl.spec.loading import dump_spec
 
 from support import project
@@ -46,7 +46,6 @@ def undrawn_figures(request, monkeypatch):
     """Drawing takes half of a tiny run. The tests of reports and the slow tests, which cover every method, do draw."""
     if request.path.parent.name not in ("report", "widgets") and not request.node.get_closest_marker("slow"):
         monkeypatch.setattr("zerorl.report.markup.svg", lambda figure: "<svg/>")
-        request.addfinalizer(markup.image.cache_clear)
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +113,7 @@ def finished(tiny_spec, tmp_path_factory):
 def here(tmp_path, monkeypatch):
     """An empty working directory, in which a study's runs happen in this process."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("zerorl.study.results.locally", lambda jobs, shares: project.in_this_process(jobs))
+    monkeypatch.setattr("zerorl.study.results.locally", lambda *_: nullcontext(project.in_this_process))
     yield tmp_path
     sys.modules.pop("own", None)
 

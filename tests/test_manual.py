@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -121,7 +122,7 @@ def shrunk(here, models, monkeypatch):
     monkeypatch.setattr(loading, "build_spec", build_small)
     monkeypatch.setattr(plan, "_study_file", one_seed)
     monkeypatch.setattr("zerorl.experiment.batch.execute", execute)
-    monkeypatch.setattr("zerorl.study.executors.locally", lambda jobs, shares: project.in_this_process(jobs))
+    monkeypatch.setattr("zerorl.study.executors.locally", lambda *_: nullcontext(project.in_this_process))
     monkeypatch.setenv("ZERORL_DATA", str(here))
     monkeypatch.setenv("HOME", str(here))
     yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 
 import nbformat
@@ -11,6 +12,7 @@ import zerorl
 
 from support.harness import ROOT, TINY, free_port, needs_methods
 from support.notebooks import lacking, papermill, shown
+from support.pages import Page
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -35,6 +37,9 @@ def test_a_notebook_is_clean_takes_parameters_and_imports_only_what_is_public(pa
 def test_problems(tmp_path):
     text = shown("01_problems.ipynb", tmp_path, source="riddles", levels=2, **{"data.size": 50})
     assert not lacking(text, "50 problems match", "level 2", "6 problems match", "025", "repeats 0 of a DataFrame")
+    assert "NaN" not in text
+    assert "1.0" not in text
+    assert text.lower().index("left") < text.index("50 problems match")  # The funnel comes first.
 
 
 @pytest.mark.slow
@@ -53,6 +58,7 @@ def test_a_file_that_is_put_where_the_text_says_is_only_read_and_shows_whole(tmp
 def test_rewards(spec_file, tmp_path):
     text = shown("02_rewards.ipynb", tmp_path, spec=str(spec_file), overrides={"grpo.steps": 2})
     assert not lacking(text, "hedged", "shows_working10.5", "Step 2 of 2", "responses match")
+    assert "<th>0</th>" in (tmp_path / "out.ipynb").read_text()  # The table of rewards has step 0.
     (folder,) = (tmp_path / "runs").iterdir()
     assert zerorl.load_run(folder).metrics["reward/__main__:shows_working"].count() == 2
 
@@ -69,40 +75,88 @@ def test_one_step_by_hand(spec_file, tmp_path):
 def test_train(spec_file, tmp_path):
     settings = {"grpo.steps": 1, "freeze_embeddings": "false", "grpo": {"learning_rate": "1e-6"}}
     text = shown("04_train.ipynb", tmp_path, spec=str(spec_file), out="run", **settings)
-    assert not lacking(text, "Step 1 of 1", "1 GRPO step", "Latest samples", "responses match", "run/report.html")
-    assert "The largest difference between the two sets of weights is 0." in text
+    assert not lacking(text, "Step 1 of 1", "1 GRPO step", "Latest samples", "responses match", "out.report.html")
+    assert "gradient norm" in text
     spec = zerorl.load_run(tmp_path / "run").spec
     assert (spec.grpo.steps, spec.freeze_embeddings, spec.grpo.learning_rate) == (1, False, 1e-6)
     assert (tmp_path / "run/report.html").exists()
 
 
+def test_the_loop_of_notebook_4_gives_a_runs_weights(tiny_spec, tmp_path):
+    spec, names = tiny_spec({"grpo.steps": 2}), {"steps": zerorl.steps}
+    exec(next(c.source for c in nbformat.read(NOTEBOOKS[3], 4).cells if c.source.startswith("def train_by")), names)
+    by_hand = names["train_by_hand"](spec, 2).model.state_dict()
+    trained = zerorl.load_spec(spec, {"model": zerorl.run(spec, tmp_path).path})
+    for name, weight in zerorl.steps.load_policy(trained).model.state_dict().items():
+        assert weight.equal(by_hand[name])
+
+
+TINY_TESTBED = {"pretrain.width": 32, "pretrain.layers": 1, "pretrain.steps": 5, "max_new_tokens": 64, "seeds": [0]}
+TINY_TESTBED |= {"grpo.steps": 1, "data.size": 40, "data.heldout": 8, "eval.limit": 8}
+
+
 @pytest.mark.slow
-def test_sft_against_rl(small, tmp_path):
+@needs_methods
+def test_sft_against_rl_takes_every_parameter_and_keeps_each_result(tmp_path):
+    small = TINY_TESTBED | {"sft.steps": 1, "arms.sft-on-own-samples.sft.traces": "answers"}
     text = shown("05_sft_vs_rl.ipynb", tmp_path, **small)
-    assert not lacking(text, "4 of 4 runs to do", "rl vs sft", "Format fixed", "responses match", "RL tokens")
+    assert not lacking(text, "4 of 4 runs to do", "Cannot tell", "after training", "responses match", "RL tokens")
+    first = (tmp_path / "out.report.html").read_text()
+
+    changes = {"metric": "length", "baseline": "sft", "question": "Mine?", "arms.rl.grpo.steps": 2, "expect": []}
+    (tmp_path / "elsewhere").mkdir()
+    done = papermill("05_sft_vs_rl.ipynb", "-y", json.dumps(small | changes), cwd=tmp_path, out="elsewhere/b.ipynb")
+    assert "1 of 4 runs to do" in (tmp_path / "elsewhere/b.ipynb").read_text(), done.stderr
+    second = Page((tmp_path / "elsewhere/b.report.html").read_text()).text
+    assert not lacking(second, "Mine?", "the length of greedy responses", "rl vs sft")
+    assert 'href=\\"b.report.html' in (tmp_path / "elsewhere/b.ipynb").read_text()
+    assert (tmp_path / "out.report.html").read_text() == first
+    assert "Mine?" not in first
 
 
 @pytest.mark.slow
-def test_the_aha_moment_makes_a_study_or_reads_the_users(small, tmp_path):
-    text = shown("06_aha_moment.ipynb", tmp_path, out="runs/mine", **small)
-    assert not lacking(text, "3 of 3 runs to do", "backtracking", "Was it there before training?", "“Wait” forced")
-    record = tmp_path / "runs/mine/study.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"name": "aha-moment", "question": "Mine?"}))
+@needs_methods
+def test_the_aha_moment_makes_a_study_or_reads_the_users(tmp_path):
+    text = shown("06_aha_moment.ipynb", tmp_path, out="runs/mine", **TINY_TESTBED)
+    assert not lacking(text, "3 of 3 runs to do", "with “try again”", "Was it there before training?", "“Wait” forced")
+    assert "the share of responses that reflect goes from" in text
+    text = shown("06_aha_moment.ipynb", tmp_path, out="runs/mine", keyword="answer", **TINY_TESTBED)
+    assert not lacking(text, "0 of 3 runs to do", "with “answer”")
+
     (tmp_path / "notebooks").mkdir()
     with contextlib.chdir(tmp_path / "notebooks"):
-        assert str(zerorl.notebook.your_study("aha-moment")) == "../runs/mine"
-    text = shown("06_aha_moment.ipynb", tmp_path / "notebooks", folder="../runs/mine")
-    assert "Mine?" in text
+        assert str(zerorl.notebook.your_study("aha-testbed")) == "../runs/mine"
+    assert "The claim" in shown("06_aha_moment.ipynb", tmp_path / "notebooks", folder="../runs/mine")
     assert not (tmp_path / "notebooks/runs").exists()
+    done = papermill("06_aha_moment.ipynb", "-p", "folder", "runs/mine", "-p", "grpo.steps", 2, cwd=tmp_path)
+    assert "'grpo.steps' has no effect" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_report_is_copied_beside_the_executed_notebook_but_over_no_file_of_the_users(finished, tmp_path):
+    source = f"import zerorl.notebook\nzerorl.notebook.accept_settings()\nzerorl.load_run({str(finished.path)!r})"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), tmp_path / "in.ipynb")
+    (tmp_path / "out.report.html").write_text("mine")
+    (tmp_path / "work").mkdir()
+    done = papermill(tmp_path / "in.ipynb", "--cwd", "work", "-k", "python3", "-l", "python", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "out.report.html").read_text() == "mine"
+    assert (tmp_path / "out.report-2.html").read_text() == (finished.path / "report.html").read_text()
+    assert 'href=\\"out.report-2.html' in (tmp_path / "out.ipynb").read_text()
+
+
+def test_no_message_that_a_notebook_can_show_speaks_only_of_a_flag():
+    of_commands_alone = ("cli.py", "experiment/audit.py", "problems/rollouts.py", "methods/dask/executor.py")
+    for file in (ROOT / "zerorl").rglob("*.py"):
+        if file.relative_to(ROOT / "zerorl").as_posix() not in of_commands_alone:
+            assert not re.findall(r"--(?:out|set|from|workers|column)\b", file.read_text()), file
 
 
 @pytest.mark.slow
 def test_your_own_study(small, tmp_path):
     del small["overrides"]["sft.steps"]
     text = shown("07_your_study.ipynb", tmp_path, out="mine", **small)
-    assert not lacking(
-        text, "to run", "cool vs warm", "Where they differ", "grpo.temperature0.70.4", "mine/report.html"
-    )
+    assert not lacking(text, "to run", "cool vs warm", "Where they differ", "grpo.temperature0.70.4", "out.report.html")
     assert zerorl.load_study(tmp_path / "mine").table("accuracy").Arm.tolist() == ["warm", "cool"]
 
 
@@ -157,7 +211,7 @@ def test_your_loss(guesser, tmp_path):
 def test_the_testbed(tmp_path):
     small = {"pretrain": {"width": 32, "layers": 1, "steps": 5}, "max_new_tokens": 8, "grpo.steps": 1}
     text = shown("11_testbed.ipynb", tmp_path, backtrack=0.9, overrides=small | {"data.size": 40, "data.heldout": 8})
-    assert not lacking(text, "What is x?", "Wait, let me check:", "reflects", "banned")
+    assert not lacking(text, "What is x?", "Wait, let me check:", "Training samples with a reflection marker", "banned")
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import os
 import shlex
 import shutil
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -70,9 +71,9 @@ def run(
     trust: Trust = False,
 ) -> None:
     """Train through the notebook and write a report. The same command resumes a broken run."""
+    from zerorl.experiment.default_folders import default_folder
     from zerorl.experiment.identity import Identity, check_folder
     from zerorl.experiment.results import load_run, start_of_branch
-    from zerorl.notebook import default_folder
     from zerorl.plugins.loading import export_plugins
     from zerorl.store.run_folder import RunFolder
 
@@ -173,17 +174,17 @@ def ablate(
         raise ZerorlError("Give --workers or --scheduler, not both: a cluster has its own workers.")
     plan = load_plan(name, settings)
     shares = study.shares_of(plan, workers or 1)
-    out, jobs = study.prepare(plan, out, trust)
     if dry_run:
+        out, jobs = study.prepare(plan, out, trust)
         print(study.listing(plan, jobs, out), *forecast(plan, out, len(shares)), sep="\n")
         return
-    executor = (
-        partial(registry.find("executor", "dask"), address=scheduler) if scheduler else partial(locally, shares=shares)
-    )
-    outcome = study.ablate(plan, jobs, out, executor)
-    print(f"{outcome.headline()}\nReport: {out / 'report.html'}")
-    if outcome.missing:
-        raise ZerorlError(f"{len(outcome.missing)} of {len(jobs)} runs failed. The same command tries them again.")
+    on_cluster = scheduler and nullcontext(partial(registry.find("executor", "dask"), address=scheduler))
+    with on_cluster or locally(plan, shares) as executor:
+        out, jobs = study.prepare(plan, out, trust)
+        page = study.ablate(plan, jobs, out, executor)
+    print(f"{page.headline}\nReport: {out / 'report.html'}")
+    if missing := page.outcome.missing:
+        raise ZerorlError(f"{len(missing)} of {len(jobs)} runs failed. The same command tries them again.")
 
 
 @app.command()
@@ -214,10 +215,14 @@ def report(
         Path | None, typer.Option(metavar="FILE", help="Default: DIR/report.html, comparison.html or index.html.")
     ] = None,
 ) -> None:
-    """Rebuild the report of a run or a study, compare runs with the first of them, or list studies in an index."""
+    """Rebuild the report of a run or a study, compare runs with the first of them, or list reports in an index.
+
+    Given one study's HTML report, it draws the verdict and its figures again from the data that the page carries.
+    """
     from zerorl.analysis.episode_index import update_index
     from zerorl.report.comparison_page import write_comparison
     from zerorl.report.index_page import is_study_or_page, write_index
+    from zerorl.report.opening import redraw
     from zerorl.report.run_page import write_report
     from zerorl.report.study_page import write_study_report
     from zerorl.store.run_folder import RunFolder
@@ -228,6 +233,8 @@ def report(
     if len(runs) == 1 and (folders[0] / "study.json").is_file():
         write_study_report(folders[0], out)
         out = out or folders[0] / "report.html"
+    elif len(runs) == 1 and is_study_or_page(folders[0]):
+        redraw(folders[0], out := out or folders[0])
     elif all(map(is_study_or_page, folders)):
         write_index(folders, out := out or Path("index.html"))
     elif len(runs) == 1:

@@ -114,6 +114,8 @@ class Move:
     """A second reward that a method gives to this turn alone."""
     carried_out: list[str] | None = None
     """Set if the action stood for several of the environment's own."""
+    task: str | None = None
+    """Set on an episode's first move if its observation holds more than the task, such as examples."""
 
     @property
     def actions(self) -> list[str]:

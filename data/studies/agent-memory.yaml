@@ -27,4 +27,11 @@ arms:
   cradle: {agent.scaffold: cradle, cradle.practice: 16}
 compare: [[retrieval, exemplars], [synapse, retrieval]]
 in_distribution: [test]
+descriptions:
+  react: A thought and an action in each turn
+  abstraction: Only the lines of the page that are most like the goal
+  exemplars: The same solved tasks in every prompt
+  retrieval: The solved tasks that are most like this one
+  synapse: Retrieval and abstraction together
+  cradle: Cradle's loop of reflection, summary and skills
 seeds: [0]

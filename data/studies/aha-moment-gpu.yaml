@@ -1,5 +1,8 @@
 # Each run is sized for one 48 GB GPU. A probe doubles a response, so the limit is under half the model's context.
 question: Is the aha moment in the base model already, does RL bring it out, and does it help?
+claim: RL makes a base model reflect more.
+expect:
+  - {arm: rl, direction: higher, against: untrained, metric: reflection}
 metric: reflection
 base: qwen2.5-math-1.5b
 set:

@@ -6,6 +6,9 @@ paper: arXiv:2503.20783 and arXiv:2503.01307
 prediction: >
   With the plain prompt the model will not reflect, before RL or after it. After examples that check, it will copy the
   checks, but they will seldom mend an answer. RL will therefore not make them commoner, and a ban will cost nothing.
+expect:
+  - {arm: examples-that-check, direction: higher, against: step 0, metric: reflection}
+  - {arm: plain, direction: same, against: step 0, metric: reflection}
 metric: reflection
 base: word-problems
 set:
@@ -31,4 +34,7 @@ arms:
 
       Question: {question}
       Answer:
+descriptions:
+  plain: RL with the plain prompt
+  examples-that-check: RL with four examples in the prompt, of which two check their answer
 seeds: [0, 1, 2]

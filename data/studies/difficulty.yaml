@@ -15,4 +15,10 @@ arms:
 baseline: all
 compare: [[easy, levels-3-5]]
 in_distribution: [stories]
+descriptions:
+  all: RL on all five levels
+  easy: RL on levels 1 and 2
+  levels-3-5: RL on levels 3 to 5
+  pass-rate: RL on the problems that the model solves 10% to 90% of the time
+  untrained: The base model
 seeds: [0, 1, 2]

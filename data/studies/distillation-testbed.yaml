@@ -3,6 +3,8 @@ question: Does a small model gain more from a larger one's RL than from its own?
 claim: Distilling an RL-trained model into a smaller one beats RL on the smaller one.
 paper: arXiv:2501.12948
 prediction: The distilled model will be ahead, since it gets practice in arithmetic as well as the habit of checking.
+expect:
+  - {arm: small-distilled, direction: higher, against: small-rl, metric: accuracy}
 base: testbed
 set:
   data.heldout: 2000
@@ -18,4 +20,9 @@ arms:
     sft: {traces: teacher, teacher: "arm:large-rl", steps: 160, examples_per_step: 32, samples: 1, learning_rate: 1e-3}
   large-rl: {}
 compare: [[small-distilled, small-rl]]
+descriptions:
+  small: A base of half the width, untrained
+  small-rl: That base after its own RL
+  small-distilled: That base after SFT on the large model's right samples, for about the same time
+  large-rl: The base of full width after RL, which is the teacher
 seeds: [0, 1, 2, 3, 4]

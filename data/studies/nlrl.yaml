@@ -2,6 +2,9 @@
 question: Does a critic whose values are written out teach a policy as well as PPO's scalar critic does?
 claim: Language Monte Carlo and language TD targets give a critic from which a policy can improve.
 paper: arXiv:2411.14251
+expect:
+  - {arm: language-mc, direction: higher, against: step 0, metric: accuracy}
+  - {arm: language-td, direction: higher, against: step 0, metric: accuracy}
 base: nlrl
 arms:
   ppo:
@@ -17,4 +20,8 @@ arms:
   language-mc: {nlrl.estimator: mc}
   language-td: {nlrl.estimator: td}
 compare: [[language-td, language-mc]]
+descriptions:
+  ppo: PPO with a scalar critic
+  language-mc: A critic that writes, trained on whole games
+  language-td: A critic that writes, trained on one move and its own next assessment
 seeds: [0, 1, 2]

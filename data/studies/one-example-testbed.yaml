@@ -2,6 +2,8 @@ question: How many training problems does RL need?
 claim: One training example is enough.
 paper: arXiv:2504.20571
 prediction: One problem will teach its own answer and do harm. Accuracy will rise with the number of problems.
+expect:
+  - {arm: problems=1, direction: not-lower, against: problems=640, metric: pass@1}
 metric: pass@1
 base: testbed
 set:

@@ -1,5 +1,8 @@
 # Each run is sized for one 48 GB GPU. SFT and RL take the same number of steps on the same problems.
 question: Does RL from a base model generalise to AIME where SFT on MATH's solutions does not?
+claim: SFT memorises and RL generalises.
+expect:
+  - {arm: rl, direction: higher, against: sft, metric: accuracy, set: aime24}
 base: qwen2.5-math-1.5b
 set:
   prompt.style: boxed

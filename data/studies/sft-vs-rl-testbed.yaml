@@ -5,6 +5,11 @@ paper: arXiv:2501.17161 and arXiv:2509.04259
 prediction: >
   SFT on textbook solutions and RL will both gain in distribution. Only RL will gain on longer chains and on gaps, and
   it will lose less on misses. SFT on the base's own right samples will stay near the base everywhere.
+expect:
+  - {arm: rl, direction: higher, against: sft, metric: accuracy, set: starts@5}
+  - {arm: sft, direction: higher, against: step 0, metric: accuracy, set: heldout}
+  - {arm: rl, direction: higher, against: sft, metric: accuracy, set: misses}
+  - {arm: rl, direction: higher, against: sft, metric: accuracy, set: gaps@2-4}
 base: testbed
 set:
   data: {levels: 3, heldout: 2000}
@@ -18,5 +23,14 @@ arms:
   sft-on-own-samples: {stages: sft, sft: {traces: self, learning_rate: 1e-4}}
   rl: {stages: grpo}
 compare: [[rl, sft], [rl, sft-on-own-samples]]
+descriptions:
+  untrained: The base model
+  sft: SFT on textbook solutions of three-step problems
+  sft-on-own-samples: SFT on the base model's own right answers to those problems
+  rl: GRPO on those problems, with a reward for the right answer
+  heldout: the kind trained on
+  starts@5: longer problems
+  gaps@2-4: another kind of problem
+  misses: a skill from pretraining
 seeds: [0, 1, 2, 3, 4]
 in_distribution: [heldout]

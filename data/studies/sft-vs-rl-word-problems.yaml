@@ -6,6 +6,10 @@ paper: arXiv:2501.17161
 prediction: >
   All three will gain on MAWPS. RL will lead SFT on answers on the stories, since it learns to write an equation first.
   SFT on the model's own samples will lie between them.
+expect:
+  - {arm: rl, direction: higher, against: sft-on-answers, metric: accuracy, set: stories@1-2}
+  - {arm: rl, direction: higher, against: sft-on-own-samples, metric: accuracy, set: stories@1-2}
+  - {arm: sft-on-answers, direction: same, against: step 0, metric: accuracy, set: stories@1-2}
 base: word-problems
 set:
   # SFT draws 320 problems, as RL does. Its learning rate was chosen on 280 of the training problems, with seed 99.
@@ -18,5 +22,11 @@ arms:
   sft-on-own-samples: {stages: sft, sft.traces: self}
   rl: {stages: grpo}
 compare: [[rl, sft-on-answers], [rl, sft-on-own-samples]]
+descriptions:
+  untrained: The base model
+  sft-on-answers: SFT on MAWPS's bare answers
+  sft-on-own-samples: SFT on the model's own right samples
+  rl: GRPO on the same problems
+  stories@1-2: word problems from another source
 seeds: [0, 1, 2]
 in_distribution: [heldout]

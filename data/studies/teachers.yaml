@@ -12,4 +12,8 @@ arms:
     grpo: {loss: distill, samples_per_prompt: 2}
     distill.teacher: HuggingFaceTB/SmolLM2-1.7B-Instruct
 compare: [[distilled, sft]]
+descriptions:
+  rl: GRPO, with no teacher
+  sft: SFT on the teacher's right solutions
+  distilled: On-policy distillation from the teacher's probabilities
 seeds: [0, 1, 2]

@@ -5,4 +5,7 @@ base: tools
 arms:
   no-tool: {tools: [], prompt.shots: 1}
   python: {}
+descriptions:
+  no-tool: RL with no tool
+  python: RL with a Python tool
 seeds: [0, 1, 2]

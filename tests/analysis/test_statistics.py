@@ -8,6 +8,7 @@ from scipy.stats import ttest_1samp
 
 from zerorl import grade
 from zerorl.analysis.crossed import Components, components, detectable, judge, mean_change, mean_score, spread
+from zerorl.analysis.intervals import proportion
 from zerorl.analysis.samples import majority_vote, pass_at, some_ks
 
 SIGMA_PROBLEM = 1.0
@@ -39,14 +40,15 @@ def test_intervals_cover_the_truth(seed_sd, seeds, problems):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arms", [2, 3, 6, 20])
+@pytest.mark.parametrize("seeds", [2, 3])
 @pytest.mark.parametrize("noisy", ["none", "a little", "all", "the baseline", "all but the baseline", "a third"])
-def test_with_no_effect_a_winner_is_rare_however_many_arms(arms, noisy):
+def test_with_no_effect_a_winner_is_rare_however_many_arms(arms, seeds, noisy):
     places = np.arange(arms)
     seed_sd = {"none": 0, "a little": 0.1, "all": 0.3, "the baseline": 0.3 * (places == 0)}
     seed_sd |= {"all but the baseline": 0.3 * (places > 0), "a third": 0.3 * (places % 3 == 1)}
     rng, winners = np.random.default_rng(0), []
     for _ in range(600):
-        base, *others = simulate(rng, [0] * arms, seed_sd[noisy], problems=100)
+        base, *others = simulate(rng, [0] * arms, seed_sd[noisy], seeds, problems=100)
         winners.append(any(judgement.sign for judgement in judge([arm - base for arm in others])))
     print(f"false winners {fmean(winners):.3f}")
     assert fmean(winners) <= 0.065
@@ -92,6 +94,20 @@ def test_the_difference_that_could_have_been_seen_usually_is(seed_sd, seeds):
     power = fmean(judge([arm - base])[0].sign == 1 for base, arm in effects)
     print(f"power {power:.3f}")
     assert 0.7 < power < 0.95
+
+
+def test_a_noisy_arm_does_not_widen_another_pairs_interval():
+    rng = np.random.default_rng(0)
+    steady = (rng.random((5, 1000)) < 0.019).astype(float)
+    noisy = (rng.random((5, 1000)) < np.array([[0.3], [0.9], [0.5], [0.8], [0.6]])).astype(float)
+    beside_noise, beside_itself = (judge([steady, other])[0] for other in (noisy, steady))
+    assert beside_noise == beside_itself
+    assert beside_noise.sign == 1
+
+
+def test_one_seed_has_the_interval_of_its_runs_own_report():
+    scores = [1.0] * 8 + [0.0] * 2
+    assert mean_score(np.array([scores])) == pytest.approx(proportion(scores))
 
 
 def test_with_one_source_of_noise_the_interval_is_students():

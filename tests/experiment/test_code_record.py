@@ -15,7 +15,7 @@ from zerorl.plugins.loading import find_plugin
 from zerorl.study.plan import load_plan
 
 from support.harness import TINY
-from support.studies import run_study, study_file, table
+from support.studies import headline, run_study, study_file, table
 
 REWARD = "BONUS = 1\ndef helper():\n    return BONUS\ndef bonus(response, problem):\n    return 2 * helper()\n"
 
@@ -122,7 +122,7 @@ def test_a_plug_in_that_keeps_its_own_state_is_still_the_same_code(tiny_spec, mo
 def test_a_study_refuses_to_pool_or_reuse_the_runs_of_other_code(guesser, module, tmp_path, seeds):
     settings = TINY | {"model": guesser, "grpo.steps": 1, "reward.custom": "edited:bonus"}
     file = study_file(tmp_path, set=settings, arms={"mine": None}, seeds=[0, 1])
-    assert "On heldout: “mine” scores" in run_study(file, tmp_path / "out").headline()
+    assert "greedy accuracy goes from" in headline(run_study(file, tmp_path / "out"))
     assert {(row["Metric"], row["Mean"]) for row in table(tmp_path / "out", "plug-ins")} == {("Reward bonus", "2.0")}
     module.write_text(REWARD.replace("BONUS = 1", "BONUS = 5"))
     with pytest.raises(ZerorlError, match=r"Arm 'mine': The reward .* changed"):

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -192,7 +192,7 @@ class Day(RuleBasedStateMachine):
 def test_any_day_of_edits_ends_in_a_refusal_or_in_what_an_empty_folder_gives(guesser, tmp_path, monkeypatch):
     """ZERORL_TEST_DAYS=100 searches further."""
     monkeypatch.setattr(Day, "guesser", guesser)
-    monkeypatch.setattr(results, "locally", lambda jobs, shares: in_this_process(jobs))
+    monkeypatch.setattr(results, "locally", lambda *_: nullcontext(in_this_process))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     days = int(os.environ.get("ZERORL_TEST_DAYS", 6))
     options = settings(

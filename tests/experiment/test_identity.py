@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -101,12 +102,12 @@ def test_a_study_never_compares_arms_that_saw_other_data(settings):
 
 
 def test_a_run_whose_data_changed_while_its_study_ran_is_left_out(settings, monkeypatch):
-    def editing(jobs, shares):
+    def editing(jobs):
         yield from in_this_process(jobs[:1])
         write_lines(Path("train.jsonl"), problems(6))
         yield from in_this_process(jobs[1:])
 
-    monkeypatch.setattr(results, "locally", editing)
+    monkeypatch.setattr(results, "locally", lambda *_: nullcontext(editing))
     study = zerorl.ablate({"set": settings, "arms": {"a": {}, "b": {"grpo.clip_high": 0.3}}, "seeds": [0]})
     assert "No verdict" in repr(study)
     assert "the training problems changed between the study's runs" in html.unescape(study.show("verdict").data)

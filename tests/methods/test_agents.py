@@ -206,6 +206,9 @@ def test_the_report_and_the_explorer_show_turns_as_text(trained, tmp_path):
         page.assert_inert()
         assert ATTACK in page.text
         assert "−7.25" in page.text
+    episodes[0].turns[-1].move.result = "A zebra blocks the door."
+    folder.write_episodes(3, "train", "training", episodes)
+    assert len(zerorl.widgets.explore(folder.path, text="ZEBRA").matches) == 1
     assert all(part in folder.report.read_text() for part in ("Random admissible", "Inadmissible", "Tags"))
 
 

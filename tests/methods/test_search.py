@@ -29,7 +29,7 @@ from zerorl.store.run_folder import RunFolder
 from support import tiny
 from support.harness import read_lines, untimed
 from support.pages import ATTACK, Page
-from support.studies import run_study, study_file, table
+from support.studies import headline, run_study, study_file, table
 
 SEARCH = {"search.strategies": list(STRATEGIES), "search.budgets": [6, 18], "search.step_ends": " "}
 SEARCH |= {"verifier.problems": 30, "eval.limit": 6, "eval.shots": 0, "grpo.steps": 2}
@@ -234,7 +234,7 @@ def test_a_study_may_vary_the_strategy_and_searches_the_untrained_model_once(tin
         ("mcts", "MCTS"),
     ]
     text = Page((tmp_path / "out/report.html").read_text()).text
-    for said in (text, outcome.headline()):
+    for said in (text, headline(outcome)):
         assert "That is greedy decoding. Against vote with majority vote: rl with one greedy answer" in said
 
 

@@ -22,7 +22,7 @@ from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
 
 from support.harness import cli
-from support.studies import run_study, study_file, table
+from support.studies import headline, run_study, study_file, table
 
 SMALL = {"width": 32, "layers": 1, "steps": 6, "problems_per_step": 8}
 RUN = {f"pretrain.{key}": value for key, value in SMALL.items()}
@@ -152,7 +152,7 @@ def test_a_study_pretrains_each_base_once_and_a_dry_run_none(tmp_path, capsys):
 
     outcome = run_study(file, tmp_path / "out")
     assert (outcome.missing, capsys.readouterr().err.count("Pretraining a base model")) == ([], 3)
-    assert "need not hold for a 7B model" in outcome.headline()
+    assert "need not hold for a 7B model" in headline(outcome)
     assert [row["Arm"] for row in table(tmp_path / "out", "reflection-changes") if row["Gain, markers banned"]] == list(
         outcome.arms
     )

@@ -1,5 +1,6 @@
 """JupyterLab and the reports in headless Chromium."""
 
+import base64
 import json
 import os
 import re
@@ -84,11 +85,16 @@ def test_in_jupyterlab_the_curve_grows_and_the_explorer_follows_its_filters(page
     page.locator('[data-command="runmenu:run-all"]').click()
 
     live, explorer = (page.locator(".jp-CodeCell").nth(i).locator(".jp-Cell-outputArea") for i in (0, 1))
-    dots = live.get_by_role("img", name="Entropy").locator("circle")
+
+    def dots():
+        address = live.get_by_role("img", name="Entropy").get_attribute("src")
+        return base64.b64decode(address.partition(",")[2]).count(b"<circle")
+
     expect(live).to_contain_text(re.compile(r"Step 2 of 5 · about \d+ seconds left"))
-    expect(dots).to_have_count(2)
+    assert dots() == 2
     (tmp_path / "go").touch()
-    expect(dots).to_have_count(5)
+    expect(live).to_contain_text("Step 5 of 5")
+    assert dots() == 5
 
     table = finished.episodes
     expect(explorer).to_contain_text(f"{len(table)} of {len(table)} responses match")

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+import zerorl
 from zerorl import grade, load_run
 from zerorl.analysis.plots import short_labels
 from zerorl.analysis.summary import Summary
@@ -113,6 +114,10 @@ def test_a_run_with_only_step_zero_or_nothing_has_a_report(folder):
         "```\necho $HOME/$USER\n```",
         "Run `a=$x+$y`.",
         "Tom has 5$, Ann has 3$.",
+        "Each pays $50/2=$<<50/2=25.0>>25.0 in all.",
+        "It is $5+$x, or $7*2=$ 14.",
+        "echo $HOME/$USER",
+        "export PATH=$HOME:$PATH; echo $a$b ${x}$y",
         "$1 2 3$",
         r"$1\phantom{2}3$",
         r"$5 \\ 6$",
@@ -129,6 +134,32 @@ def test_formulas_keep_their_rows_gaps_and_per_cent_signs():
     assert Page(prose(r"\[ 10% \times 250 = 25 \]")).text == "10%×250=25"
     assert "<math" in prose("$ x $")
     assert 'notation="box"' not in prose(r"$\cancel{5}$")
+
+
+@pytest.mark.parametrize(
+    "text", [r"$\sin x$", r"$\log_2 8$", r"$\gcd(4, 6)$", "the $n$th", "$x^+$", r"$a^*$", "$x$, $y$", r"$\lim_{n} 1$"]
+)
+def test_real_maths_is_typeset(text):
+    assert "<math" in prose(text)
+
+
+def test_a_branch_does_not_call_its_start_untrained(finished, tiny_spec, tmp_path):
+    branch = zerorl.run(tiny_spec({"grpo.steps": 1}), tmp_path / "branch", start=finished)
+    for run, label, other in ((branch, "At the start", "Untrained"), (finished, "Untrained", "At the start")):
+        text = Page((run.path / "report.html").read_text()).text
+        assert label in text
+        assert other not in text
+
+
+def test_a_comparison_shows_long_settings_where_they_differ(folder, tmp_path):
+    other = RunFolder(shutil.copytree(folder.path, tmp_path / "other"))
+    for run, word in ((folder, "apples"), (other, "pears")):
+        template = "Think it over. " * 40 + f"Count the {word}. " + "Take care. " * 40 + "{question}"
+        (run.path / "spec.yaml").write_text(dump_spec(load_spec(run.spec(), {"prompt.template": template})))
+    write_comparison([folder, other], tmp_path / "both.html")
+    text = Page((tmp_path / "both.html").read_text()).text
+    assert "Count the apples" in text
+    assert "Count the pears" in text
 
 
 def test_a_long_response_is_shown_to_its_end_and_has_its_raw_text():

@@ -1,4 +1,4 @@
-"""What a study says before it runs, how it reads a null result, its measures of change, and the index of studies."""
+"""What a study says before it runs, how it reads a null result, and its measures of change."""
 
 import json
 import re
@@ -16,14 +16,11 @@ from zerorl.analysis.measures import MEASURES
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.verdicts import Comparison, verdict
 from zerorl.experiment.preparation import prepare_task
-from zerorl.report.index_page import write_index
 from zerorl.report.study_page import write_study_report
 from zerorl.store.run_folder import RunFolder
 from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
 
-from support.harness import cli
-from support.pages import ATTACK, Page
 from support.policies import plain_logp, policy_of
 from support.studies import SMALL, run_study, set_answers, study_file, table
 
@@ -94,17 +91,20 @@ def test_gain_and_forgetting_are_against_each_arms_own_start(study):
         for place, episode in enumerate(episodes):
             episode.verdict = zerorl.grade("1" if place < 6 else "2", "1")
         folder.write_episodes(0, "heldout", "greedy", episodes)
-    arm = write_study_report(study).arms["rl"]
+    arm = write_study_report(study).outcome.arms["rl"]
     row = table(study, "changes")[0]
     assert [16 * float(row[key]) for key in ("Before", "After", "Change", "Forgotten")] == [6, 12, 6, 2]
-    assert [16 * MEASURES[name].scores(arm, "heldout").to_numpy().mean() for name in ("gain", "forgetting")] == [6, 2]
+    assert [16 * MEASURES[name].scores(arm, "heldout", False).to_numpy().mean() for name in ("gain", "forgetting")] == [
+        6,
+        2,
+    ]
 
 
 def test_a_study_of_pass_at_k_names_its_k_and_its_power(study):
     info = json.loads((study / "study.json").read_text()) | {"metric": "pass@k"}
     (study / "study.json").write_text(json.dumps(info))
-    outcome = write_study_report(study)
-    assert f"(pass@{outcome.baseline.first.spec.eval.samples})" in outcome.headline()
+    outcome = (page := write_study_report(study)).outcome
+    assert f"(pass@{outcome.baseline.first.spec.eval.samples})" in page.headline
     assert float(table(study, "answer")[0]["Could have seen"]) == pytest.approx(
         min(1, outcome.answers[0].judgement.detectable), abs=1e-3
     )
@@ -146,28 +146,3 @@ def test_an_arm_learns_from_another_arms_model_and_plug_ins_stand_beside_the_fil
         load_plan(file, ["arms.student.sft.teacher=arm:teacher"])
     with pytest.raises(ZerorlError, match="must train, and not from another arm"):
         load_plan(file, ["arms.student.sft.teacher=arm:student"])
-
-
-def test_the_index_is_made_from_the_reports_alone_and_keeps_text_as_text(study, finished, tmp_path):
-    info = json.loads((study / "study.json").read_text()) | dict.fromkeys(
-        ("claim", "paper", "prediction"), f'"{ATTACK}'
-    )
-    (study / "study.json").write_text(json.dumps(info))
-    write_study_report(study)
-    (tmp_path / "a #1").mkdir()
-    copy = shutil.copy(study / "report.html", tmp_path / "a #1")
-    assert cli("report", study, copy, "--out", tmp_path / "index.html").returncode == 0
-    page = Page((tmp_path / "index.html").read_text())
-    page.assert_inert()
-    assert [value for name, value in page.attributes if name == "href"][1:] == [
-        "./study/report.html",
-        "./a%20%231/report.html",
-    ]
-    assert page.text.count(ATTACK) == 6
-    most = min(1, max(c.judgement.detectable for c in Outcome(study).answers))
-    assert re.search(rf"4 arms × 2 seeds × 16 problems · could detect .* {100 * most:.0f} points", page.text)
-    assert Outcome(study).headline() in " ".join(page.text.split())
-    with pytest.raises(ZerorlError, match="is not a study's report"):
-        write_index([finished.path / "report.html"], tmp_path / "index.html")
-    with pytest.raises(ZerorlError, match="one of the reports to list"):
-        write_index([study], study / "report.html")

@@ -9,6 +9,7 @@ import pytest
 
 import zerorl
 from zerorl import ZerorlError
+from zerorl.analysis.answer import Evidence
 from zerorl.analysis.measures import MEASURES
 from zerorl.analysis.outcome import Outcome
 from zerorl.report.study_page import write_study_report
@@ -20,7 +21,7 @@ from zerorl.study.plan import load_plan
 
 from support.harness import TINY, needs_methods, untimed, write_lines
 from support.pages import ATTACK, Page
-from support.studies import run_study, set_answers, study_file, table
+from support.studies import edit_study, headline, run_study, set_answers, study_file, table
 
 
 def test_shared_stages_are_computed_once_and_change_no_result(done, tmp_path):
@@ -47,9 +48,9 @@ def test_the_verdict_and_the_split_follow_from_the_episodes(study):
     for arm, answers in {"none": "1" + " " * 5 + "2" * 10, "rl": "2" + "1" * 15, "sft": "11" + "2" * 14}.items():
         set_answers(study, arm, answers)
     set_answers(study, "both", "1" + "2" * 15)
-    headline = write_study_report(study).headline()
-    assert headline.startswith("On heldout: “rl” (+88 points) is ahead of “none”. No detectable difference for “sft”")
-    assert re.search(r"could have seen one of [\d.]+( to [\d.]+)? points", headline)
+    said = write_study_report(study).outcome.verdicts()["heldout"]
+    assert said.startswith("“rl” (+88 points) is ahead of “none”. No detectable difference for “sft”")
+    assert re.search(r"could have seen one of [\d.]+( to [\d.]+)? points", said)
     gain = table(study, "gains")[0]
     assert [16 * float(gain[part]) for part in ("Format fixed", "Newly solved", "Lost", "Net")] == [5, 10, -1, 14]
     assert table(study, "seeds")[1] == {"Set": "heldout", "Arm": "rl", "Seed 0": "0.9375", "Seed 1": "0.9375"}
@@ -67,16 +68,18 @@ def test_the_verdict_is_about_the_metric_that_the_study_names(study):
             episode.turns[0].text = "It is 3. Wait, it is 4." if arm == "sft" else "It is 3."
         folder.write_episodes(step, "heldout", "sampled", episodes)
 
-    def headline(metric):
-        (study / "study.json").write_text(json.dumps(json.loads((study / "study.json").read_text()) | metric))
-        return Outcome(study).headline()
+    def said(**changes):
+        edit_study(study, **changes)
+        return str(Evidence(Outcome(study)).answer)
 
-    assert "reflection marker: “sft” (+100 points) is higher than “none”." in headline({"metric": "reflection"})
-    assert headline({"metric": "train/entropy"}).startswith("No verdict: the baseline has no figures for the last")
-    assert headline({"baseline": "rl"}).startswith("In the last value of train/entropy: ")
+    assert said(metric="reflection").startswith(
+        "“sft” is highest. On held-out problems, the share of responses that reflect is 100.0% for “sft” against 0.0%"
+    )
+    assert said(metric="train/entropy") == "Cannot tell. The baseline has no figures for the metric train/entropy."
+    assert "The metric train/entropy is " in said(baseline="rl")
     for name, measure in MEASURES.items():
-        assert name == "accuracy" or measure.label.replace("pass@k", "pass@3") in headline({"metric": name})
-    headline({"metric": "reflection"})
+        assert measure.label.replace("pass@k", "pass@3") in said(metric=name)
+    said(metric="reflection")
     write_study_report(study)
     assert [float(row["Seed 1"]) for row in table(study, "answer-seeds")] == [0, 0, 1, 0]
     assert (study / "figures/reward.svg").exists()
@@ -116,7 +119,7 @@ def test_the_largest_study_with_long_transcripts_stays_under_ten_megabytes(study
 
 def test_without_its_baseline_a_study_says_so(study):
     shutil.rmtree(study / "runs/none")
-    assert write_study_report(study).headline() == "No verdict: the baseline, “none”, has no finished run."
+    assert write_study_report(study).headline == "Cannot tell. The baseline, “none”, has no finished run."
     shutil.rmtree(study / "runs")
     write_study_report(study)
     assert "8 of 8 runs failed" in (study / "report.html").read_text()
@@ -126,12 +129,13 @@ def test_arms_evaluated_differently_are_flagged(guesser, tmp_path):
     arms = {"a": None, "shots": {"prompt.shots": 1}, "short": {"max_new_tokens": 3, "eval.limit": 5}}
     file = study_file(tmp_path, set=TINY | {"model": guesser, "stages": "none"}, arms=arms, seeds=[0])
     outcome = run_study(file, tmp_path / "out")
-    assert outcome.mismatches() == {"shots": ["the prompt"], "short": ["max_new_tokens", "the problems"]}
+    assert outcome.mismatches() == {"short": ["the problems"]}  # With the same weights, the rest is what is compared.
     assert [c.differences.shape for c in outcome.comparisons] == [(1, 16), (1, 5)]
-    assert "no verdict" not in outcome.headline()  # Nothing is trained, so a second seed would change nothing.
+    assert "No arm stands out" in headline(outcome)  # Nothing is trained, so a second seed would change nothing.
     outcome.arms["a"].first.spec = zerorl.load_spec(outcome.arms["a"].first.spec, {"stages": "grpo"})
     del outcome.comparisons, outcome.answers
-    assert "no verdict on “shots” vs “a” and “short” vs “a”" in outcome.headline()
+    assert outcome.mismatches() == {"shots": ["the prompt"], "short": ["max_new_tokens", "the problems"]}
+    assert "no verdict on “shots” vs “a” and “short” vs “a”" in outcome.verdicts()["heldout"]
 
 
 def test_a_grid_crosses_with_arms_and_recipes_yield_to_their_neighbours(tmp_path):
@@ -156,6 +160,14 @@ def test_a_grid_names_its_arms_by_what_tells_them_apart(tmp_path):
         ({"arm": {}}, "no key 'arm'. Did you mean 'arms'"),
         ({"model": "x"}, "under 'set'"),
         ({"metric": "reflexion"}, "no metric 'reflexion'. Did you mean 'reflection'"),
+        ({"expect": [{"arm": "bsae", "direction": "higher"}]}, "no arm 'bsae'.*Did you mean 'base'"),
+        ({"expect": [{"arm": "base", "direction": "higher"}]}, "against itself"),
+        ({"expect": [{"arm": "base"}]}, "expect.0.direction is missing"),
+        ({"expect": [{"arm": "base", "direction": "up"}]}, "expect.0.direction cannot be 'up'.*'higher'"),
+        ({"expect": [{"arm": "base", "direction": "same", "vs": "a"}]}, "expect.0.vs is unknown.*against"),
+        ({"expect": [{"arm": "base", "direction": "same", "metric": "length"}]}, "give a margin"),
+        ({"expect": [{"arm": "base", "direction": "same", "metric": "lenght"}]}, "Did you mean 'length'"),
+        ({"expect": "base is higher"}, "expect cannot be"),
         ({"arms": ["a", "b"]}, "arms cannot be"),
         ({"arms": {"a": None, "b": {"grpo.stpes": 1}}}, "arm 'b': Unknown setting .* 'grpo.steps'"),
         ({"arms": {"a": None, "b": {"grpo.steps": "x"}}}, "Arm 'b': grpo.steps cannot be 'x'"),

@@ -11,8 +11,8 @@ from support.harness import ROOT
 from support.pages import Page
 
 
-def papermill(notebook, *arguments, cwd):
-    call = [sys.executable, "-m", "papermill", ROOT / "notebooks" / notebook, "out.ipynb", *map(str, arguments)]
+def papermill(notebook, *arguments, cwd, out="out.ipynb"):
+    call = [sys.executable, "-m", "papermill", ROOT / "notebooks" / notebook, out, *map(str, arguments)]
     return subprocess.run(call, capture_output=True, text=True, cwd=cwd, timeout=600)
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 
 from zerorl import grade
+from zerorl.report.study_page import StudyPage
 from zerorl.store.run_folder import RunFolder
 from zerorl.study.ablate import ablate, jobs_of
 from zerorl.study.plan import load_plan
@@ -16,7 +17,7 @@ SMALL = TINY | {"max_new_tokens": 24, "grpo.steps": 2, "sft.steps": 2, "eval.sam
 
 def run_study(name, out, overrides=()):
     plan = load_plan(name, list(overrides))
-    return ablate(plan, jobs_of(plan, out), out, in_this_process)
+    return ablate(plan, jobs_of(plan, out), out, in_this_process).outcome
 
 
 def study_file(folder, **study):
@@ -38,3 +39,12 @@ def set_answers(study, arm, answers):
         for episode, answer in zip(episodes, answers, strict=True):
             episode.verdict, episode.turns[0].stop = grade(answer.strip(), "1"), "end_token"
         folder.write_episodes(step, "heldout", "greedy", episodes)
+
+
+def edit_study(study, **changes):
+    """Change what the folder records of its plan."""
+    (study / "study.json").write_text(json.dumps(json.loads((study / "study.json").read_text()) | changes))
+
+
+def headline(outcome):
+    return StudyPage(outcome).headline

@@ -1,5 +1,7 @@
 """The widgets, driven through their controls. `test_browser.py` drives them in JupyterLab."""
 
+import base64
+import re
 import shutil
 from dataclasses import replace
 
@@ -12,6 +14,7 @@ from zerorl.records import Problem
 from zerorl.spec.loading import dump_spec
 from zerorl.store.run_folder import RunFolder
 from zerorl.widgets import live
+from zerorl.widgets.view import pages
 
 from support import tiny
 from support.harness import wait_for
@@ -45,6 +48,20 @@ def test_the_browser_filters_pages_and_shows_what_was_dropped():
     assert text(view, type=None, text="IS 3").startswith("1 problem matches")
     assert text(view, text="[").startswith("0 problems match")
     assert "Dropped: repeats 0" in text(view, text="", level=None, rows="dropped: duplicate")
+
+
+def test_the_browser_reaches_every_problem_of_a_large_source():
+    view = widgets.browse(zerorl.load_problems("riddles", size=5000))
+    last = view.options()["page"][-1][1]
+    assert f"to {len(view.matches()):,}." in text(view, page=last)
+    assert len(view.matches()) > 4000
+    reached = {page for start in dict(pages(10**5, 4, 0)).values() for page in dict(pages(10**5, 4, start)).values()}
+    assert reached == set(range(25_000))
+
+
+def dots_of(view):
+    drawings = re.findall(r'svg\+xml;base64,([^"]*)', view.html())
+    return sum(base64.b64decode(drawing).count(b"<circle") for drawing in drawings)
 
 
 def length(response, problem):
@@ -223,12 +240,12 @@ def test_the_live_view_follows_a_folder_that_another_writer_fills(folder, tmp_pa
     folder.update(status="running")
     folder = RunFolder(folder.path.rename(tmp_path / "later"))
     wait_for(lambda: text(view).startswith("Step 1 of 5 · not running"))
-    dots = view.html().count("<circle")
+    dots = dots_of(view)
     with folder.locked():
         folder.log(rows[2] | {"train/truncated": 2.0})
         wait_for(lambda: text(view).startswith("Step 2 of 5 · about"))
         assert "Responses are truncated" in text(view)
-        assert view.html().count("<circle") == dots + 6
+        assert dots_of(view) == dots + 6
     folder.update(status="failed", error=ATTACK)
     wait_for(lambda: "failed: <script>" in text(view))
     view.done.set()

@@ -17,7 +17,7 @@ from zerorl.records import Episode, Problem, groups
 Score = Callable[[Sequence[Episode]], Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Arm:
     name: str
     runs: dict[int, Summary]

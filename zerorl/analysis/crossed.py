@@ -7,7 +7,6 @@ is (MS_seeds + MS_problems - MS_residual) / cells. `docs/statistics.md` gives th
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from scipy.special import stdtrit
 from zerorl.analysis.intervals import Estimate, Z, wilson
 
 ALPHA = 0.05
-ENOUGH_SEEDS = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,15 @@ class Spread:
         df = max(min(seed_df, problem_df), self.variance**2 / noise)
         return float(stdtrit(df, 1 - alpha / 2)) * math.sqrt(self.variance)
 
+    def cautious_half_width(self, alpha: float) -> float:
+        """A few seeds can agree by luck, and Satterthwaite's rule then trusts them too far.
+
+        Banerjee's interval gives the seeds and the problems each their own quantile, and covers at least as promised.
+        """
+        by_seeds = stdtrit(max(1, self.seed_df), 1 - alpha / 2) ** 2 * self.seeds
+        by_problems = stdtrit(max(1, self.problem_df), 1 - alpha / 2) ** 2 * max(0.0, self.problems - self.residual)
+        return max(self.half_width(alpha), math.sqrt(by_seeds + by_problems))
+
 
 def spread(scores: np.ndarray) -> Spread:
     seeds, problems = scores.shape
@@ -66,7 +73,9 @@ def mean_score(scores: np.ndarray) -> Estimate:
     """For scores in [0, 1]: Wilson's interval, at the number of independent trials that would be as uncertain."""
     found = spread(scores)
     p, half = found.mean, found.half_width()
-    return wilson(p, min(scores.size, p * (1 - p) * (Z / half) ** 2) if half > 1e-9 else scores.shape[1])
+    if len(scores) == 1 or half < 1e-9:  # One seed gets the interval that its run's own report gives.
+        return wilson(p, scores.shape[1])
+    return wilson(p, min(scores.size, p * (1 - p) * (Z / half) ** 2))
 
 
 def mean_change(differences: np.ndarray, of_shares: bool = True) -> Estimate:
@@ -110,40 +119,25 @@ class Judgement:
 def judge(
     comparisons: Sequence[np.ndarray], alpha: float = ALPHA, of_shares: bool = True, seeds_matter: bool = True
 ) -> list[Judgement]:
-    """Verdicts on paired differences, with a chance of `alpha` that any is a false winner.
+    """Verdicts on paired differences, with a chance of `alpha` that any is a false winner."""
+    return [judge_one(differences, len(comparisons), alpha, of_shares, seeds_matter) for differences in comparisons]
 
-    The chance is divided among them (Bonferroni). A few seeds can agree by luck, so a difference must also stand when
-    its seeds are taken to vary as much as they do over all the comparisons. A lone comparison has nothing to be
-    checked against, so with few seeds it counts as two. Differences that are not `of_shares` may be of any size.
+
+def judge_one(
+    differences: np.ndarray, family: int, alpha: float = ALPHA, of_shares: bool = True, seeds_matter: bool = True
+) -> Judgement:
+    """The verdict on one of a `family` of comparisons, which divide `alpha` among them (Bonferroni).
+
+    Its interval depends on no other comparison's scores. Differences that are not `of_shares` may be of any size.
     One seed gets a verdict only if another could not have changed the scores.
     """
-    spreads = [_of_change(differences, of_shares) for differences in comparisons]
-    seeded = [found for found in spreads if found.seed_df]
-    judgements = []
-    for differences, own in zip(comparisons, spreads, strict=True):
-        if not own.seed_df and seeds_matter:
-            judgements.append(Judgement(mean_change(differences, of_shares), 0, None))
-            continue
-        pooled = _pooled(own, seeded) if own.seed_df else own
-        bar = max(found.half_width(_divided(alpha, len(spreads), own.seed_df + 1)) for found in (own, pooled))
-        sign = int(np.sign(own.mean)) if abs(own.mean) > bar else 0
-        # The bar is itself an estimate, so it takes the 90% quantile to clear it 80% of the time.
-        change, corrected = mean_change(differences, of_shares), _around(own.mean, bar, of_shares)
-        judgements.append(Judgement(change, sign, bar + own.half_width(0.2), corrected))
-    return judgements
-
-
-def _pooled(own: Spread, seeded: Sequence[Spread]) -> Spread:
-    return replace(
-        own,
-        seeds=fmean(found.seeds * (found.seed_df + 1) for found in seeded) / (own.seed_df + 1),
-        # Comparisons share a baseline, so each after the first brings about half its degrees of freedom.
-        seed_df=(own.seed_df + sum(found.seed_df for found in seeded)) // 2,
-    )
-
-
-def _divided(alpha: float, comparisons: int, seeds: int) -> float:
-    return alpha / max(1 if seeds >= ENOUGH_SEEDS else 2, comparisons)
+    own, change = _of_change(differences, of_shares), mean_change(differences, of_shares)
+    if not own.seed_df and seeds_matter:
+        return Judgement(change, 0, None)
+    bar = own.cautious_half_width(alpha / family)
+    sign = int(np.sign(own.mean)) if abs(own.mean) > bar else 0
+    # The bar is itself an estimate, so it takes the 90% quantile to clear it 80% of the time.
+    return Judgement(change, sign, bar + own.half_width(0.2), _around(own.mean, bar, of_shares))
 
 
 class Components(NamedTuple):
@@ -167,4 +161,4 @@ def detectable(
     residual = parts.residual / (seeds * problems)
     by_problem = max(parts.problems / problems + residual, 2 / problems**2 if of_shares else 0.0)
     expected = Spread(0.0, parts.seeds / seeds + residual, by_problem, residual, seeds - 1, problems - 1)
-    return expected.half_width(_divided(alpha, comparisons, seeds)) + expected.half_width(0.2)
+    return expected.cautious_half_width(alpha / comparisons) + expected.half_width(0.2)

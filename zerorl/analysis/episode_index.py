@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,8 @@ MARKS = ("strict", "loose", *BEHAVIOURS)
 """The meaning of each bit of the column `marks`, from the lowest."""
 NARROW = {"group": pa.int64(), "problem": pa.string(), "correct": pa.bool_(), "outcome": pa.string()}
 NARROW |= {"stop": pa.string(), "advantage": pa.float64(), "marks": pa.int16()}
-TEXT = ["question", "response"]
+TEXT = ["question", "response", "observations"]
+"""What a search reads. `observations` holds all that an agent saw."""
 SCHEMA = pa.schema(NARROW | dict.fromkeys([*TEXT, "details"], pa.string()))
 """`details` holds the rest of `episode_row`, as JSON."""
 ROW_GROUP = 1024  # Showing one response unpacks the text of this many.
@@ -91,12 +92,17 @@ class EpisodeIndex:
         return [json.loads(found[row].pop("details")) | found[row] for row in rows]
 
     def containing(self, rows: np.ndarray, text: str) -> np.ndarray:
-        """Those of the sorted `rows` whose question or response holds `text`, in any letter case."""
+        """Those of the sorted `rows` that hold `text`, in any letter case."""
         kept = [rows[:0]]
         for wanted, table in self._read(rows, TEXT):
             found = (pc.match_substring(table[name], text, ignore_case=True) for name in TEXT)
-            kept.append(wanted[pc.or_(*found).to_numpy()])
+            kept.append(wanted[reduce(pc.or_, found).to_numpy()])
         return np.concatenate(kept)
+
+    def texts(self, rows: np.ndarray) -> Iterator[tuple[str, str]]:
+        """The question and the response of each of the sorted `rows`."""
+        for _, table in self._read(rows, ["question", "response"]):
+            yield from zip(*table.to_pydict().values(), strict=True)
 
     def _read(self, rows: np.ndarray, columns: list[str]) -> Iterator[tuple[np.ndarray, pa.Table]]:
         """The sorted `rows` with their values, a row group at a time."""
@@ -165,7 +171,9 @@ def _indexed(file: Path, markers: Markers) -> pa.Buffer:
 
 
 def _index_row(stored: dict[str, Any], markers: Markers) -> dict[str, Any]:
-    row = episode_row(to_episode(stored))
+    row = episode_row(episode := to_episode(stored))
+    seen = (text for move in episode.moves for text in (move.observation, move.result))
+    row["observations"] = "\n".join(dict.fromkeys(seen))
     hits = own_hits(markers, row["response"], Problem("", row["question"], ""))
     row["marks"] = sum({1 << MARKS.index(mark) for hit in hits for mark in (hit.tier, hit.behaviour, "loose")})
     for name in ("problem", *TEXT):  # Arrow refuses half of a Unicode character, which an environment may write.

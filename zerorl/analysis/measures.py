@@ -4,22 +4,33 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal
 
 import pandas as pd
 
-from zerorl.analysis.arms import Arm
+from zerorl.analysis.arms import Arm, Score
+from zerorl.analysis.episode_index import EpisodeIndex
 from zerorl.analysis.intervals import Estimate
+from zerorl.analysis.marker_curves import marker_shares
 from zerorl.analysis.markers import choose_markers
+from zerorl.analysis.metrics import accuracy
 from zerorl.analysis.reflection import own_hits
 from zerorl.analysis.summary import ends
 from zerorl.records import Episode
+
+Scores = Callable[[Arm, str, bool], pd.DataFrame]
+Curve = Callable[[Arm, str], pd.DataFrame]
 
 
 @dataclass(frozen=True)
 class Measure:
     label: str
-    scores: Callable[[Arm, str], pd.DataFrame]
-    """An arm's final scores on a set, as [seeds, problems]."""
+    scores: Scores
+    """An arm's scores on a set, as [seeds, problems]: at step 0 if the flag is set, and otherwise at the end."""
+    curve: Curve = lambda arm, name: pd.DataFrame()
+    """Its values during training, as [steps, seeds]."""
+    curve_note: str = ""
+    best: Literal["highest", "lowest"] | None = "highest"
     is_share: bool = True
     is_by_set: bool = True
     is_change: bool = False
@@ -49,8 +60,12 @@ class Measure:
         return " points" if self.is_share else f" {self.own_unit}".rstrip()
 
 
-def _greedy(value: Callable[[Episode], float | None], needs_gold: bool = False) -> Callable[[Arm, str], pd.DataFrame]:
-    return lambda arm, name: arm.scores(name, score=lambda group: value(group[0]), needs_gold=needs_gold).astype(float)
+def _of(mode: str, score: Score = accuracy, needs_gold: bool = True) -> Scores:
+    return lambda arm, name, at_start: arm.scores(name, mode, score, at_start, needs_gold).astype(float)
+
+
+def _logged(key: str) -> Curve:
+    return lambda arm, name: arm.series(f"eval/{name}/{key}")
 
 
 def reflection_share(arm: Arm, name: str, at_start: bool = False) -> pd.DataFrame:
@@ -63,37 +78,68 @@ def reflection_share(arm: Arm, name: str, at_start: bool = False) -> pd.DataFram
     return arm.scores(name, "sampled" if spec.eval.samples else "greedy", share, at_start, needs_gold=False)
 
 
-def _gain(arm: Arm, name: str) -> pd.DataFrame:
-    return arm.scores(name) - arm.scores(name, at_start=True)
+def _reflection_in_training(arm: Arm, _: str) -> pd.DataFrame:
+    return pd.DataFrame({seed: marker_shares(EpisodeIndex(run.folder), "training") for seed, run in arm.runs.items()})
+
+
+def _gain(arm: Arm, name: str, at_start: bool) -> pd.DataFrame:
+    return arm.scores(name, at_start=at_start) - arm.scores(name, at_start=True)
 
 
 MEASURES = {
-    "accuracy": Measure("greedy accuracy", Arm.scores),
-    "strict": Measure("greedy accuracy under strict extraction", _greedy(lambda e: e.verdict.strict, needs_gold=True)),
-    "pass@1": Measure("sampled accuracy (pass@1)", lambda arm, name: arm.scores(name, "sampled")),
+    "accuracy": Measure("greedy accuracy", _of("greedy"), _logged("greedy")),
+    "strict": Measure(
+        "greedy accuracy under strict extraction", _of("greedy", lambda g: g[0].verdict.strict), _logged("strict")
+    ),
+    "pass@1": Measure("sampled accuracy (pass@1)", _of("sampled"), _logged("pass@1")),
     "pass@k": Measure(
         "the share of problems that any sample solves (pass@k)",
-        lambda arm, name: arm.scores(name, "sampled", lambda group: float(any(e.verdict.correct for e in group))),
+        _of("sampled", lambda group: any(episode.verdict.correct for episode in group)),
     ),
-    "format": Measure("the share of greedy responses in the prompt's format", _greedy(lambda e: e.formatted)),
-    "reflection": Measure("the share of responses with a strict reflection marker", reflection_share),
+    "format": Measure(
+        "the share of greedy responses in the prompt's format",
+        _of("greedy", lambda group: group[0].formatted, needs_gold=False),
+        _logged("formatted"),
+    ),
+    "reflection": Measure(
+        "the share of responses that reflect",
+        reflection_share,
+        _reflection_in_training,
+        "A response reflects if it has a marker such as “Wait”. Between its ends, a line follows the training samples.",
+        best=None,
+    ),
     "gain": Measure("the gain in greedy accuracy since step 0", _gain, is_change=True),
     "forgetting": Measure(
         "the share of problems that were solved at step 0 and no longer are",
-        lambda arm, name: (_gain(arm, name) < 0).astype(float),
+        lambda arm, name, at_start: (_gain(arm, name, at_start) < 0).astype(float),
+        best="lowest",
         is_change=True,
     ),
     "length": Measure(
-        "the length of greedy responses, in tokens", _greedy(lambda e: e.tokens), is_share=False, own_unit="tokens"
+        "the length of greedy responses",
+        _of("greedy", lambda group: group[0].tokens, needs_gold=False),
+        _logged("length"),
+        best=None,
+        is_share=False,
+        own_unit="tokens",
     ),
-    "reward": Measure("the reward of greedy responses", _greedy(lambda e: e.reward), is_share=False),
+    "reward": Measure(
+        "the reward of greedy responses",
+        _of("greedy", lambda group: group[0].reward, needs_gold=False),
+        _logged("reward"),
+        is_share=False,
+    ),
 }
 
 
-def find_measure(name: str) -> Measure:
-    """One of `MEASURES`, or else the last value that each run logged under this key of `metrics.jsonl`."""
+def find_measure(key: str) -> Measure:
+    """One of `MEASURES`, or else the first or the last value that each run logged under this key of `metrics.jsonl`."""
 
-    def last_logged(arm: Arm, _: str) -> pd.DataFrame:
-        return arm.series(name).ffill().tail(1).dropna(axis=1).reset_index(drop=True).T
+    def logged(arm: Arm, _: str, at_start: bool) -> pd.DataFrame:
+        series = arm.series(key).replace([math.inf, -math.inf], math.nan)
+        row = series.bfill().head(1) if at_start else series.ffill().tail(1)
+        return row.dropna(axis=1).reset_index(drop=True).T
 
-    return MEASURES.get(name) or Measure(f"the last value of {name}", last_logged, is_share=False, is_by_set=False)
+    return MEASURES.get(key) or Measure(
+        f"the metric {key}", logged, lambda arm, _: arm.series(key), best=None, is_share=False, is_by_set=False
+    )

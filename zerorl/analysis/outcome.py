@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from zerorl.analysis.arms import Arm, paired
+from zerorl.analysis.claims import OWN_START
 from zerorl.analysis.comparable import unstated_difference
-from zerorl.analysis.crossed import ALPHA, judge, mean_change, mean_score
+from zerorl.analysis.crossed import ALPHA, judge_one
 from zerorl.analysis.measures import MEASURES, Measure, find_measure
-from zerorl.analysis.summary import Summary, points, quoted
+from zerorl.analysis.summary import Summary, quoted
 from zerorl.analysis.verdicts import Comparison, verdict
 from zerorl.analysis.wording import report_parts
 from zerorl.plugins.methods import Method
@@ -38,12 +39,14 @@ def depends_on_seed(measure: Measure, any_stage: bool) -> bool:
 class Outcome:
     def __init__(self, path: Path) -> None:
         self.info = info = read_versioned(path / "study.json")
-        self.measure = find_measure(info.get("metric", "accuracy"))
+        self.metric: str = info.get("metric", "accuracy")
+        self.places: dict[str, int] = {arm["name"]: place for place, arm in enumerate(info["arms"])}
         self.arms: dict[str, Arm] = {}
         """The arms that have a finished run."""
         self.missing: list[tuple[str, int, str]] = []
         """Each run that has not finished or cannot be compared: its arm, its seed and why."""
         self.has_other_inputs = False
+        self.scores = cache(lambda measure, arm, name, at_start: measure.scores(arm, name, at_start))
         compared: list[Summary] = []
         for arm in info["arms"]:
             runs = {}
@@ -61,14 +64,20 @@ class Outcome:
                     compared.append(run)
             if runs:
                 self.arms[arm["name"]] = Arm(arm["name"], runs, arm["settings"])
-        if (
-            self.measure is MEASURES["pass@k"]
-            and len(ks := {a.first.spec.eval.samples for a in self.arms.values()}) == 1
-        ):
-            self.measure = replace(self.measure, label=self.measure.label.replace("pass@k", f"pass@{min(ks)}"))
+        self.measure = self.measure_named(self.metric)
         self.baseline = self.arms.get(info["baseline"])
         leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
         self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))
+
+    def measure_named(self, metric: str) -> Measure:
+        measure, ks = find_measure(metric), {arm.first.spec.eval.samples for arm in self.arms.values()}
+        if metric == "pass@k" and len(ks) == 1:
+            return replace(measure, label=measure.label.replace("pass@k", f"pass@{min(ks)}"))
+        return measure
+
+    def set_label(self, name: str) -> str:
+        """The set in the study's own words, if it has any for it."""
+        return self.info.get("descriptions", {}).get(name) or ("held-out problems" if name == "heldout" else name)
 
     def distribution(self, name: str) -> str:
         """A set's label. It has none unless the study names sets of the kind trained on, or it is `heldout`."""
@@ -93,18 +102,38 @@ class Outcome:
 
     def _compare(self, measure: Measure) -> list[Comparison]:
         pairs = [(self.arms[a], self.arms[b]) for a, b in compared_pairs(self.info) if {a, b} <= self.arms.keys()]
-        margin = self.info.get("margin") if measure is self.measure or self.measure.is_share else None
+        sets = self.sets if measure.is_by_set else self.sets[:1]
+        found = (self.compare_as_in_tables(*pair, name, measure) for name in sets for pair in pairs)
+        return list(filter(None, found))
+
+    def compare_as_in_tables(self, arm: Arm, against: Arm, name: str, measure: Measure) -> Comparison | None:
+        """With the share of the 5% that each of the study's pairs has on this set."""
+        alpha = set_alpha(self.sets.index(name), len(self.sets) if measure.is_by_set else 1)
+        return self.compare(arm, against, name, measure, len(compared_pairs(self.info)), alpha=alpha)
+
+    def compare(
+        self,
+        arm: Arm,
+        against: Arm | None,
+        name: str,
+        measure: Measure,
+        family: int,
+        margin: float | None = None,
+        alpha: float = ALPHA,
+    ) -> Comparison | None:
+        """An arm against another, or else against its own step 0. None if they share no scores."""
+        ours, theirs = self.scores(measure, arm, name, False), self.scores(measure, against or arm, name, not against)
+        if not (differences := paired(ours, theirs)).size:
+            return None
+        if measure.label == self.measure.label or (measure.is_share and self.measure.is_share):
+            margin = margin or self.info.get("margin")
         margin = (margin or USUAL_MARGIN) / 100 if measure.is_share else margin
-        found, sets = [], self.sets if measure.is_by_set else self.sets[:1]
-        seeds_matter = depends_on_seed(measure, any(arm.first.spec.stage_steps for arm in self.arms.values()))
-        for place, name in enumerate(sets):
-            scores = {arm.name: measure.scores(arm, name) for arm in self.arms.values()}
-            usable = [(a, b, d) for a, b in pairs if (d := paired(scores[a.name], scores[b.name])).size]
-            judgements = judge([d for _, _, d in usable], set_alpha(place, len(sets)), measure.is_share, seeds_matter)
-            for (a, b, differences), judgement in zip(usable, judgements, strict=True):
-                ours, theirs = (float(scores[arm.name].to_numpy(float).mean()) for arm in (a, b))
-                found.append(Comparison(a, b, name, differences, judgement, (ours, theirs), margin))
-        return found
+        seeds_matter = depends_on_seed(measure, any(each.first.spec.stage_steps for each in self.arms.values()))
+        judgement = judge_one(differences, family, alpha, measure.is_share, seeds_matter)
+        first, second = (float(side.to_numpy(float).mean()) for side in ours.align(theirs, join="inner"))
+        return Comparison(
+            arm, against or replace(arm, name=OWN_START), name, differences, judgement, (first, second), margin
+        )
 
     def on(self, name: str) -> list[Comparison]:
         return [comparison for comparison in self.comparisons if comparison.set == name]
@@ -120,32 +149,6 @@ class Outcome:
         if self.is_about_accuracy:
             return f"On {name}"
         return f"On {name}, in {self.measure.label}" if self.measure.is_by_set else f"In {self.measure.label}"
-
-    def headline(self) -> str:
-        for name, said in self.verdicts().items():
-            return " ".join([f"{self.subject(name)}: {said}", *self.remarks()])
-        if self.baseline is None:
-            return f"No verdict: the baseline, {quoted(self.info['baseline'])}, has no finished run."
-        if not (scores := self.measure.scores(self.baseline, self.sets[0])).size:
-            return " ".join([f"No verdict: the baseline has no figures for {self.measure.label}.", *self.remarks()])
-        if len(self.info["arms"]) > 1:
-            return "No verdict: no other arm has a finished run with the baseline's seeds, problems and measure."
-        if self.is_about_accuracy:
-            return self._alone(self.baseline)
-        level = self.measure.level(scores.to_numpy(float).mean())
-        return f"{self.subject(self.sets[0])}: {quoted(self.baseline.name)} has a mean of {level}."
-
-    def _alone(self, arm: Arm) -> str:
-        """A study of one arm has nothing to compare it with but the model that it began from."""
-        primary_set, seeds = arm.first.primary_set, f"{len(arm.runs)} seed{'s' * (len(arm.runs) > 1)}"
-        after = arm.scores(primary_set)
-        score = mean_score(after.to_numpy(float))
-        interval = f"{score.low:.1%} to {score.high:.1%}"
-        said = f"On {primary_set}: {quoted(arm.name)} scores {score.value:.1%} over {seeds} ({interval})."
-        if not arm.first.spec.last_step:
-            return said
-        before = arm.scores(primary_set, at_start=True)
-        return f"{said} Training changed that by {points(mean_change(paired(after, before)))}."
 
     @property
     def methods(self) -> list[Method]:
@@ -169,15 +172,21 @@ class Outcome:
         return list(filter(None, said))
 
     def mismatches(self) -> dict[str, list[str]]:
-        """For each arm that was evaluated under other settings than the baseline, which."""
+        """For each arm that was evaluated under other settings than the baseline, which.
+
+        Between two uses of one untrained model, those settings are what is compared, so only their problems count.
+        """
         found = {}
         for arm in self.arms.values():
             usual = (self.baseline or next(iter(self.arms.values()))).first
+            specs = arm.first.spec, usual.spec
+            has_same_weights = specs[0].model == specs[1].model and not any(spec.last_step for spec in specs)
             differing = [
                 key
                 for run in arm.runs.values()
                 for name in run.sizes.keys() & usual.sizes.keys()
                 for key in run.differing_conditions(usual, name)
+                if key == "the problems" or not has_same_weights
             ]
             differing += ["the evaluation sets"] if arm.first.sizes.keys() != usual.sizes.keys() else []
             if differing:

@@ -9,22 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from zerorl.analysis.plots import COLOURS, chart, short_labels
+from zerorl.analysis.plots import INK, chart, short_labels, style
 from zerorl.analysis.verdicts import Comparison
 
 MAX_POINTS = 200
-
-
-def style(place: int) -> dict[str, Any]:
-    """An arm looks the same in every figure."""
-    return {"color": COLOURS[place % len(COLOURS)], "linestyle": ("-", "--", ":", "-.")[place // len(COLOURS) % 4]}
 
 
 def forest(comparisons: Sequence[Comparison], places: Mapping[str, int], reach: tuple[float, float]) -> Figure:
     """Each difference with its interval, over a tick for each seed. The dot is filled for a winner."""
     short = short_labels(places, 20)
     with chart("points of greedy accuracy", (4.6, 0.9 + 0.34 * len(comparisons))) as (figure, axes):
-        axes.axvline(0, color="#16202e", linewidth=0.8)
+        axes.axvline(0, color=INK, linewidth=0.8)
         for y, comparison in enumerate(comparisons):
             colour, (value, low, high) = style(places[comparison.arm.name])["color"], comparison.judgement.change
             seeds = 100 * comparison.differences.mean(1)
@@ -53,18 +48,18 @@ def bands(
     with chart(xlabel, name_one_line=any(series)) as (figure, axes):
         end = max((frame.index.max() for frame in series.values()), default=0)
         for name, frame in series.items():
-            few = len(frame) < 8
             if list(frame.index) == [0]:  # an arm without training stays where it began
-                frame, few = pd.concat([frame, frame.set_axis([end])]), False
-            frame = frame.iloc[::-1].iloc[:: -(-len(frame) // MAX_POINTS)]
-            look = style(places[name])
+                frame = pd.concat([frame, frame.set_axis([end])])
+            frame = frame.iloc[::-1].iloc[:: -(-len(frame) // MAX_POINTS)].iloc[::-1]
+            look = style(places[name], len(frame))
             look["zorder"] = 4 - places[name] / 100  # so that SFT shows over the arm that goes on from it
-            axes.plot(frame.mean(axis=1), marker="o" * few, markersize=3.5, label=short[name], clip_on=False, **look)
+            axes.plot(frame.mean(axis=1), label=short[name], clip_on=False, **look)
             axes.fill_between(frame.index, frame.min(axis=1), frame.max(axis=1), color=look["color"], alpha=0.15, lw=0)
         for name, frame in (dotted or {}).items():
             axes.plot(frame.mean(axis=1), color=style(places[name])["color"], linestyle=":", marker=".")
         if xlabel == "step":
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            axes.margins(x=0)
         else:
             _tick_each(axes, sorted({x for frame in series.values() for x in frame.index}))
         lowest = min(0.0, axes.dataLim.ymin) if axes.lines else 0
@@ -80,7 +75,7 @@ def paths(series: Mapping[str, pd.DataFrame], places: Mapping[str, int], xlabel:
     with chart(xlabel, name_one_line=True) as (figure, axes):
         for name, points in series.items():
             look = style(places[name])
-            axes.plot(points.x, points.y, marker="o", markersize=3.5, label=short[name], **look)
+            axes.plot(points.x, points.y, label=short[name], **look)
             axes.plot(*points.iloc[0], "o", color=look["color"], mfc="white", markersize=7)
         axes.set(xlim=(0, None), ylim=(0, 1))
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 from itertools import product
+from pathlib import Path
 
 from zerorl.analysis.health import Finding, History, all_findings
 from zerorl.analysis.intervals import Estimate, paired_difference, proportion
@@ -61,6 +62,8 @@ class Summary:
         self.primary_set = next(iter(self.sizes), "")
         """The first evaluation set. A method's run may have none."""
         self.model = model_label(self.spec.model)
+        is_branch = self.model != Path(self.spec.model).name  # Only a model in a run's folder is labelled otherwise.
+        self.start_label = "At the start" if is_branch else "Untrained"
 
     def _episodes(self, step: int, name: str, mode: str) -> list[Episode]:
         episodes = self.folder.episodes(step, name, mode)
@@ -146,7 +149,7 @@ class Summary:
         if not self.has_gold:
             return self._reward_headline(problems)
         if not after:
-            opening = "Untrained, " if self.spec.last_step else ""
+            opening = f"{self.start_label}, " if self.spec.last_step else ""
             return f"{opening}{self.model} solves {accuracy(before):.1%} of {problems}."
         step, change = self.last_step(self.primary_set), gain(before, after)
         stages = {"SFT": min(step, self.spec.sft_steps), self.phrases["algorithm"]: step - self.spec.sft_steps}

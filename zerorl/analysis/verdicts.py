@@ -34,6 +34,10 @@ class Comparison:
         return f"{self.arm.name} vs {self.against.name}"
 
     @property
+    def is_against_start(self) -> bool:
+        return self.against.runs is self.arm.runs
+
+    @property
     def is_null(self) -> bool:
         """Whether it has a verdict, and that names no winner."""
         return not self.judgement.sign and self.judgement.detectable is not None

@@ -18,6 +18,7 @@ from zerorl.system.files import shipped, write_json
 from zerorl.system.handover import hand_over
 from zerorl.system.progress import TERMINAL
 from zerorl.system.redaction import redact_values
+from zerorl.system.report_links import relink
 
 OUR_ERRORS = ("ZerorlError", "DivergedError", "PluginError")
 START_SECONDS = 600  # The kernel imports torch before it answers, which is slow on a network drive.
@@ -46,7 +47,7 @@ def execute(
         parameters = {"overrides": settings, "out": str(folder.path), "steps_by_hand": 0}
         try:
             with ExitStack() as closing, _forwarding(interrupts, kernel, folder):
-                closing.callback(kernel.close)
+                closing.callback(kernel.close, log)
                 _execute_notebook(kernel.ready(variables, log), parameters, executed, log or sys.stderr)
                 if is_kept:
                     closing.pop_all()
@@ -64,6 +65,7 @@ def _execute_notebook(manager: Any, parameters: dict[str, Any], executed: Path, 
             executed,
             parameters,
             kernel_name="python3",
+            engine_name="nbclient",
             km=manager,
             start_timeout=START_SECONDS,
             progress_bar=False,
@@ -124,4 +126,5 @@ def _keep(executed: Path, folder: RunFolder, settings: dict[str, Any]) -> None:
                 notebook = json.loads(executed.read_text(encoding="utf-8"))
                 for cell in (cell for cell in notebook["cells"] if "outputs" in cell):
                     cell["outputs"] = redact_values(cell["outputs"], json.dumps(settings, ensure_ascii=False))
+                relink(notebook, lambda report: Path(report.name))
                 write_json(folder.notebook, notebook)

@@ -1,15 +1,33 @@
 """Where a run goes if no folder is named: to the one that holds it already, or else to a new one."""
 
 import glob
+import os
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
 from zerorl.errors import ChangedError, ZerorlError
 from zerorl.experiment.identity import Identity, changed_plugins, check_folder, check_settings
+from zerorl.plugins.loading import record_code
+from zerorl.seeds import derive
+from zerorl.spec.loading import base_spec
+from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import RunFolder
 
 RUNS = Path("runs")
+
+
+def default_folder(name_or_path: str | os.PathLike[str], spec: RunSpec) -> Path:
+    """The folder under `runs/` that holds this spec's run on today's data, weights and code, or else a new one.
+
+    Its name is the preset's, with a suffix that depends on the changed settings and on the plug-ins' code.
+    """
+    spec.check_trusted()
+    base = base_spec(name_or_path).identity()
+    changed = sorted((key, value) for key, value in spec.identity().items() if value != base[key])
+    changed += [(name, found.digest) for name, found in record_code(spec.user_code).items()]
+    suffix = f"-seed{spec.seed}" if changed == [("seed", spec.seed)] else f"-{derive(changed) % 16**6:06x}"
+    return run_folder_for(Identity(spec), Path(name_or_path).stem, suffix if changed else "")
 
 
 def run_folder_for(identity: Identity, stem: str, suffix: str) -> Path:

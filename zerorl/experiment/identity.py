@@ -149,7 +149,7 @@ def check_settings(folder: RunFolder, spec: RunSpec) -> None:
     if edited := [key for key, value in info.get("settings", {}).items() if stored.get(key, value) != value]:
         raise ChangedError(
             f"{folder.path / 'spec.yaml'} was edited after its run began, when {edited[0]} was "
-            f"{info['settings'][edited[0]]!r}.\nRestore it, and make the change with --set or in a copy of the file."
+            f"{info['settings'][edited[0]]!r}.\nRestore it, and make the change in an override or a copy of the file."
         )
     exempt: tuple[str, ...] = NAMES_OF_CONTENTS
     if migrations.is_earlier(info):
@@ -162,7 +162,7 @@ def check_settings(folder: RunFolder, spec: RunSpec) -> None:
     if needs_checkpoint and not folder.finished(spec.last_step) and not folder.checkpoint.exists():
         raise ChangedError(
             f"{folder.path} cannot be extended, since its checkpoint is gone. A study deletes it unless "
-            "keep_checkpoints is set.\nBranch from its final weights with --from, or choose another folder."
+            "keep_checkpoints is set.\nStart a branch from its final weights, or choose another folder."
         )
 
 

@@ -74,7 +74,7 @@ def _can_run(spec: RunSpec, name: str) -> bool:
     if not (role := spec.user_code.get(name)):
         return True
     if name in spec.untrusted_settings:
-        say(f"Warning: this run comes from elsewhere, so its {role} {name} is computed only with --trust.")
+        say(f"Warning: this run comes from elsewhere, so its {role} {name} is computed only if you trust it.")
         return False
     try:
         find_plugin(name, role)

@@ -51,7 +51,7 @@ class Hardware:
 
     @property
     def repacks(self) -> bool:
-        """Whether sampling lays the weights out once for its multiplications, which would otherwise do so for every token."""
+        """Whether sampling lays the weights out once for multiplying, which would otherwise happen for every token."""
         x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
         return x86 and self.device.type == "cpu" and (self.dtype == torch.float32 or cpu_multiplies_bfloat16())
 

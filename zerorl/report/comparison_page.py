@@ -1,5 +1,6 @@
 """Several runs side by side."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,11 +11,13 @@ from zerorl.analysis.plots import curves, short_labels
 from zerorl.analysis.run_pairs import RunPair, against_first
 from zerorl.analysis.summary import Summary, score
 from zerorl.errors import ZerorlError
+from zerorl.records import common_prefix
 from zerorl.report.exhibits import Cell, Share, Table, slug
 from zerorl.report.markup import templates, write_page
 from zerorl.store.run_folder import RunFolder
 
 MAX_SETS = 8
+MAX_SHOWN = 200  # characters of a setting
 
 
 def write_comparison(folders: Sequence[RunFolder], out: Path) -> str:
@@ -60,10 +63,25 @@ def _render(runs: Mapping[str, Summary], metric: str | None, remarks: list[str])
         said=remarks + said,
         runs=runs,
         sets=sets,
-        varied={key: [s[key] for s in specs] for key in specs[0] if any(s[key] != specs[0][key] for s in specs)},
+        varied={
+            key: _where_they_differ([s[key] for s in specs])
+            for key in specs[0]
+            if any(s[key] != specs[0][key] for s in specs)
+        },
         charts=[{"title": title, "caption": "", "figure": _curve(runs, key)} for key, title in shown.items()],
     )
     return text, remarks + said
+
+
+def _where_they_differ(values: Sequence[Any]) -> list[str]:
+    """Each value as JSON. A long one is cut to the part where it first differs from the first value."""
+    texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    places = [common_prefix(texts[0], text) if text != texts[0] else None for text in texts]
+    earliest, cut = min((place for place in places if place is not None), default=0), []
+    for text, place in zip(texts, places, strict=True):
+        start = max(0, (earliest if place is None else place) - MAX_SHOWN // 4) if len(text) > MAX_SHOWN else 0
+        cut.append("…" * bool(start) + text[start : start + MAX_SHOWN] + "…" * (start + MAX_SHOWN < len(text)))
+    return cut
 
 
 def _set_table(name: str, runs: Mapping[str, Summary]) -> dict[str, Any]:

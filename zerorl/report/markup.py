@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -21,13 +21,13 @@ from zerorl.report.exhibits import Addition, Chart, Table, shown
 from zerorl.report.maths import formulas, mathml
 from zerorl.system.files import write_text
 from zerorl.system.images import REFERENCE, open_image
+from zerorl.system.report_links import is_our_page
 
 MAX_TYPESET = 30_000
 MAX_SHOWN = 200_000
 MAX_SVG = 100_000
 MAX_SIDE = 512
 _ESCAPED_REFERENCE = REFERENCE.pattern.replace("<", "&lt;").replace(">", "&gt;")
-_OUR_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
 
 
 def prose(text: str, hits: Sequence[Hit] = ()) -> Markup:
@@ -80,16 +80,34 @@ def answer(text: str) -> Markup:
     return Markup(typeset) if is_latex and (typeset := mathml(text)) else prose(text)
 
 
-@lru_cache(16)
 def image(figure: Figure) -> str:
     """SVG, or a PNG of a figure with so many marks that this is smaller."""
-    if len(drawn := svg(figure).encode()) > MAX_SVG and len(raster := png(figure)) < len(drawn):
+    if len(drawn := svg(figure)) > MAX_SVG and len(raster := png(figure)) < len(drawn):
         return _data_address("image/png", raster)
-    return _data_address("image/svg+xml", drawn)
+    return _svg_address(drawn)
+
+
+def download(text: str, kind: str = "text/plain") -> str:
+    return _data_address(f"{kind};charset=utf-8", text.encode(errors="replace"))
+
+
+def _svg_address(drawing: str) -> str:
+    return _data_address("image/svg+xml", drawing.encode(errors="backslashreplace"))
 
 
 def _data_address(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def folded(html: Markup) -> Markup:
+    """Each section under its heading, which opens it."""
+    fold = Markup('<details class="section"><summary>{}</summary>{}</details><!--section-->')
+    _, *parts = map(Markup, re.split("(<h2>.*?</h2>)", html))
+    return Markup().join(fold.format(*pair) for pair in zip(parts[::2], parts[1::2], strict=True))
+
+
+def unfolded(html: str) -> str:
+    return re.sub('<details class="section"><summary>(<h2>.*?</h2>)</summary>|</details><!--section-->', r"\1", html)
 
 
 def section(
@@ -120,7 +138,9 @@ def templates() -> Environment:
         "shown": shown,
         "as_json": lambda value: json.dumps(value, ensure_ascii=False),
         "image": image,
-        "download": lambda text: _data_address("text/plain;charset=utf-8", text.encode(errors="replace")),
+        "svg_address": _svg_address,
+        "folded": folded,
+        "download": download,
         "percent": "{:.1%}".format,
         "count": "{:,.0f}".format,
         "signed": lambda fraction: f"{100 * fraction:+.1f}".replace("-", "\u2212"),
@@ -130,11 +150,9 @@ def templates() -> Environment:
 
 
 def write_page(path: Path, text: str) -> None:
-    """A file is replaced only if it is a page of ours, which every release has begun with the same policy."""
+    """A file is replaced only if it is a page of ours."""
     if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if _OUR_POLICY not in file.read(1024):
-                raise ZerorlError(
-                    f"{path} was not written by zerorl, so it is left as it is. Choose another file with --out."
-                )
+        with path.open(encoding="utf-8", errors="replace") as file:
+            if not is_our_page(file.read(1024)):
+                raise ZerorlError(f"{path} was not written by zerorl, so it is left as it is. Choose another name.")
     write_text(path, text)

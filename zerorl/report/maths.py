@@ -32,9 +32,20 @@ def formulas(text: str) -> Iterator[tuple[int, int, str]]:
         # Without its delimiters, a formula that touches a digit or another formula would run into it.
         if match["code"] or re.search(r"(?:[\d$}]|\\\))\Z", before) or after.isdigit():
             continue
+        if _is_money_or_shell(match[0], text[match.end() : match.end() + 3]):
+            continue
         latex = re.sub(r"\A(?:\$\$?|\\[(\[])|(?:\$\$?|\\[)\]])\Z", "", match[0])
         if typeset := mathml(latex, match[0].startswith(("$$", r"\[", r"\begin{align", r"\begin{eq"))):
             yield match.start(), match.end(), typeset
+
+
+def _is_money_or_shell(found: str, after: str) -> bool:
+    """Whether a pair of single dollar signs each open a price or a variable, as in `$50/2=$25` and `$HOME/$USER`."""
+    if not re.fullmatch(r"\$[^$]+\$", found):
+        return False
+    ends_unfinished = re.search(r"(?<![\^_\\])[-+*/=<(:;]\s*\$\Z", found)
+    opens_something = re.match(r"[A-Z_{]|<<|(?!(?:th|st|nd|rd|s)\b)[a-z]", after)
+    return bool(ends_unfinished or opens_something)
 
 
 @lru_cache(maxsize=4096)
@@ -49,6 +60,7 @@ def mathml(latex: str, is_block: bool = False) -> str | None:
     source = re.sub(r"\{(align|equation|gather)\}", r"{\1*}", source)
     try:
         typeset = _CONVERTER.convert_with_local_state(source, displaystyle=is_block)
+        typeset = typeset.replace("&ApplyFunction;", "\u2061")  # XML does not know this entity of HTML's.
         root = ElementTree.fromstring(typeset)
         written, shown = re.findall(r"\d+", latex), re.findall(r"\d+", _as_seen(root))
     except (LatexError, ElementTree.ParseError, RecursionError, UnicodeError):

@@ -8,11 +8,16 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from zerorl.analysis.arms import Arm
+from zerorl.analysis.markers import choose_markers
+from zerorl.analysis.measures import MEASURES
 from zerorl.analysis.metrics import accuracy, custom_metrics, describe, has_gold
 from zerorl.analysis.plots import curves, short_labels
+from zerorl.analysis.reflection import own_hits
 from zerorl.analysis.summary import CHANGES, Summary, change_of, gain, score
 from zerorl.analysis.wording import report_parts
+from zerorl.records import Episode
 from zerorl.report.cards import card, report_link
+from zerorl.report.examples import Reply
 from zerorl.report.exhibits import Addition, Chart
 from zerorl.report.markup import templates, write_page
 from zerorl.report.reflection_section import of_arms, transcripts
@@ -75,7 +80,7 @@ def render_card(folder: RunFolder) -> str:
 def _set_table(summary: Summary, name: str) -> dict[str, Any]:
     spec, before, after = summary.spec, summary.before(name), summary.after(name)
     sampled = f"sampled at {spec.eval.temperature:g}"
-    start = "Untrained" if spec.last_step else summary.model
+    start = summary.start_label if spec.last_step else summary.model
     candidates = [
         (start, "greedy", "before", before),
         (f"{start}, {spec.eval.shots}-shot", "greedy", "few-shot", summary.before(name, "few_shot")),
@@ -116,7 +121,7 @@ def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
     accuracies |= {f"eval/{name}/greedy": f"{label}, greedy" for name, label in labels.items()}
     charts = [
         ("Accuracy", "Each training step draws new problems, so that line is noisy.",
-         _curves(rows, accuracies, fraction=True)),
+         _curves(rows, accuracies, fraction=True, gap=_gap(summary))),
         ("Response length", f"Mean tokens, {limit}.",
          _curves(rows, {f"eval/{primary_set}/length": greedy, "train/length": training})),
         ("Entropy", "Nats a token in the training samples. Near 0 the model has stopped exploring.",
@@ -140,10 +145,18 @@ def _charts(summary: Summary, additions: list[Addition]) -> list[Chart]:
     return [Chart(*chart) for chart in charts] + [chart for found in additions for chart in found.training_charts]
 
 
-def _curves(rows: list[Metrics], keys: dict[str, str], fraction: bool = False) -> Figure:
+def _gap(summary: Summary) -> tuple[tuple[float, float], str] | None:
+    """The change in greedy accuracy on the first set."""
+    if not (summary.has_gold and (after := summary.after(summary.primary_set))):
+        return None
+    old, new = accuracy(summary.before(summary.primary_set)), accuracy(after)
+    return (old, new), f"{MEASURES['accuracy'].size(new - old)} points"
+
+
+def _curves(rows: list[Metrics], keys: dict[str, str], fraction: bool = False, gap: object = None) -> Figure:
     """The same data gives the same figure, so that a notebook's card does not draw the report's figures again."""
     shown = [{key: row[key] for key in ("step", *keys) if key in row} for row in rows]
-    return _curves_of_json(json.dumps([shown, keys, fraction]))
+    return _curves_of_json(json.dumps([shown, keys, fraction, gap]))
 
 
 @lru_cache(16)
@@ -154,4 +167,15 @@ def _curves_of_json(arguments: str) -> Figure:
 def _changes(summary: Summary) -> list[dict[str, Any]]:
     pairs = list(zip(summary.before(summary.primary_set), summary.after(summary.primary_set), strict=False))
     kinds = {kind: [pair for pair in pairs if change_of(*pair) == kind] for kind in CHANGES}
-    return [{"kind": kind, "count": len(found), "pairs": found[:EXAMPLES]} for kind, found in kinds.items() if pairs]
+    markers, labels = choose_markers(summary.spec.reflection.markers), (summary.start_label, "Trained")
+
+    def replies(pair: tuple[Episode, Episode]) -> list[Reply]:
+        return [
+            Reply(label, e, own_hits(markers, e.response, e.problem)) for label, e in zip(labels, pair, strict=True)
+        ]
+
+    return [
+        {"kind": kind, "count": len(found), "pairs": list(map(replies, found[:EXAMPLES]))}
+        for kind, found in kinds.items()
+        if pairs
+    ]

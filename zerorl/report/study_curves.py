@@ -57,7 +57,7 @@ def sweeps(outcome: Outcome, name: str) -> Iterator[Chart]:
             others = ", ".join(
                 f"{other.rpartition('.')[2]}={flats[arm.name][other]}" for other in varied if other != key
             )
-            lines.setdefault(others, {})[flats[arm.name][key]] = measure.scores(arm, name).astype(float).mean(axis=1)
+            lines.setdefault(others, {})[flats[arm.name][key]] = outcome.scores(measure, arm, name, False).mean(axis=1)
         series = {
             label: pd.DataFrame(line).T.sort_index() for label, line in lines.items() if len(line) >= FEWEST_SWEPT
         }

@@ -1,20 +1,24 @@
 """The report of a study."""
 
+import json
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from zerorl.analysis.answer import Evidence
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.study_plots import bands, forest
 from zerorl.analysis.wording import report_parts
 from zerorl.plugins import registry
 from zerorl.report import reflection_section
+from zerorl.report.examples import side_by_side
 from zerorl.report.exhibits import Chart, export
-from zerorl.report.index_page import entry_of
 from zerorl.report.markup import templates, write_page
+from zerorl.report.opening import opening_of
 from zerorl.report.study_curves import entropy_against_accuracy, pass_at_k, sweeps
-from zerorl.report.study_tables import tables
+from zerorl.report.study_tables import claim_table, tables
 
 # With the limits on table rows, transcripts and image bytes, these keep a page under 10 MB.
 MAX_SETS = 8
@@ -25,7 +29,10 @@ MAX_NOTES = 100
 class StudyPage:
     def __init__(self, outcome: Outcome) -> None:
         arms = list(outcome.arms.values())
-        found, charts = tables(outcome), _charts(outcome)
+        evidence = Evidence(outcome)
+        found, charts = {"claim": claim_table(evidence.checks)} | tables(outcome), _charts(outcome)
+        opening = opening_of(outcome, evidence.answer)
+        opening_charts = opening.charts()
         additions = [added for of_study in report_parts(outcome.methods, "of_study") if (added := of_study(outcome))]
         if replacing := next((addition for addition in additions if addition.template), None):
             name, responses, more = str(replacing.template), replacing.context, []
@@ -38,14 +45,18 @@ class StudyPage:
         runs = [(arm.name, run) for arm in arms for run in arm.runs.values()]
         health = Counter((name, finding.name) for name, run in runs for finding in run.findings if finding.lasting)
         page = templates().get_template(name)
-        self.outcome = outcome
+        self.outcome, self.answer = outcome, evidence.answer
         self.tables = [*found.values(), *more, *(table for addition in additions for table in addition.tables if table)]
-        self.charts = [chart for group in (*charts.values(), *(added.charts for added in additions)) for chart in group]
+        self.charts = [replace(chart, title=f"Answer {place}") for place, chart in enumerate(opening_charts, 1)]
+        self.charts += [chart for group in (*charts.values(), *(each.charts for each in additions)) for chart in group]
         self.text = page.render(
             responses,
             outcome=outcome,
             info=outcome.info,
-            entry=entry_of(outcome),
+            opening=opening,
+            opening_charts=opening_charts,
+            descriptions={"arms": _arm_descriptions(outcome), "sets": _set_descriptions(outcome)},
+            examples=side_by_side(evidence.shown[0][1]) if evidence.shown else [],
             arms=arms,
             tables=found,
             charts=charts,
@@ -55,18 +66,45 @@ class StudyPage:
             cut=len(arms) > MAX_LINES or len(outcome.sets) > MAX_SETS,
         )
 
+    @property
+    def headline(self) -> str:
+        return " ".join([str(self.answer), *self.outcome.remarks()])
 
-def write_study_report(path: Path, out: Path | None = None) -> Outcome:
+
+def write_study_report(path: Path, out: Path | None = None) -> StudyPage:
     """Write the page, and the study folder's `tables/` and `figures/` unless the page goes elsewhere."""
     page = StudyPage(Outcome(path))
     write_page(out or path / "report.html", page.text)
     if out is None:
         export(path, page.tables, page.charts)
-    return page.outcome
+    return page
+
+
+def _arm_descriptions(outcome: Outcome) -> dict[str, str]:
+    """The study's own words, or else the settings in which the arm differs."""
+    given, found = outcome.info.get("descriptions", {}), {}
+    for arm in outcome.info["arms"]:
+        settings = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm["settings"].items()]
+        found[arm["name"]] = given.get(arm["name"]) or ", ".join(settings) or "the study's common settings"
+    return found
+
+
+def _set_descriptions(outcome: Outcome) -> dict[str, str]:
+    found = {}
+    for name in outcome.sets:
+        run = next(arm.first for arm in outcome.arms.values() if name in arm.first.sizes)
+        size, (source, _, levels) = f"{run.sizes[name]:,} {run.phrases['problems']}", name.partition("@")
+        if given := outcome.info.get("descriptions", {}).get(name):
+            found[name] = f"{given}: {size}"
+        elif name == "heldout":
+            found[name] = f"{size} of the training source that are kept out of training"
+        else:
+            found[name] = f"{size} of {source}" + (f", level {levels}" if levels else "")
+    return found
 
 
 def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
-    places = {arm["name"]: place for place, arm in enumerate(outcome.info["arms"])}
+    places = outcome.places
     arms, sets = list(outcome.arms.values())[:MAX_LINES], outcome.sets[:MAX_SETS]
     ends = [
         0.0,

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
+from zerorl.analysis.answer import Check
 from zerorl.analysis.arms import Arm, Score, paired
+from zerorl.analysis.claims import OWN_START
 from zerorl.analysis.crossed import mean_change, mean_score
 from zerorl.analysis.intervals import Estimate
 from zerorl.analysis.measures import MEASURES
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.samples import majority_vote, pass_at
+from zerorl.analysis.summary import quoted
 from zerorl.plugins import registry
 from zerorl.records import Episode
 from zerorl.report.exhibits import Cell, Share, Table
+
+RELATIONS = {"higher": "higher than", "lower": "lower than", "same": "the same as"}
+RELATIONS |= {"not-lower": "no lower than", "not-higher": "no higher than"}
 
 
 def tables(outcome: Outcome) -> dict[str, Table]:
@@ -24,6 +30,22 @@ def tables(outcome: Outcome) -> dict[str, Table]:
     graded = any(arm.first.has_gold for arm in outcome.arms.values())
     shown = makers if graded else ("cost", "plug-ins", "answer", "answer-seeds")
     return {name: Table(name, make(outcome) if name in shown else []) for name, make in makers.items()}
+
+
+def claim_table(checks: Sequence[Check]) -> Table:
+    """Each of the claim's predictions, with the interval that decides it."""
+    rows = []
+    for expected, measure, found, word in checks:
+        against = expected.against if expected.against == OWN_START else quoted(str(expected.against))
+        row: dict[str, Cell] = {"Prediction": f"{quoted(expected.arm)} is {RELATIONS[expected.direction]} {against}"}
+        row["In"] = measure.label + (f", on {expected.set}" if measure.is_by_set else "")
+        if found:
+            share = partial(Share, is_plain=not measure.is_share)
+            row |= {"First": share(found.levels[0]), "Second": share(found.levels[1])}
+            row["Difference"] = share(found.judgement.corrected or found.judgement.change.value, signed=True)
+            row["Margin"] = share(found.margin, signed=True) if found.margin else None
+        rows.append(row | {"Verdict": word})
+    return Table("claim", rows)
 
 
 def pass_score(k: int, group: Sequence[Episode]) -> float:
@@ -70,8 +92,8 @@ def _answer(outcome: Outcome) -> list[dict[str, Cell]]:
         {
             **({"Set": c.set} if measure.is_by_set else {}),
             "Comparison": c.label,
-            "Arm": cell(c.levels[0]),
-            "Against": cell(c.levels[1]),
+            "First arm's mean": cell(c.levels[0]),
+            "Second arm's mean": cell(c.levels[1]),
             "Difference": cell(c.judgement.change, signed=True),
             "Corrected": cell(c.judgement.corrected, signed=True),
             "Could have seen": cell(c.judgement.detectable and min(most, c.judgement.detectable), signed=True),
@@ -86,7 +108,7 @@ def _answer_seeds(outcome: Outcome) -> list[dict[str, Cell]]:
     """The study's own measure in each run, on the first set."""
     measure, rows = outcome.measure, []
     for arm in () if outcome.is_about_accuracy else outcome.arms.values():
-        means = measure.scores(arm, outcome.sets[0]).astype(float).mean(axis=1).dropna()
+        means = outcome.scores(measure, arm, outcome.sets[0], False).mean(axis=1).dropna()
         row: dict[str, Cell] = {"Arm": arm.name}
         rows.append(row | {f"Seed {seed}": Share(mean, is_plain=not measure.is_share) for seed, mean in means.items()})
     return rows

@@ -8,13 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from zerorl.analysis.outcome import Outcome
-from zerorl.errors import ZerorlError
+from zerorl.errors import ZerorlError, nearest
 from zerorl.experiment.preparation import checked_task
 from zerorl.grading.version import GRADER_DIGEST
 from zerorl.inference.task import Task
 from zerorl.plugins.loading import export_plugins
-from zerorl.report.study_page import write_study_report
+from zerorl.report.study_page import StudyPage, write_study_report
 from zerorl.store.run_folder import FORMAT_VERSION, RunFolder, read_versioned, study_run
 from zerorl.study.executors import Ended, check_memory, worker_shares
 from zerorl.study.folders import check_run, default_folder, only_adds, runs_of, take_finished_runs
@@ -78,7 +77,9 @@ def _jobs_of_arm(plan: Plan, arm: PlannedArm, root: Path, env: dict[str, str], p
         has_teacher = bool(arm.spec.sft.teacher_arm)
         jobs.append(Job(label, spec, arm.spec.last_step, has_teacher, str(out), str(log), os.getcwd(), env, plugins))
     if any(state(job) != "finished" for job in jobs):
-        checked_arm(arm)
+        sets = checked_arm(arm).sets
+        for name in {each.set for each in plan.file.expect if each.arm == arm.name and each.set} - sets.keys():
+            say(f"Warning: expect names the set '{name}', which the arm '{arm.name}' lacks. {nearest(name, sets)}")
     return jobs
 
 
@@ -96,7 +97,7 @@ def listing(plan: Plan, jobs: Sequence[Job], out: Path) -> str:
     return "\n".join([*lines, f"{len(jobs)} runs in {out}. The baseline is {plan.describe()['baseline']}."])
 
 
-def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Sequence[Job]], Ended]) -> Outcome:
+def ablate(plan: Plan, jobs: Sequence[Job], out: Path, executor: Callable[[Sequence[Job]], Ended]) -> StudyPage:
     errors: dict[str, str] = {}
     info: dict[str, Any] = {"format_version": FORMAT_VERSION, **plan.describe(), "errors": errors}
 

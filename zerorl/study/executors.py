@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import accumulate
 from queue import SimpleQueue
 
@@ -30,7 +31,7 @@ def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
         raise ZerorlError(f"device={named[0]} would put all {workers} workers on one GPU. Set device=auto.")
     if devices & {"auto", "cuda"} and (gpus := visible_gpus()):
         if workers > len(gpus):
-            raise ZerorlError(f"--workers {workers} needs a GPU for each, and this machine has {len(gpus)}.")
+            raise ZerorlError(f"{workers} workers need a GPU for each, and this machine has {len(gpus)}.")
         shares = [share | {"CUDA_VISIBLE_DEVICES": gpu} for share, gpu in zip(shares, gpus, strict=False)]
     return shares
 
@@ -57,18 +58,29 @@ def check_memory(plan: Plan, workers: int) -> None:
         )
 
 
-def locally(jobs: Sequence[Job], shares: Sequence[dict[str, str]]) -> Ended:
+@contextmanager
+def locally(plan: Plan, shares: Sequence[dict[str, str]]) -> Iterator[Callable[[Sequence[Job]], Ended]]:
+    """An executor with a worker for each share. Their kernels import torch while the study is being checked."""
+    with ExitStack() as stack:
+        runners = [stack.enter_context(closing(JobRunner(share))) for share in shares]
+        if not plan.arms[0].spec.user_code:  # A run with plug-ins gets a kernel of its own.
+            for runner in runners[: len(plan.arms) * len(plan.file.seeds)]:
+                runner.warm_up()
+        yield partial(_run_on, runners)
+
+
+def _run_on(runners: Sequence[JobRunner], jobs: Sequence[Job]) -> Ended:
     waiting, ended = iter(jobs), SimpleQueue[tuple[Job, str | None]]()
     stop = threading.Event()  # Once it is set, each run that is under way is interrupted, and saves its last step.
 
-    def work(share: dict[str, str]) -> None:
-        with closing(JobRunner(share)) as runner:
+    def work(runner: JobRunner) -> None:
+        with closing(runner):
             while not stop.is_set() and (job := next(waiting, None)):
                 ended.put((job, runner.run(job, stop.is_set)))
 
-    with ThreadPoolExecutor(len(shares)) as pool:
+    with ThreadPoolExecutor(len(runners)) as pool:
         try:
-            pending = {pool.submit(work, share) for share in shares}
+            pending = {pool.submit(work, runner) for runner in runners}
             while pending:
                 done, pending = wait(pending, 0.5)
                 for worker in done:

@@ -41,6 +41,13 @@ class JobRunner:
         self.env = env
         self.kernel: Any = None
 
+    def warm_up(self) -> None:
+        """For jobs of this process, whose folder and environment the kernel inherits."""
+        from zerorl.experiment.kernel import Kernel
+
+        self.kernel = Kernel(env=self.env)
+        self.kernel.warm_up()
+
     def run(self, job: Job, interrupts: Callable[[], int]) -> str | None:
         """Why the run failed, or None if it finished."""
         from zerorl.experiment.kernel import Kernel

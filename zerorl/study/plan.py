@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from zerorl.analysis.measures import MEASURES
+from zerorl.analysis.claims import OWN_START, Expectation
+from zerorl.analysis.measures import MEASURES, find_measure
 from zerorl.errors import ZerorlError, nearest
 from zerorl.experiment.default_folders import RUNS
 from zerorl.experiment.identity import Identity
@@ -42,6 +43,10 @@ class StudyFile(BaseModel):
     """Where that claim is made."""
     prediction: str = Field("", max_length=1000)
     """What you expect, written before the study runs. The report shows it beside the verdict."""
+    expect: tuple[Expectation, ...] = Field((), max_length=MAX_ARMS)
+    """The comparisons that test the claim. The verdict is computed from them."""
+    descriptions: dict[Name, Annotated[str, Field(max_length=300)]] = {}
+    """Arms and evaluation sets in plain words, by name."""
     margin: float | None = Field(None, gt=0, allow_inf_nan=False)
     """The smallest difference that matters, in points or in the metric's own unit. Default: 5 points."""
     metric: str = "accuracy"
@@ -129,7 +134,7 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
         if "seed" in {**common, **changes, **everywhere, **mine}:
             raise ZerorlError("A study gives each run its seed. List them under seeds, as in seeds=0,1,2.")
         if replaced := sorted(changes.keys() & everywhere.keys()):
-            say(f"Warning: --set replaces the {', '.join(replaced)} that the arm '{name}' has of its own.")
+            say(f"Warning: an override replaces the {', '.join(replaced)} that the arm '{name}' has of its own.")
         try:
             as_written[name] = changed_spec(base, changes)
             specs[name] = changed_spec(as_written[name], everywhere | mine)
@@ -139,9 +144,16 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
             raise ZerorlError(f"Arm '{name}': {error}") from None
     for key in aimed:
         raise ZerorlError(f"'{key}' names no arm and setting. The arms are: {', '.join(specs)}.")
-    for name in filter(None, [file.baseline, *(name for pair in file.compare for name in pair)]):
+    named = [file.baseline, *(name for pair in file.compare for name in pair), *(each.arm for each in file.expect)]
+    named += [each.against for each in file.expect if each.against != OWN_START]
+    for name in filter(None, named):
         if name not in specs:
             raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
+    for expected in file.expect:
+        if expected.arm == (expected.against or file.baseline or next(iter(specs))):
+            raise ZerorlError(
+                f"{path}: expect sets '{expected.arm}' against itself. Give against another arm, or '{OWN_START}'."
+            )
     refuse_idle(everywhere, specs.values())
     refuse_idle(common | file.grid, [*specs.values(), *as_written.values(), base], f"{path}: ")
     _check_arms(path, specs)
@@ -195,13 +207,27 @@ def _study_file(path: Path, values: dict[str, Any]) -> StudyFile:
         file = StudyFile.model_validate({key: value for key, value in values.items() if value is not None})
     except ValidationError as errors:
         error = errors.errors()[0]
-        where = ".".join(map(str, error["loc"][:2]))
+        where = ".".join(map(str, error["loc"][: 3 if error["loc"][0] == "expect" else 2]))
+        if error["type"] in ("missing", "extra_forbidden") and error["loc"][0] == "expect":
+            problem = "is missing" if error["type"] == "missing" else "is unknown"
+            raise ZerorlError(
+                f"{path}: {where} {problem}. The keys are: {', '.join(Expectation.model_fields)}."
+            ) from None
         raise ZerorlError(f"{path}: {where} cannot be {error['input']!r:.60}: {reworded(error['msg'])}.") from None
-    if file.metric not in MEASURES and "/" not in file.metric:
-        raise ZerorlError(
-            f"{path}: there is no metric '{file.metric}'. {nearest(file.metric, MEASURES)} "
-            "A key of the runs' metrics, such as train/entropy or custom/NAME, works too."
-        )
+    for metric in (file.metric, *(expected.metric for expected in file.expect if expected.metric)):
+        if metric not in MEASURES and "/" not in metric:
+            raise ZerorlError(
+                f"{path}: there is no metric '{metric}'. {nearest(metric, MEASURES)} "
+                "A key of the runs' metrics, such as train/entropy or custom/NAME, works too."
+            )
+    for expected in file.expect:
+        metric = expected.metric or file.metric
+        has_margin = expected.margin or find_measure(metric).is_share or (metric == file.metric and file.margin)
+        if expected.needs_margin and not has_margin:
+            raise ZerorlError(
+                f"{path}: to expect '{expected.direction}' of {metric}, give a margin: "
+                "the smallest difference that matters."
+            )
     if len(set(file.seeds)) < len(file.seeds):
         raise ZerorlError(f"{path}: a seed is listed twice. A repeat is not a second trial.")
     return file

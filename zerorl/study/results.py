@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,11 @@ class Study:
         return StudyPage(Outcome(self.path))
 
     @property
+    def verdict(self) -> str:
+        """holds, does not hold, mixed or cannot tell. A study without `expect` names its best arm, if it has one."""
+        return self._page.answer.word
+
+    @property
     def runs(self) -> dict[str, dict[int, Run]]:
         """The runs that have begun, by arm and seed."""
         paths = {
@@ -57,10 +62,10 @@ class Study:
         return HTML(excerpt(self._page.text, sections))
 
     def __repr__(self) -> str:
-        return f"{self.path}: {self._page.outcome.headline()}"
+        return f"{self.path}: {self._page.headline}"
 
     def _repr_html_(self) -> str:
-        sections = ["verdict", "accuracy"] if self._page.outcome.arms else ["verdict"]
+        sections = ["verdict", "what was compared"] if self._page.outcome.arms else ["verdict"]
         return excerpt(self._page.text, sections, report_link(self.path / "report.html"))
 
 
@@ -86,8 +91,9 @@ def ablate(
     """
     plan = load_plan(study, overrides)
     shares = running.shares_of(plan, workers)
-    folder, jobs = running.prepare(plan, Path(out).expanduser() if out else None, trust)
+    named = Path(out).expanduser() if out else None
     if dry_run:
+        folder, jobs = running.prepare(plan, named, trust)
         for sentence in forecast(plan, folder, workers):
             say(sentence)
         places = [(arm, seed) for arm in plan.arms for seed in plan.file.seeds]
@@ -96,5 +102,7 @@ def ablate(
             for (arm, seed), job in zip(places, jobs, strict=True)
         ]
         return pd.DataFrame(rows)
-    running.ablate(plan, jobs, folder, partial(locally, shares=shares))
+    with locally(plan, shares) as executor:
+        folder, jobs = running.prepare(plan, named, trust)
+        running.ablate(plan, jobs, folder, executor)
     return Study(folder)

@@ -31,7 +31,7 @@ def _holding(file: Path, seconds: float) -> Iterator[None]:
         lock.acquire(timeout=seconds)
     except Timeout:
         raise ZerorlError(
-            f"Another process is writing to {file.parent}. Wait for it, stop it, or choose another folder with --out."
+            f"Another process is writing to {file.parent}. Wait for it, stop it, or choose another folder."
         ) from None
     except OSError as error:
         raise ZerorlError(f"Cannot write to {file.parent}: {error.strerror}.") from error

@@ -33,7 +33,7 @@ def is_trusted(file: Path) -> bool:
 def untrusted(folder: Path, action: str) -> ZerorlError:
     return ZerorlError(
         f"The run in {folder} comes from elsewhere, and using it would {action}.\n"
-        "If you trust it, pass --trust, or trust=True from Python. Its report and tables open without that."
+        "If you trust it, pass trust=True, or --trust to the command. Its report and tables open without that."
     )
 
 

@@ -31,7 +31,7 @@ class DamagedCheckpointError(ZerorlError):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path} is damaged or is another model's. Restore it from a copy.\n"
-            "Delete it to train an unfinished run from step 1, or branch from a finished one with --from."
+            "Delete it to train an unfinished run from step 1, or branch from a finished one."
         )
 
 

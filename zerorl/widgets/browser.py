@@ -61,7 +61,7 @@ class Browser(View):
         ]
 
     def options(self) -> dict[str, list[tuple[str, Any]]]:
-        return {"page": pages(len(self.matches()), PAGE)}
+        return {"page": pages(len(self.matches()), PAGE, self.chosen["page"])}
 
     def html(self) -> str:
         found, first = self.matches(), self.chosen["page"] * PAGE

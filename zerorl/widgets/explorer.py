@@ -13,7 +13,7 @@ from zerorl.records import Outcome, Problem
 from zerorl.report.cards import card
 from zerorl.store.run_folder import RunFolder
 from zerorl.system.images import REFERENCE
-from zerorl.widgets.view import MAX_PAGES, View, check, menu, pages
+from zerorl.widgets.view import View, check, menu, pages
 
 PAGE = 100
 MAX_TILES = 32
@@ -66,8 +66,7 @@ class Explorer(View):
         }
         self.choose(text=self.chosen["text"], **gone)
         for place in np.flatnonzero(self.matches == (was and self.index.row_at(*was))):
-            if place // PAGE < MAX_PAGES:
-                self.choose(page=int(place) // PAGE, row=int(self.matches[place]))
+            self.choose(page=int(place) // PAGE, row=int(self.matches[place]))
 
     def choose(self, **changes: Any) -> None:
         try:
@@ -124,7 +123,7 @@ class Explorer(View):
             for row in self._records(self.table.iloc[self._page(self.chosen["page"])])
         ]
         menus = {"step": menu(self.steps), "source": menu(self.sources)}
-        return menus | {"row": listed, "page": pages(len(self.matches), PAGE)}
+        return menus | {"row": listed, "page": pages(len(self.matches), PAGE, self.chosen["page"])}
 
     def html(self) -> str:
         table, view = self.table, self.chosen["view"]

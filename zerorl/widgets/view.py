@@ -13,7 +13,7 @@ from zerorl.report.cards import framed
 from zerorl.system.progress import in_live_notebook
 
 ANY = ("any", None)
-MAX_PAGES = 1000  # This is more than anyone turns.
+MAX_LISTED = 200
 # JupyterLab takes the arrow keys to move between cells, unless an element opts out. ipywidgets cannot set that.
 KEEP_ARROW_KEYS = """
 document.addEventListener("focusin", window.zerorlKeepArrowKeys ??= (event) => {
@@ -107,7 +107,9 @@ def check(name: str, value: Any, allowed: Iterable[Any]) -> None:
         raise ZerorlError(f"There is no {name} {value!r} here. {nearest(str(value), map(str, allowed))}")
 
 
-def pages(count: int, size: int) -> list[tuple[str, int]]:
-    """The options of a page menu."""
-    last = min(MAX_PAGES, max(1, -(-count // size)))
-    return [(f"{page + 1} of {last}", page) for page in range(last)]
+def pages(count: int, size: int, current: int) -> list[tuple[str, int]]:
+    """The options of a page menu. Of very many pages, it has those near the `current` one and every so many others."""
+    last = max(1, -(-count // size))
+    stride = -(-last // MAX_LISTED)
+    listed = {*range(0, last, stride), *range(max(0, current - stride), min(last, current + stride)), last - 1}
+    return [(f"{page + 1:,} of {last:,}", page) for page in sorted(listed)]

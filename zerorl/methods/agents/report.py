@@ -30,15 +30,15 @@ MAX_SHOWN = 6
 def of_run(summary: Summary) -> Addition:
     spec, rows, kinds = summary.spec, [], []
     for name in summary.sizes:
-        players = {"Random admissible": summary.before(name, "random"), "Untrained": summary.before(name)}
-        players["Untrained, few-shot"] = summary.before(name, "few_shot")
+        players = {"Random admissible": summary.before(name, "random"), summary.start_label: summary.before(name)}
+        players[f"{summary.start_label}, few-shot"] = summary.before(name, "few_shot")
         if 0 < spec.sft_steps < spec.last_step:
             players["Cold start"] = summary.episodes(spec.sft_steps, name, "greedy")
         players = {label: found for label, found in (players | {"Trained": summary.after(name)}).items() if found}
         for label, episodes in players.items():
             rows.append({"Set": name, "Player": label, "Success": Share(score(episodes)), **_conduct(episodes)})
         kinds += _by_kind(name, players, *[label for label in ("Cold start", "Trained") if label in players])
-    arm = Arm("Trained" if spec.last_step else "Untrained", {spec.seed: summary})
+    arm = Arm("Trained" if spec.last_step else summary.start_label, {spec.seed: summary})
     tagged = _is_tagged(summary)
     faults = curves(summary.rows, {f"train/{fault}": fault for fault in FAULTS}, True)
     charts = [Chart("Faults", "Shares of the training turns.", faults), *_tags({"Tags": arm})]
@@ -61,9 +61,8 @@ def of_study(outcome: Outcome) -> Addition | None:
                 rows.append({"Set": name, "Arm": label, "Success": Share(score(episodes).value), **_conduct(episodes)})
         kinds += _by_kind(name, {label: episodes for label, episodes in players.items() if episodes})
     table, charts, tagged = Table("conduct", rows), [], any(_is_tagged(arm.first) for arm in arms)
-    places = {arm["name"]: place for place, arm in enumerate(outcome.info["arms"])}
     for fault in ("inadmissible", "repeated") if tagged and any(arm.first.spec.grpo_steps for arm in arms) else ():
-        figure = bands({arm.name: arm.series(f"train/{fault}") for arm in arms}, places, fraction=True)
+        figure = bands({arm.name: arm.series(f"train/{fault}") for arm in arms}, outcome.places, fraction=True)
         charts.append(Chart(f"{fault.title()} actions", "The share of the turns in the RL samples.", figure))
     charts += _tags({f"Tags of {arm.name}": arm for arm in arms[:MAX_SHOWN] if _is_tagged(arm.first)})
     context = {"table": table, "charts": charts, "shown": _transcripts(arms[:MAX_SHOWN]), "tagged": tagged}

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from zerorl.extend.reporting import Addition, Chart, Outcome, Share, Summary, Table, chart, proportion, section
+from zerorl.extend.reporting import Addition, Chart, Outcome, Share, Summary, Table, chart, mean_score, section
 
+KINDS = ("passkey/", "needles/")
 NOTE = "Greedy responses of the final model. A needle at depth 0% opens the text, and one at 100% ends it."
 
 
@@ -31,16 +32,17 @@ def heat_maps(models: Mapping[str, Sequence[Summary]]) -> Addition | None:
     charts, rows = [], list[dict[str, Any]]()
     for label, runs in models.items():
         for name in runs[0].sizes:
-            episodes = [e for run in runs for e in run.final(name) if e.problem.id.startswith(("passkey/", "needles/"))]
+            episodes = [(run.spec.seed, e) for run in runs for e in run.final(name) if e.problem.id.startswith(KINDS)]
             if not episodes:
                 continue
             found = pd.DataFrame(
-                e.problem.extra | {"id": e.problem.id, "right": e.verdict.correct, "tokens": len(e.turns[0].prompt_ids)}
-                for e in episodes
+                e.problem.extra
+                | {"seed": seed, "id": e.problem.id, "right": e.verdict.correct, "tokens": len(e.turns[0].prompt_ids)}
+                for seed, e in episodes
             )
             charts.append(Chart(f"{label}, {name}", "Right answers out of those asked.", _heat_map(found)))
             for length, own in found.groupby("length"):
-                score = Share(proportion(own.groupby("id").right.mean().tolist()))
+                score = Share(mean_score(own.pivot_table("right", "seed", "id").to_numpy(float)))
                 sizes = {"Length": length, "Prompt tokens": round(own.tokens.mean()), "Problems": own.id.nunique()}
                 rows.append({"Model": label, "Set": name, **sizes, "Right": score})
     return section("Finding the needle", NOTE, [Table("needles", rows)], charts) if rows else None

@@ -80,5 +80,5 @@ def _check_same(folder: Path, spec: PretrainSpec) -> None:
         if stored[key] != value:
             raise ZerorlError(
                 f"{folder} holds another base model: pretrain.{key} is {stored[key]!r} there, not {value!r}.\n"
-                "Choose another folder with --out."
+                "Choose another folder."
             )

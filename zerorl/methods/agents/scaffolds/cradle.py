@@ -57,7 +57,7 @@ class CradleEnv:
 
     def reset(self) -> Observation:
         self.seen = self.inner.reset()
-        self.goal = split_goal(self.seen.text)[0]
+        self.goal, self.is_first = split_goal(self.seen.text)[0], True
         return self._begin_loop()
 
     def step(self, text: str) -> Observation:
@@ -73,7 +73,8 @@ class CradleEnv:
             is_last = self.stages == ["choose"]
             following = self._ask(self.cradle.offer_skills(self.goal, note) if is_last else "")
             following = replace(following, reward=None)
-        info = {"move": replace(move, observation=asked), "formatted": self.formatted}
+        move, self.is_first = replace(move, observation=asked, task=self.goal if self.is_first else None), False
+        info = {"move": move, "formatted": self.formatted}
         return replace(following, info={**following.info, **info})
 
     def _begin_loop(self) -> Observation:

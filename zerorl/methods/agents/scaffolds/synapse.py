@@ -66,7 +66,7 @@ class SynapseEnv:
 
     def reset(self) -> Observation:
         seen, synapse = self.inner.reset(), self.synapse
-        self.goal = split_goal(seen.text)[0]
+        self.goal, self.is_first = split_goal(seen.text)[0], True
         examples = [f"Example:\n{synapse.write_out(e)}\n\n" for e in synapse.exemplars(self.goal, self.problem)]
         self.shown = "".join(examples) + "Your task:\n" * bool(examples) + synapse.opening(seen.text)
         return replace(seen, text=self.shown)
@@ -74,5 +74,8 @@ class SynapseEnv:
     def step(self, text: str) -> Observation:
         seen = self.inner.step(text)
         before, self.shown = self.shown, self.synapse.abstract(self.goal, seen.text)
-        move = replace(seen.info["move"], observation=before, result=self.shown)
+        move = replace(
+            seen.info["move"], observation=before, result=self.shown, task=self.goal if self.is_first else None
+        )
+        self.is_first = False
         return replace(seen, text=self.shown, info={**seen.info, "move": move})
