@@ -62,8 +62,11 @@ def pretrain(folder: Path) -> Iterator[str]:
 
 
 def flat(folder: Path) -> Iterator[str]:
-    """The time from one step's episodes to the next's includes the logs, the checkpoints and the evaluations."""
-    zerorl.run(zerorl.load_spec("testbed", TINY | {"grpo.steps": 1000}), folder / "long")
+    """The time from one step's episodes to the next's includes logs, checkpoints and evaluations.
+
+    A random reward gives late steps as much to learn from as early ones.
+    """
+    zerorl.run(zerorl.load_spec("testbed", TINY | {"grpo.steps": 1000, "reward.random": 1}), folder / "long")
     ends = [file.stat().st_mtime for file in sorted(folder.glob("long/episodes/*-train-training.jsonl"))]
     gaps = [later - earlier for earlier, later in pairwise(ends)]
     early, late = fmean(gaps[50:150]), fmean(gaps[-100:])

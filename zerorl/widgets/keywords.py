@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as ui
 import pandas as pd
@@ -16,15 +16,19 @@ from zerorl.experiment.results import RunLike, path_of
 from zerorl.report.cards import card
 from zerorl.report.exhibits import Chart
 from zerorl.store.run_folder import RunFolder
-from zerorl.study.results import Study
 from zerorl.widgets.view import View
 
+if TYPE_CHECKING:
+    from zerorl.study.results import Study
 
-def track(result: Study | RunLike, keyword: str = "") -> View:
+
+def track(result: "Study | RunLike", keyword: str = "") -> View:
     """The share of a run's or a study's responses that have `keyword`, by step. It needs no new training.
 
     `keyword` is one or more phrases or lists of markers, separated by commas. Without it, strict markers are counted.
     """
+    from zerorl.study.results import Study
+
     if not isinstance(keyword, str):
         raise ZerorlError(f'keyword is text, such as "try again, too low", and not {type(keyword).__name__}.')
     if isinstance(result, str | os.PathLike) and Path(result, "study.json").expanduser().is_file():
