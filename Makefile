@@ -5,7 +5,7 @@ GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR):$(CURDIR)/runs/packages $(PYTH
 GPU_TESTS := tests/test_gpu.py tests/model/test_kernels.py tests/inference/test_scheduler.py
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-oldest gpu wheels lint lab install
+.PHONY: demo gallery test test-slow test-oldest gpu wheels lint lab install
 
 demo: install
 	$(BIN)/zerorl run quickstart
@@ -31,6 +31,11 @@ gpu: $(if $(WHEELS),,install)
 
 wheels:
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: -c constraints.txt -r benchmarks/wheels.txt -d wheels
+
+# The mission's two results lead the index.
+FIRST := reports/aha-testbed.html reports/sft-vs-rl-testbed.html
+gallery: install
+	$(BIN)/zerorl report $(FIRST) $(filter-out $(FIRST) reports/index.html,$(sort $(wildcard reports/*.html))) --out reports/index.html
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import csv
 import html
+import io
 import json
 import shutil
 import sys
@@ -11,6 +12,7 @@ from functools import reduce
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import zerorl
@@ -173,7 +175,10 @@ def test_a_released_study_opens_whole_and_can_take_another_seed(expected):
     study = zerorl.load_study(then["folder"])
     for name, text in then["tables"].items():
         columns = next(csv.reader([text.partition("\n")[0]]))[1:]
-        assert study.table(name)[[column for column in columns if column]].to_csv() == text
+        # The corrected intervals, and the power that follows from them, are today's statistics and not stored data.
+        kept = [column for column in columns if column and not column.startswith(("Corrected", "Could have seen"))]
+        stored = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)[kept]
+        assert study.table(name)[kept].to_csv() == stored.to_csv()
     for arm, runs in then["runs"].items():
         for seed, contents in runs.items():
             assert_holds(record.contents(study.runs[arm][int(seed)]), contents)

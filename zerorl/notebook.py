@@ -13,9 +13,9 @@ from IPython.core.getipython import get_ipython
 
 from zerorl.errors import ZerorlError
 from zerorl.experiment.default_folders import default_folder, run_folder_for
+from zerorl.experiment.experiment import Experiment
 from zerorl.seeds import derive
 from zerorl.spec.loading import KEYS, SECTIONS, Overrides, flatten, pairs, suggest
-from zerorl.spec.run import RunSpec
 from zerorl.store.run_folder import read_versioned
 from zerorl.study.plan import StudyFile, load_plan
 
@@ -68,8 +68,8 @@ def merge(overrides: Overrides, settings: Mapping[str, Any], own: list[str], giv
     return merged
 
 
-def first_run(study: str, overrides: Overrides = None, out: str | None = None) -> tuple[RunSpec, Path]:
-    """The spec of one run that shows what a study is about, and a folder for it beside the study's `out`.
+def first_run(study: str, overrides: Overrides = None, out: str | None = None) -> Experiment:
+    """One run that shows what a study is about, ready to start. Its folder is beside the study's `out`.
 
     That is the first seed of the first arm that the study expects something of, or else of its last arm.
     """
@@ -79,9 +79,9 @@ def first_run(study: str, overrides: Overrides = None, out: str | None = None) -
     arm.spec.check_trusted()
     identity = arm.identity.with_seed(plan.file.seeds[0])
     if out:
-        return identity.spec, Path(f"{Path(out)}-first-run")
+        return Experiment(identity.spec, f"{Path(out)}-first-run")
     suffix = f"-{derive(identity.spec.identity()) % 16**6:06x}"
-    return identity.spec, run_folder_for(identity, f"first-run-of-{plan.name}", suffix)
+    return Experiment(identity.spec, run_folder_for(identity, f"first-run-of-{plan.name}", suffix))
 
 
 def your_runs() -> list[Path]:

@@ -109,7 +109,7 @@ def test_a_run_whose_data_changed_while_its_study_ran_is_left_out(settings, monk
 
     monkeypatch.setattr(results, "locally", lambda *_: nullcontext(editing))
     study = zerorl.ablate({"set": settings, "arms": {"a": {}, "b": {"grpo.clip_high": 0.3}}, "seeds": [0]})
-    assert "No verdict" in repr(study)
+    assert study.verdict == "cannot tell"
     assert "the training problems changed between the study's runs" in html.unescape(study.show("verdict").data)
 
 

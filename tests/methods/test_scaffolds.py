@@ -83,6 +83,7 @@ def test_each_of_synapses_parts_is_a_switch(settings):
         rf"(?:{example}){{2}}Your task:\nPass the vault with test1\n\nthe vault is shut", vault[0].observation
     )
     assert "vault" not in gate[0].observation
+    assert [move.task for move in vault] == ["Pass the vault with test1", None]
     assert gate[0].result == gate[1].observation == "the gate waits"
 
     gate, vault = opening(settings, synapse | {"synapse.retrieval": False, "synapse.abstraction": False})

@@ -66,16 +66,15 @@ class SynapseEnv:
 
     def reset(self) -> Observation:
         seen, synapse = self.inner.reset(), self.synapse
-        self.goal, self.is_first = split_goal(seen.text)[0], True
+        self.goal = split_goal(seen.text)[0]
         examples = [f"Example:\n{synapse.write_out(e)}\n\n" for e in synapse.exemplars(self.goal, self.problem)]
         self.shown = "".join(examples) + "Your task:\n" * bool(examples) + synapse.opening(seen.text)
+        self.task = self.goal if examples else None
         return replace(seen, text=self.shown)
 
     def step(self, text: str) -> Observation:
         seen = self.inner.step(text)
         before, self.shown = self.shown, self.synapse.abstract(self.goal, seen.text)
-        move = replace(
-            seen.info["move"], observation=before, result=self.shown, task=self.goal if self.is_first else None
-        )
-        self.is_first = False
+        move = replace(seen.info["move"], observation=before, result=self.shown, task=self.task)
+        self.task = None
         return replace(seen, text=self.shown, info={**seen.info, "move": move})
