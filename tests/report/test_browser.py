@@ -15,10 +15,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from zerorl.report.markup import prose, templates
+from zerorl.report.opening import stored_opening
 from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
 
-from support.harness import ROOT, read_lines, wait_for
+from support.harness import ROOT, needs_methods, read_lines, wait_for
+from support.notebooks import papermill
 from support.pages import ATTACK
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -215,3 +217,62 @@ def test_no_committed_report_is_wider_than_the_screen(page, width):
     for report in sorted((ROOT / "reports").glob("*.html")):
         page.goto(report.as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") == width, report.name
+
+
+FIRST_SCREEN = """() => {
+  const picture = document.querySelector("figure img"), before = document.createRange();
+  before.setStart(document.querySelector("main"), 0), before.setEndBefore(picture);
+  const bottom = element => element.getBoundingClientRect().bottom;
+  return {
+    words: before.toString().match(/\\S*\\w\\S*/g).length,
+    bottom: Math.max(bottom(picture), bottom(document.querySelector(".lede"))),
+  };
+}"""
+
+
+def test_a_report_opens_with_its_verdict_and_picture_on_one_screen(page, finished):
+    studies = [report for report in sorted(ROOT.glob("reports/*.html")) if stored_opening(report.read_text())]
+    assert len(studies) >= 2
+    page.set_viewport_size({"width": 1280, "height": 800})
+    for report in (finished.path / "report.html", ROOT / "reports/quickstart.html", *studies):
+        page.goto(report.as_uri())
+        found = page.evaluate(FIRST_SCREEN)
+        assert found["words"] <= 120, report.name
+        assert found["bottom"] <= 800, report.name
+        expect(page.locator(".section table").first).not_to_be_visible()
+
+
+UNTRUSTED = """
+import zerorl, zerorl.notebook
+from IPython.display import HTML
+from zerorl.report.cards import card
+
+zerorl.notebook.accept_settings()
+step = {"value": 0, "count": 1, "right": None, "chosen": False, "later": False, "last": True}
+places = [("root", 1, 1, 2), ("upper", 1, 2, 1), ("lower", 2, 2, 1)]
+nodes = [step | {"text": text, "row": row, "column": column, "span": span} for text, row, column, span in places]
+about = dict.fromkeys(("question", "answer", "name", "model", "verifier"), "") | {"correct": True, "chosen": 0}
+tree = card("search", shown=about | {"nodes": nodes, "tokens": 1, "budget": 1, "left_out": 0})
+display(zerorl.widgets.watch(RUN), HTML(tree), zerorl.load_run(RUN))
+"""
+
+
+@pytest.mark.slow
+@needs_methods
+def test_an_untrusted_notebook_keeps_its_figures_and_its_link_to_a_run_elsewhere(page, lab, finished, tmp_path):
+    cells = [nbformat.v4.new_code_cell(f"RUN = {str(finished.path)!r}{UNTRUSTED}")]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "in.ipynb")
+    (tmp_path / "work").mkdir()
+    done = papermill(tmp_path / "in.ipynb", cwd=tmp_path / "work", out="../test.ipynb")
+    assert done.returncode == 0, done.stderr
+    page.goto(lab)
+    output = page.locator(".jp-Cell-outputArea")
+    expect(output.locator("img")).to_have_count(8)
+    assert output.locator("style").count() == 0  # It is untrusted.
+    page.wait_for_function("[...document.querySelectorAll('.jp-OutputArea img')].every(i => i.naturalWidth > 0)")
+    root, upper, lower = (output.get_by_text(text, exact=True).bounding_box() for text in ("root", "upper", "lower"))
+    assert root["x"] < upper["x"] == lower["x"]
+    assert upper["y"] < lower["y"]
+    output.get_by_role("link", name="test.report.html").click()
+    expect(page.frame_locator(".jp-HTMLViewer iframe").locator("h1")).to_contain_text("GRPO steps")

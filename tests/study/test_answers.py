@@ -102,7 +102,8 @@ def test_without_expect_an_arm_is_best_only_if_it_leads_every_other(known):
 
 def test_arms_and_sets_are_described_and_responses_stand_side_by_side(known):
     edit_study(known, descriptions={"rl": "RL from the base", "heldout": "new stories"}, metric="pass@1")
-    assert {"Arm", "Against"}.isdisjoint(write_study_report(known).tables[-1].columns + list(table(known, "answer")[0]))
+    write_study_report(known)
+    assert {"First arm's mean", "Second arm's mean"} <= table(known, "answer")[0].keys()
     edit_study(known, metric="accuracy")
     folder = RunFolder(known / "runs/rl/seed0")
     episodes = folder.episodes(2, "heldout", "greedy")
@@ -119,6 +120,7 @@ def test_arms_and_sets_are_described_and_responses_stand_side_by_side(known):
         "rl, after training",
     ):
         assert phrase in text
+    assert 'href="data:text' not in zerorl.load_study(known).show("Accuracy").data  # Untrusted, they would be dead.
     assert '<mark class="strict" title="backtracking">Wait</mark>' in shown
 
 

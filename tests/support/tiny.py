@@ -48,19 +48,28 @@ def save_model(folder, kind, spare=SPARE_LOGITS, **extra):
     return str(folder)
 
 
+def imitate(model, words, texts, steps, masks_padding=True):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    for _ in range(steps):
+        batch = words(texts(), padding=True, return_tensors="pt")
+        labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100) if masks_padding else batch.input_ids
+        model(**batch, labels=labels).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 def save_guesser(folder):
     """A model that answers any question with a random digit and stops, so its groups have mixed rewards."""
     save_model(folder, "llama", initializer_range=0.02)
     words, model = tokenizer(), AutoModelForCausalLM.from_pretrained(folder)
-    optimizer, rng = torch.optim.AdamW(model.parameters(), lr=1e-2), random.Random(0)
+    rng = random.Random(0)
     questions = [(p.question, "23456789") for p in generate("stories", 200, [1])]
     questions += [("Tom", "23456"), ("Mia", "56789")] * 40
-    for _ in range(250):
-        texts = [f"Question: {q}\nAnswer: {rng.choice(digits)}<|endoftext|>" for q, digits in rng.sample(questions, 16)]
-        batch = words(texts, padding=True, return_tensors="pt")
-        model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+
+    def texts():
+        return [f"Question: {q}\nAnswer: {rng.choice(digits)}<|endoftext|>" for q, digits in rng.sample(questions, 16)]
+
+    imitate(model, words, texts, 250)
     model.save_pretrained(folder)
     return str(folder)
 
@@ -74,7 +83,6 @@ def save_walker(folder):
     words.add_tokens([*tags, "left", "right", "fly", "go on"])
     save_model(folder, "llama", initializer_range=0.02)  # its spare logits hold the new tokens
     model, rng = AutoModelForCausalLM.from_pretrained(folder), random.Random(0)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
 
     def game():
         replies = [
@@ -82,11 +90,7 @@ def save_walker(folder):
         ]
         return f"Hall {rng.randrange(8)}.\n" + "".join(f"{reply}\nAt {rng.randrange(2)}.\n" for reply in replies)
 
-    for _ in range(200):
-        batch = words([game() for _ in range(16)], padding=True, return_tensors="pt")
-        model(**batch, labels=batch.input_ids).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    imitate(model, words, lambda: [game() for _ in range(16)], 200, masks_padding=False)
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return str(folder)
@@ -99,17 +103,16 @@ def save_caller(folder, programs):
     words.add_tokens([*calls, "\n```\n"])
     save_model(folder, "llama", initializer_range=0.02)  # its spare logits hold the new tokens
     model, rng = AutoModelForCausalLM.from_pretrained(folder), random.Random(0)
-    optimizer, questions = torch.optim.AdamW(model.parameters(), lr=1e-2), generate("stories", 50, [1])
-    for _ in range(120):
-        texts = [
+    questions = generate("stories", 50, [1])
+
+    def texts():
+        return [
             f"{p.question[-12:]}\nAnswer:{rng.choice(calls)}\n{p.question[: rng.randrange(20)]}\n```\n"
             f"{rng.choice('23456789')}<|endoftext|>"
             for p in rng.sample(questions, 16)
         ]
-        batch = words(texts, padding=True, return_tensors="pt")
-        model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+
+    imitate(model, words, texts, 120)
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return str(folder)

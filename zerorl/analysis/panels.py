@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from zerorl.analysis.arms import Arm
 from zerorl.analysis.measures import Measure
 from zerorl.analysis.outcome import Outcome
-from zerorl.analysis.plots import chart, mark_gap, short_labels, style
+from zerorl.analysis.plots import INK, chart, mark_gap, short_labels, style
 from zerorl.analysis.study_plots import MAX_POINTS
 from zerorl.analysis.verdicts import Comparison
 
@@ -63,6 +63,7 @@ class Panel(BaseModel):
                 axes.set_xticks([0, 1] if ends else [], ["before", "after"] if ends else [])
             if self.is_share:
                 axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.axhline(self.levels[1], color=INK, linewidth=0.6, linestyle=":", zorder=1)
             mark_gap(axes, self.levels, self.gap)
         return figure
 
@@ -82,7 +83,7 @@ def panel_of(outcome: Outcome, measure: Measure, comparison: Comparison) -> Pane
                     final=measure.level(curve.iloc[-1].mean()),
                 )
             )
-    title = measure.label.removeprefix("the ") + (f" on {outcome.set_label(name)}" if measure.is_by_set else "")
+    title = measure.label.removeprefix("the ") + (f", on {outcome.set_label(name)}" if measure.is_by_set else "")
     return Panel(
         title=title[0].upper() + title[1:],
         caption=measure.curve_note,

@@ -36,7 +36,7 @@ def claim_table(checks: Sequence[Check]) -> Table:
     """Each of the claim's predictions, with the interval that decides it."""
     rows = []
     for expected, measure, found, word in checks:
-        against = expected.against if expected.against == OWN_START else quoted(str(expected.against))
+        against = f"at {OWN_START}" if expected.against == OWN_START else quoted(str(expected.against))
         row: dict[str, Cell] = {"Prediction": f"{quoted(expected.arm)} is {RELATIONS[expected.direction]} {against}"}
         row["In"] = measure.label + (f", on {expected.set}" if measure.is_by_set else "")
         if found:

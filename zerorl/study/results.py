@@ -65,7 +65,7 @@ class Study:
         return f"{self.path}: {self._page.headline}"
 
     def _repr_html_(self) -> str:
-        sections = ["verdict", "what was compared"] if self._page.outcome.arms else ["verdict"]
+        sections = ["verdict", "what was measured"] if self._page.outcome.arms else ["verdict"]
         return excerpt(self._page.text, sections, report_link(self.path / "report.html"))
 
 
