@@ -9,6 +9,7 @@ import nbformat
 import pytest
 
 import zerorl
+from zerorl.system.report_links import link_to
 
 from support.harness import ROOT, TINY, free_port, needs_methods
 from support.notebooks import lacking, papermill, shown
@@ -135,6 +136,8 @@ def test_the_aha_moment_makes_a_study_or_reads_the_users(tmp_path):
 @pytest.mark.slow
 def test_a_report_is_copied_beside_the_executed_notebook_but_over_no_file_of_the_users(finished, tmp_path):
     source = f"import zerorl.notebook\nzerorl.notebook.accept_settings()\nzerorl.load_run({str(finished.path)!r})"
+    (tmp_path / "secret.txt").write_text("no report")
+    source = f"from IPython.display import HTML\ndisplay(HTML({link_to(tmp_path / 'secret.txt')!r}))\n{source}"
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), tmp_path / "in.ipynb")
     (tmp_path / "out.report.html").write_text("mine")
     (tmp_path / "work").mkdir()

@@ -21,7 +21,7 @@ from zerorl.study.plan import load_plan
 
 from support.harness import ROOT, needs_methods
 from support.pages import ATTACK, Page
-from support.studies import edit_study, set_answers, table
+from support.studies import edit_study, set_answers, study_file, table
 
 
 @pytest.fixture
@@ -178,6 +178,12 @@ def test_a_shipped_study_says_what_its_claim_predicts(name):
     plan = load_plan(name)
     assert bool(plan.file.expect) == bool(plan.file.claim)
     assert all(expected.metric for expected in plan.file.expect)  # Another `metric` must not change the claim's test.
+
+
+def test_an_override_that_replaces_the_arms_drops_what_was_expected_of_them(tmp_path):
+    file = study_file(tmp_path, arms={"a": {}, "b": {"grpo.kl": 1}}, expect=expecting(("b", "higher", "a")))
+    assert len(load_plan(file, {"seeds": 0}).file.expect) == 1
+    assert load_plan(file, {"arms": {"a": {}, "c": {"grpo.kl": 2}}}).file.expect == ()
 
 
 def test_the_gallery_lists_every_committed_report_with_the_missions_two_first():

@@ -119,6 +119,8 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
     own = {key: given.pop(key) for key in StudyFile.model_fields if key in given}
     if isinstance(own.get("seeds"), str | int):
         own["seeds"] = str(own["seeds"]).strip("[]")
+    if own.keys() & {"arms", "grid"}:
+        written.pop("expect", None)  # It was about the arms that these replace.
     file = _study_file(path, written | own)
     decisive = sorted(_identity(given).items())
     folder = RUNS / (path.stem + (f"-{_suffix(decisive, own.get('base'))}" if decisive or "base" in own else ""))

@@ -37,13 +37,16 @@ def _copy_beside(notebook: Path, numbers: Iterator[int], report: Path) -> Path:
     """
     from papermill.iorw import papermill_io  # Under `--cwd`, only this knows where the notebook's path begins.
 
-    while report.is_file():
+    page = report.read_text(encoding="utf-8", errors="replace") if report.is_file() else ""
+    while is_our_page(page):
         target = notebook.with_suffix(f".report-{n}.html" if (n := next(numbers)) > 1 else ".report.html")
-        with suppress(FileNotFoundError):
-            if not is_our_page(papermill_io.read(str(target), [".html"])):
-                continue
-        papermill_io.write(report.read_text(encoding="utf-8"), str(target), [".html"])
-        return Path(target.name)
+        try:
+            is_free = is_our_page(papermill_io.read(str(target), [".html"]))
+        except (FileNotFoundError, IsADirectoryError, UnicodeError) as error:
+            is_free = isinstance(error, FileNotFoundError)
+        if is_free:
+            papermill_io.write(page, str(target), [".html"])
+            return Path(target.name)
     return report
 
 
