@@ -181,7 +181,7 @@ def test_agents(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 80, "eval.limit": 2, "agent.parallel": 2}
     small |= {"sft.steps": 1, "grpo.steps": 1, "grpo.prompts_per_step": 2, "grpo.samples_per_prompt": 2}
     text = shown("08_agents.ipynb", tmp_path, overrides=small)
-    assert not lacking(text, "Step 2 of 2", "planning", "won in", "Adv.", "train/malformed", "I have a number")
+    assert not lacking(text, "Step 2 of 2", "planning", "won in", "Earned", "train/malformed", "I have a number")
     assert len(list((tmp_path / "runs").glob("*/report.html"))) == 2
 
 

@@ -1,6 +1,7 @@
 """Read what an executed notebook shows."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -24,7 +25,7 @@ def shown(notebook, cwd, **parameters):
     executed = nbformat.read(cwd / "out.ipynb", 4)
     assert "widgets" not in executed.metadata  # with it, an export would ask a CDN for the widgets' scripts
     exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_markdown=True)
-    page = Page(exporter.from_notebook_node(executed)[0])
+    page = Page(re.sub("(?s)<style.*?</style>", "", exporter.from_notebook_node(executed)[0]))
     assert "script" not in page.tags
     return " ".join(page.text.split())
 

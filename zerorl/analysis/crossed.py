@@ -49,7 +49,9 @@ class Spread:
 
         Banerjee's interval gives the seeds and the problems each their own quantile, and covers at least as promised.
         """
-        by_seeds = stdtrit(max(1, self.seed_df), 1 - alpha / 2) ** 2 * self.seeds
+        # Means of whole scores can tie exactly, so seeds that differ at all get the variance of that rounding.
+        rounding = min(self.residual, 1 / (12 * (self.seed_df + 1) * (self.problem_df + 1) ** 2))
+        by_seeds = stdtrit(max(1, self.seed_df), 1 - alpha / 2) ** 2 * max(self.seeds, rounding)
         by_problems = stdtrit(max(1, self.problem_df), 1 - alpha / 2) ** 2 * max(0.0, self.problems - self.residual)
         return max(self.half_width(alpha), math.sqrt(by_seeds + by_problems))
 

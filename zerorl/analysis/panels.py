@@ -46,7 +46,7 @@ class Panel(BaseModel):
         ends = {line.points[-1][0] for line in self.lines} - {0}
         end = max(ends) if len(ends) == 1 else 1.0
         short = short_labels({line.arm: line for line in self.lines})
-        xlabel = "step" if len(ends) == 1 else "share of training" if ends else "no arm trains"
+        xlabel = "step" if len(ends) == 1 else "training" if ends else "no arm trains"
         with chart(xlabel, (width, 2.9), name_one_line=True) as (figure, axes):
             for line in self.lines:
                 points = line.points if line.points[-1][0] else [line.points[0], (end, *line.points[0][1:])]
