@@ -3,6 +3,7 @@ question: Does RL from a base model generalise to AIME where SFT on MATH's solut
 claim: SFT memorises and RL generalises.
 expect:
   - {arm: rl, direction: higher, against: sft, metric: accuracy, set: aime24}
+  - {arm: rl, direction: higher, against: step 0, metric: accuracy, set: aime24}
 base: qwen2.5-math-1.5b
 set:
   prompt.style: boxed

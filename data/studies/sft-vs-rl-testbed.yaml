@@ -10,6 +10,8 @@ expect:
   - {arm: sft, direction: higher, against: step 0, metric: accuracy, set: heldout}
   - {arm: rl, direction: higher, against: sft, metric: accuracy, set: misses}
   - {arm: rl, direction: higher, against: sft, metric: accuracy, set: gaps@2-4}
+  # An RL arm that learnt nothing would also lead SFT there.
+  - {arm: rl, direction: higher, against: step 0, metric: accuracy, set: starts@5}
 base: testbed
 set:
   data: {levels: 3, heldout: 2000}

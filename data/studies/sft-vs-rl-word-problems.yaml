@@ -9,6 +9,7 @@ prediction: >
 expect:
   - {arm: rl, direction: higher, against: sft-on-answers, metric: accuracy, set: stories@1-2}
   - {arm: rl, direction: higher, against: sft-on-own-samples, metric: accuracy, set: stories@1-2}
+  - {arm: rl, direction: higher, against: step 0, metric: accuracy, set: stories@1-2}
   - {arm: sft-on-answers, direction: same, against: step 0, metric: accuracy, set: stories@1-2}
 base: word-problems
 set:

@@ -191,3 +191,10 @@ def test_the_gallery_lists_every_committed_report_with_the_missions_two_first():
     assert links[:2] == ["./aha-testbed.html", "./sft-vs-rl-testbed.html"]
     assert {*links, "./index.html"} == {f"./{report.name}" for report in ROOT.glob("reports/*.html")}
     assert stored_opening((ROOT / "reports/aha-testbed.html").read_text()).answer.panels
+
+
+@needs_methods
+@pytest.mark.parametrize("name", ["sft-vs-rl-testbed", "sft-vs-rl-word-problems", "sft-vs-rl-gpu"])
+def test_rl_cannot_be_said_to_generalise_without_improving(name):
+    lead, *rest = load_plan(name).file.expect
+    assert ("rl", "higher", "step 0", lead.set) in [(e.arm, e.direction, e.against, e.set) for e in rest]
