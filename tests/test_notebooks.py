@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -243,3 +246,17 @@ def test_tools(guesser, tmp_path):
     small = {"model": guesser, "device": "cpu", "max_new_tokens": 6, "grpo.steps": 1, "eval.limit": 3, "data.size": 50}
     text = shown("12_tools.ipynb", tmp_path, overrides=small)
     assert not lacking(text, "eval/heldout/tool_use", "What does part")
+
+
+@pytest.mark.slow
+def test_a_notebook_may_import_torch_before_zerorl():
+    """OpenMP reads its variables as torch loads, and huge pages show in a large tensor's alignment."""
+    state = "torch.get_num_threads(), torch.empty(2**22).data_ptr() % 4096 == 0, torch.__config__.parallel_info()"
+    settings = "sorted(name for name in os.environ if name.split('_')[0] in ('OMP', 'GOMP', 'KMP', 'MKL'))"
+    scripts = [
+        f"import os, torch; threads = {settings}; import zerorl; from zerorl import steps; print(threads, {state})",
+        f"import os, zerorl; threads = {settings}; import torch; from zerorl import steps; print(threads, {state})",
+    ]
+    env = {name: value for name, value in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
+    torch_first, zerorl_first = (subprocess.check_output([sys.executable, "-c", script], env=env) for script in scripts)
+    assert torch_first == zerorl_first

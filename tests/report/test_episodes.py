@@ -2,9 +2,12 @@
 
 import re
 
-from zerorl import grade
+import pytest
+
+from zerorl import grade, load_spec, widgets
 from zerorl.records import Episode, Move, Problem, ToolResult, Turn
 from zerorl.report.markup import templates
+from zerorl.store.run_folder import RunFolder
 
 from support.pages import ATTACK, Page
 
@@ -45,13 +48,18 @@ def test_a_long_episode_keeps_its_end_and_says_what_is_left_out():
     assert "left out" not in story(game(60), 1)[0]
 
 
-def test_tool_calls_and_their_errors_are_set_apart():
+@pytest.mark.parametrize("view", ["report", "explorer"])
+def test_tool_calls_and_their_errors_are_set_apart(view, tmp_path):
     results = [ToolResult("python", ATTACK, True), ToolResult("python", "42", False)]
     turns = [Turn([], [], f"print({n})", "stop_string", 0.0, tool_results=[r]) for n, r in enumerate(results)]
     episode = Episode(
         Problem("", "", "42"), 0, [*turns, Turn([], [], "It is 42.", "end_token", 0.0)], grade("42", "42")
     )
     html = str(templates().get_template("parts.html").module.response("Trained", episode))
+    if view == "explorer":
+        (folder := RunFolder(tmp_path)).create(load_spec("quickstart"), {})
+        folder.write_episodes(0, "heldout", "greedy", [episode])
+        html = widgets.explore(tmp_path).html()
     Page(html).assert_inert()
     assert re.findall('class="(call|result[^"]*)"', html) == ["call", "result failed", "call", "result"]
     assert Page(html).text.strip().endswith("It is 42.")

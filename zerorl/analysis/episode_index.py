@@ -181,5 +181,7 @@ def _index_row(stored: dict[str, Any], markers: Markers) -> dict[str, Any]:
     if "turns" in row:
         shown = ("text", "advantage", "move", "env_reward")
         row["turns"] = [{name: getattr(turn, name) for name in shown} for turn in row["turns"]]
+    elif episode.turns[0].tool_results:
+        row["calls"] = [{"text": turn.text, "tool_results": turn.tool_results} for turn in episode.turns]
     own = {name: row.pop(name) for name in (*NARROW, *TEXT)}
     return own | {"details": json.dumps(row, default=asdict)}
