@@ -1,8 +1,10 @@
-"""The six ideas of `docs/ideas.md`, run as they are printed there."""
+"""The six ideas of `docs/ideas.md`, run as they are printed there or stand in the league."""
 
 import importlib
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -15,22 +17,27 @@ import torch
 import zerorl
 from zerorl import steps
 from zerorl.records import Episode, Problem, Turn, Verdict, groups
+from zerorl.spec.loading import flatten, read_yaml
 from zerorl.store.run_folder import RunFolder
 
 from support.harness import ROOT, untimed
 
 CODE = dict(
     zip(
-        ["max_rl", "mopps", "ada", "replay", "cuts", "momentum"],
+        ["cuts", "momentum"],
         re.findall(r"```python\n(.*?)```", (ROOT / "docs/ideas.md").read_text(), re.DOTALL)[1:],
         strict=True,
     )
 )
+LEAGUE = read_yaml(ROOT / "data/studies/league-testbed.yaml")["arms"]
+for name, arm in {"max_rl": "maxrl", "mopps": "mopps", "ada": "reinforce-ada", "replay": "replay"}.items():
+    CODE[name] = f"from league_plugins import *\nsettings = {json.dumps(flatten(LEAGUE[arm]))}"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ideas")
+    shutil.copy(ROOT / "data/studies/league_plugins.py", folder)
     for name, code in CODE.items():
         (folder / f"idea_{name}.py").write_text(code)
     return folder
@@ -56,7 +63,7 @@ def episode(reward, problem=None, tokens=1):
     return Episode(problem, 0, [turn], Verdict("correct" if reward else "wrong", "", ""), reward=reward)
 
 
-@pytest.mark.parametrize("name", CODE)
+@pytest.mark.parametrize("name", ["cuts", "momentum"])
 def test_each_is_short_and_needs_nothing_private(name):
     assert len(CODE[name].splitlines()) <= 25
     assert "zerorl" not in CODE[name]

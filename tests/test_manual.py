@@ -75,7 +75,7 @@ def shrunk(here, models, monkeypatch):
     server, build_spec, study_file = (
         Scripted(lambda body: " The answer is 5.", []),
         loading.build_spec,
-        plan._study_file,
+        plan.read_study_file,
     )
 
     def small(key, value, flat):
@@ -120,7 +120,7 @@ def shrunk(here, models, monkeypatch):
 
     server.models = [str(models["HuggingFaceTB/SmolLM2-"])]
     monkeypatch.setattr(loading, "build_spec", build_small)
-    monkeypatch.setattr(plan, "_study_file", one_seed)
+    monkeypatch.setattr(plan, "read_study_file", one_seed)
     monkeypatch.setattr("zerorl.experiment.batch.execute", execute)
     monkeypatch.setattr("zerorl.study.executors.locally", lambda *_: nullcontext(project.in_this_process))
     monkeypatch.setenv("ZERORL_DATA", str(here))

@@ -13,12 +13,11 @@ if TYPE_CHECKING:
     from zerorl.errors import ZerorlError
     from zerorl.experiment.experiment import Experiment, run
     from zerorl.experiment.results import load_run
-    from zerorl.experiment.score_model import evaluate
     from zerorl.experiment.selection import load_problems
     from zerorl.grading.grader import grade
     from zerorl.plugins.metrics import log_metric
     from zerorl.spec.loading import load_spec
-    from zerorl.study.results import ablate, load_study
+    from zerorl.study.results import ablate, evaluate, load_study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,7 +39,7 @@ _HOMES = {
     "Experiment": "experiment.experiment",
     "ZerorlError": "errors",
     "ablate": "study.results",
-    "evaluate": "experiment.score_model",
+    "evaluate": "study.results",
     "grade": "grading.grader",
     "load_problems": "experiment.selection",
     "load_run": "experiment.results",

@@ -34,6 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at once, each with its own GPU or cores.")]
 Trust = Annotated[
     bool, typer.Option("--trust", help="Let a folder from elsewhere run its code, load its pickles and use your key.")
 ]
@@ -42,6 +43,19 @@ Trust = Annotated[
 def _settings_help(prefix: str = "") -> str:
     fields = [(key, info) for key, info in FIELDS.items() if key.startswith(prefix)]
     return "Settings:\n\n" + "\n\n".join(f"{key}: {info.description}" for key, info in fields)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"zerorl {zerorl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -114,17 +128,16 @@ def run(
 
 @app.command("eval", epilog=_settings_help("eval."))
 def evaluate(
-    model: Annotated[str, typer.Argument(metavar="MODEL_OR_RUN", help="A model's id or folder, a run or RUN@STEP.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's id or folder, a run, RUN@STEP or a study.")],
     settings: Settings = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the result goes. Default: under runs/.")
     ] = None,
+    workers: Workers = None,
     trust: Trust = False,
 ) -> None:
-    """Score a model without training it, and write a report. A run is scored with its own prompt and sets."""
-    from zerorl.experiment.score_model import evaluate
-
-    result = evaluate(model, settings, out, trust=trust)
+    """Score a model or a study's arms, and write a report. A run is scored with its own prompt and sets."""
+    result = zerorl.evaluate(model, settings, out, trust=trust, workers=workers or 1)
     print(f"{result!r}\nReport: {result.path / 'report.html'}")
 
 
@@ -148,7 +161,10 @@ def _preset_for_this_machine() -> str:
 @app.command()
 def ablate(
     name: Annotated[
-        str, typer.Argument(metavar="STUDY", help=f"A YAML file or a study: {', '.join(presets('studies'))}.")
+        str,
+        typer.Argument(
+            metavar="STUDY", help=f"A YAML file, a study's folder or a name: {', '.join(presets('studies'))}."
+        ),
     ],
     settings: Annotated[
         list[str] | None,
@@ -158,51 +174,60 @@ def ablate(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check and list the runs, forecast their power and time, and start none.")
     ] = False,
-    workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Runs at once, each with its own GPU or cores.")
-    ] = None,
+    workers: Workers = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask cluster instead.")] = None,
     trust: Trust = False,
 ) -> None:
     """Run every arm of a study with every seed, and write one report. The same command resumes a broken study."""
     from zerorl.study import ablate as study
-    from zerorl.study.executors import locally
+    from zerorl.study.executors import locally, shares_of
     from zerorl.study.forecast import forecast
-    from zerorl.study.plan import load_plan
+    from zerorl.study.stored_plans import opened_plan
 
     if workers and scheduler:
         raise ZerorlError("Give --workers or --scheduler, not both: a cluster has its own workers.")
-    plan = load_plan(name, settings)
-    shares = study.shares_of(plan, workers or 1)
-    if dry_run:
-        out, jobs = study.prepare(plan, out, trust)
-        print(study.listing(plan, jobs, out), *forecast(plan, out, len(shares)), sep="\n")
-        return
-    on_cluster = scheduler and nullcontext(partial(registry.find("executor", "dask"), address=scheduler))
-    with on_cluster or locally(plan, shares) as executor:
-        out, jobs = study.prepare(plan, out, trust)
-        page = study.ablate(plan, jobs, out, executor)
+    with opened_plan(name, settings, trust) as plan:
+        shares = shares_of(plan.runs, workers or 1)
+        if dry_run:
+            out = study.prepare(plan, out, trust)
+            print(study.listing(plan, out), *forecast(plan, out, len(shares)), sep="\n")
+            return
+        on_cluster = scheduler and nullcontext(partial(registry.find("executor", "dask"), address=scheduler))
+        with on_cluster or locally(plan.runs, shares) as executor:
+            page = study.ablate(plan, out := study.prepare(plan, out, trust), executor)
     print(f"{page.headline}\nReport: {out / 'report.html'}")
     if missing := page.outcome.missing:
-        raise ZerorlError(f"{len(missing)} of {len(jobs)} runs failed. The same command tries them again.")
+        raise ZerorlError(f"{len(missing)} of {len(plan.runs)} runs failed. The same command tries them again.")
+    if failed := page.outcome.info["errors"]:
+        raise ZerorlError(f"{len(failed)} of the runs at equal cost failed. The same command tries them again.")
+
+
+@app.command("ls")
+def list_folders(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A folder of runs, or a study.")] = Path("runs"),
+) -> None:
+    """List runs and studies, the latest first, with their state, their score and what sets each apart."""
+    from zerorl.study.listing import listing
+
+    print(listing(folder))
 
 
 @app.command()
 def audit(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="JSONL, JSON, CSV, xlsx or Parquet, or a folder of them.")
+        Path, typer.Argument(metavar="FILE", help="JSONL, JSON, CSV, xlsx, Parquet, verl's console log, or a folder.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report and the graded responses go.")],
     markers: Annotated[str, typer.Option(help="default, strict, zoo, oat, dr-grpo, or your own phrases.")] = "default",
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="ROLE=NAME", help="Name the response, thinking, question, answer, step or tokens column."),
+        typer.Option(metavar="ROLE=NAME", help="Name a column: response, answer, step, a log's score and so on."),
     ] = None,
     problems: Annotated[
         str | None, typer.Option(metavar="SOURCE", help="Take gold answers from these problems, found in the prompts.")
     ] = None,
 ) -> None:
-    """Grade another tool's rollouts and analyse their reflection markers."""
+    """Grade another tool's rollouts and analyse their reflection, or diagnose its log of scalars."""
     from zerorl.experiment.audit import audit
 
     print(f"{audit(file, out, markers, column or (), problems)}\nReport: {out / 'report.html'}")

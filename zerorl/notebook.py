@@ -17,7 +17,8 @@ from zerorl.experiment.experiment import Experiment
 from zerorl.seeds import derive
 from zerorl.spec.loading import KEYS, SECTIONS, Overrides, flatten, pairs, suggest
 from zerorl.store.run_folder import read_versioned
-from zerorl.study.plan import StudyFile, load_plan
+from zerorl.study.plan import load_plan
+from zerorl.study.study_file import StudyFile
 
 __all__ = ["accept_settings", "default_folder", "first_run", "your_runs", "your_study"]
 READING = ("folder", "keyword")

@@ -17,7 +17,7 @@ from zerorl.methods.testbed.corpus import pages
 from zerorl.methods.testbed.muon import orthogonalize
 from zerorl.methods.testbed.spec import PretrainSpec
 from zerorl.problems.generated import generate
-from zerorl.study.ablate import jobs_of
+from zerorl.study.ablate import prepare
 from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
 
@@ -146,7 +146,7 @@ def test_other_files_are_left_alone_and_idle_settings_are_refused(tmp_path):
 def test_a_study_pretrains_each_base_once_and_a_dry_run_none(tmp_path, capsys):
     settings = RUN | {"reflection.probes": True, "eval.samples": 2}
     file = study_file(tmp_path, base="testbed", set=settings, grid={"pretrain.backtrack": [0, 0.1, 0.2]}, seeds=[0, 1])
-    jobs_of(plan := load_plan(file), tmp_path / "out")
+    prepare(plan := load_plan(file), tmp_path / "out")
     assert "leaves out the pretraining" in forecast(plan, tmp_path / "out", 1)[-1]
     assert not list(tmp_path.glob("cache/**/*.safetensors"))
 

@@ -16,7 +16,7 @@ from zerorl.report.study_page import write_study_report
 from zerorl.spec.loading import presets
 from zerorl.store.run_folder import RunFolder
 from zerorl.study import executors
-from zerorl.study.ablate import jobs_of, listing
+from zerorl.study.ablate import listing, prepare
 from zerorl.study.plan import load_plan
 
 from support.harness import TINY, needs_methods, untimed, write_lines
@@ -36,12 +36,12 @@ def test_more_seeds_or_another_baseline_keep_the_finished_runs_and_a_changed_arm
     file = done[0].parent / "study.yaml"
     plan = load_plan(file, ["seeds=0,1,2", "baseline=rl"])
     assert plan.usual_folder == load_plan(file).usual_folder != load_plan(file, ["grpo.steps=3"]).usual_folder
-    listed = listing(plan, jobs_of(plan, study), study)
+    listed = listing(plan, prepare(plan, study))
     assert (listed.count("finished"), listed.count("to run")) == (8, 4)
     with pytest.raises(ZerorlError, match=r"seed0 holds a run with another spec: grpo\.kl is 0.0 there, not 1.0"):
-        jobs_of(load_plan(file, ["arms.rl.grpo.kl=1"]), study)
+        prepare(load_plan(file, ["arms.rl.grpo.kl=1"]), study)
     longer = load_plan(file, ["arms.rl.grpo.steps=3"])
-    assert listing(longer, jobs_of(longer, study), study).count("to resume") == 2
+    assert listing(longer, prepare(longer, study)).count("to resume") == 2
 
 
 def test_the_verdict_and_the_split_follow_from_the_episodes(study):

@@ -6,7 +6,7 @@ import json
 from zerorl import grade
 from zerorl.report.study_page import StudyPage
 from zerorl.store.run_folder import RunFolder
-from zerorl.study.ablate import ablate, jobs_of
+from zerorl.study.ablate import ablate, prepare
 from zerorl.study.plan import load_plan
 
 from support.harness import TINY
@@ -17,7 +17,7 @@ SMALL = TINY | {"max_new_tokens": 24, "grpo.steps": 2, "sft.steps": 2, "eval.sam
 
 def run_study(name, out, overrides=()):
     plan = load_plan(name, list(overrides))
-    return ablate(plan, jobs_of(plan, out), out, in_this_process).outcome
+    return ablate(plan, prepare(plan, out), in_this_process).outcome
 
 
 def study_file(folder, **study):

@@ -9,6 +9,7 @@ from zerorl.analysis.claims import OWN_START, Expectation, Word, overall, word_f
 from zerorl.analysis.measures import Measure
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.panels import Panel, panel_of
+from zerorl.analysis.ranking import Ranking, ranking_of
 from zerorl.analysis.summary import listed, quoted
 from zerorl.analysis.verdicts import Comparison
 
@@ -23,7 +24,7 @@ class Answer(BaseModel):
     word: str
     """A `Word` or, without `expect`, which arm is best. It is empty for a study of one arm."""
     sentence: str
-    panels: list[Panel] = []
+    panels: list[Panel | Ranking] = []
 
     @property
     def title(self) -> str:
@@ -55,7 +56,9 @@ class Evidence:
         firsts: dict[tuple[str, str], tuple[Measure, Comparison]] = {}
         for measure, comparison in self.shown:
             firsts.setdefault((measure.label, comparison.set), (measure, comparison))
-        panels = [panel_of(outcome, *each) for each in list(firsts.values())[:MAX_PANELS]]
+        panels: list[Panel | Ranking] = [panel_of(outcome, *each) for each in list(firsts.values())[:MAX_PANELS]]
+        if panels and not self.checks and (ranking := ranking_of(outcome)):
+            panels = [ranking]
         self.answer = Answer(word=word, sentence=sentence[0].upper() + sentence[1:] + ".", panels=panels)
 
     def _check(self, expected: Expectation, family: int) -> Check:
@@ -101,8 +104,15 @@ class Evidence:
             return "", self._of_one_arm(outcome.baseline)
         ranked = [outcome.arms[arm] for arm in scores if scores[arm].size]
         ranked.sort(key=lambda arm: -sign * scores[arm.name].mean())
-        leads = list(filter(None, (outcome.compare_as_in_tables(ranked[0], arm, name, measure) for arm in ranked[1:])))
-        if not leads:
+
+        def leads_of(arm: Arm) -> list[Comparison]:
+            others = (other for other in ranked if other is not arm)
+            return list(filter(None, (outcome.compare_as_in_tables(arm, other, name, measure) for other in others)))
+
+        # At equal cost, the best arm need not be the one that ended highest.
+        contenders = ranked if outcome.matched else ranked[:1]
+        leader = next((a for a in contenders if all(c.judgement.sign == sign for c in leads_of(a))), ranked[0])
+        if not (leads := leads_of(leader)):
             return "cannot tell", "no other arm has a finished run with the baseline's seeds, problems and measure"
         closest = next((lead for lead in leads if lead.judgement.sign != sign), leads[0])
         self.shown = [(measure, closest)]
@@ -110,8 +120,8 @@ class Evidence:
         if closest.judgement.corrected is None:
             return "cannot tell", said
         if closest.judgement.sign == sign and len(leads) == len(outcome.info["arms"]) - 1:
-            return f"{quoted(ranked[0].name)} is {'highest' if measure.best is None else 'best'}", said
-        against_baseline = [c for c in outcome.answers if c.set == name and c.against is outcome.baseline]
+            return f"{quoted(leader.name)} is {'highest' if measure.best is None else 'best'}", said
+        against_baseline = [c for c in outcome.answers if c.set == name and c.against.name == outcome.baseline.name]
         if ahead := [quoted(c.arm.name) for c in against_baseline if c.judgement.sign == sign]:
             verb = "leads" if len(ahead) == 1 else "lead"
             said += f"; {listed(ahead, 4)} {verb} the baseline, {quoted(outcome.baseline.name)}"
@@ -133,11 +143,14 @@ class Evidence:
         else:
             levels = f"is {ours} for {arm} against {theirs} for {quoted(comparison.against.name)}"
         judgement = comparison.judgement
-        interval = "one seed is too few for a verdict"
+        interval = (
+            f"no verdict, since {comparison.excess}" if comparison.excess else "one seed is too few for a verdict"
+        )
         if judgement.corrected:
             interval = f"interval {measure.interval(judgement.corrected)}"
         change = measure.size(judgement.change.value) + measure.unit
-        return f"{self._subject(measure, comparison.set)} {levels}: {change} ({interval})"
+        cost = "at equal cost " if comparison.is_matched else ""
+        return f"{cost}{self._subject(measure, comparison.set)} {levels}: {change} ({interval})"
 
     def _subject(self, measure: Measure, name: str) -> str:
         return f"on {self.outcome.set_label(name)}, {measure.label}" if measure.is_by_set else measure.label

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zerorl.analysis.costs import Cost
 from zerorl.analysis.markers import choose_markers
 from zerorl.analysis.metrics import accuracy
 from zerorl.analysis.reflection import Response, responses
@@ -24,6 +25,7 @@ class Arm:
     """The run of each seed."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What the study file changes for this arm."""
+    cost: Cost = Cost()  # noqa: RUF009
 
     @property
     def first(self) -> Summary:

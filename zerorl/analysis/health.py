@@ -12,6 +12,8 @@ from typing import Any, Self
 from zerorl.spec.training import GROUP_ADVANTAGES, StepSettings
 
 WINDOW = 5
+LEAST_FALL = 0.05
+"""A smaller fall in accuracy from its peak is not reported."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _falling(h: History) -> Finding | None:
     scores = h.series(f"eval/{h.primary_set}/greedy")
     best, last = max(scores, default=0.0), scores[-1] if scores else 0.0
     noise = math.sqrt((best * (1 - best) + last * (1 - last)) / h.problems)
-    if best - last <= max(0.05, 2 * noise):
+    if best - last <= max(LEAST_FALL, 2 * noise):
         return None
     return Finding(
         "Held-out accuracy is falling",

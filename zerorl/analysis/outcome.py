@@ -9,9 +9,12 @@ from typing import Any
 from zerorl.analysis.arms import Arm, paired
 from zerorl.analysis.claims import OWN_START
 from zerorl.analysis.comparable import unstated_difference
-from zerorl.analysis.crossed import ALPHA, judge_one
+from zerorl.analysis.costs import Cost, cost_of
+from zerorl.analysis.crossed import ALPHA, Judgement, judge_one
+from zerorl.analysis.edits import late_changes, look_number, share_of_alpha
 from zerorl.analysis.measures import MEASURES, Measure, find_measure
-from zerorl.analysis.summary import Summary, quoted
+from zerorl.analysis.sensitivity import edge_remarks
+from zerorl.analysis.summary import Summary, listed, quoted
 from zerorl.analysis.verdicts import Comparison, verdict
 from zerorl.analysis.wording import report_parts
 from zerorl.plugins.methods import Method
@@ -34,6 +37,17 @@ def set_alpha(place: int, sets: int) -> float:
 def depends_on_seed(measure: Measure, any_stage: bool) -> bool:
     """Without a stage, a model's greedy responses are the same for every seed."""
     return measure is not MEASURES["accuracy"] or any_stage
+
+
+def _cost(entry: Mapping[str, Any], runs: dict[int, Summary]) -> Cost:
+    """A study that only scores another's models records what those cost."""
+    return Cost(*entry["cost"]) if "cost" in entry else cost_of(runs)
+
+
+def _excess(arm: Arm, other: Arm) -> str:
+    return (
+        f"{quoted(arm.name)} sampled {arm.cost.tokens / other.cost.tokens:.2g} times the tokens of {quoted(other.name)}"
+    )
 
 
 class Outcome:
@@ -63,11 +77,44 @@ class Outcome:
                     runs[seed] = run
                     compared.append(run)
             if runs:
-                self.arms[arm["name"]] = Arm(arm["name"], runs, arm["settings"])
+                self.arms[arm["name"]] = Arm(arm["name"], runs, arm["settings"], _cost(arm, runs))
+        self.matched: dict[tuple[str, str], Arm] = {}
+        """For two arms that differ in cost, the costlier as it was trained again at the cost of the other."""
+        for entry in info.get("matched", ()):
+            if matched := self._matched(path, entry, compared):
+                self.matched[entry["name"], entry["against"]] = matched
+        self.plans = info.get("plans", [])
+        self.tunings = {arm["name"]: arm["tuning"] for arm in info["arms"] if "trials" in arm.get("tuning", ())}
         self.measure = self.measure_named(self.metric)
         self.baseline = self.arms.get(info["baseline"])
         leading = sorted(self.arms.values(), key=lambda arm: arm is not self.baseline)
         self.sets = list(dict.fromkeys(name for arm in leading for name in arm.first.sizes))
+
+    def _matched(self, path: Path, entry: Mapping[str, Any], others: list[Summary]) -> Arm | None:
+        """None unless each seed that the two arms share has finished at that cost, on the arm's own inputs."""
+        if not {entry["name"], entry["against"]} <= self.arms.keys():
+            return None
+        arm, planned = self.arms[entry["name"]], self.info["arms"][self.places[entry["name"]]]
+        seeds = [seed for seed in arm.runs if seed in self.arms[entry["against"]].runs]
+        folders = {seed: RunFolder(path / study_run(entry["folder"], seed)) for seed in seeds}
+        runs = {seed: Summary(folder) for seed, folder in folders.items() if folder.finished()}
+        if (
+            not runs
+            or len(runs) < len(seeds)
+            or any(unstated_difference(run, planned, others) for run in runs.values())
+        ):
+            return None
+        return Arm(arm.name, runs, arm.settings, _cost(entry, runs))
+
+    def _judged_pairs(self) -> list[tuple[Arm, Arm]]:
+        """The pairs of the tables and of `expect`, each in both orders."""
+        expected = [(each["arm"], each.get("against") or self.info["baseline"]) for each in self.info.get("expect", ())]
+        pairs = dict.fromkeys(pair for a, b in (*compared_pairs(self.info), *expected) for pair in ((a, b), (b, a)))
+        return [(self.arms[a], self.arms[b]) for a, b in pairs if {a, b} <= self.arms.keys()]
+
+    def unequal_pairs(self) -> list[tuple[Arm, Arm]]:
+        """Those that must be compared at equal cost, with the costlier arm first."""
+        return [(arm, other) for arm, other in self._judged_pairs() if arm.cost.is_unfair_to(other.cost)]
 
     def measure_named(self, metric: str) -> Measure:
         measure, ks = find_measure(metric), {arm.first.spec.eval.samples for arm in self.arms.values()}
@@ -78,6 +125,11 @@ class Outcome:
     def set_label(self, name: str) -> str:
         """The set in the study's own words, if it has any for it."""
         return self.info.get("descriptions", {}).get(name) or ("held-out problems" if name == "heldout" else name)
+
+    def title(self, measure: Measure, name: str) -> str:
+        """For a figure of a measure on a set."""
+        title = measure.label.removeprefix("the ") + (f", on {self.set_label(name)}" if measure.is_by_set else "")
+        return title[0].upper() + title[1:]
 
     def distribution(self, name: str) -> str:
         """A set's label. It has none unless the study names sets of the kind trained on, or it is `heldout`."""
@@ -121,7 +173,14 @@ class Outcome:
         margin: float | None = None,
         alpha: float = ALPHA,
     ) -> Comparison | None:
-        """An arm against another, or else against its own step 0. None if they share no scores."""
+        """An arm against another, or else against its own step 0. None if they share no scores.
+
+        A measure that has a better end is compared at equal cost. An arm that still costs more cannot win on it.
+        """
+        names = arm.name, (against or arm).name
+        is_matched = bool(against and measure.best) and (names in self.matched or names[::-1] in self.matched)
+        if against and is_matched:
+            arm, against = self.matched.get(names, arm), self.matched.get(names[::-1], against)
         ours, theirs = self.scores(measure, arm, name, False), self.scores(measure, against or arm, name, not against)
         if not (differences := paired(ours, theirs)).size:
             return None
@@ -129,11 +188,15 @@ class Outcome:
             margin = margin or self.info.get("margin")
         margin = (margin or USUAL_MARGIN) / 100 if measure.is_share else margin
         seeds_matter = depends_on_seed(measure, any(each.first.spec.stage_steps for each in self.arms.values()))
-        judgement = judge_one(differences, family, alpha, measure.is_share, seeds_matter)
+        alpha *= share_of_alpha(look_number(self.plans, *names))
+        judgement, excess = judge_one(differences, family, alpha, measure.is_share, seeds_matter), None
+        if against and measure.best and judgement.sign:
+            winner, loser = (arm, against) if (judgement.sign > 0) == (measure.best == "highest") else (against, arm)
+            if winner.cost.is_unfair_to(loser.cost):
+                judgement, excess = Judgement(judgement.change, 0, None), _excess(winner, loser)
         first, second = (float(side.to_numpy(float).mean()) for side in ours.align(theirs, join="inner"))
-        return Comparison(
-            arm, against or replace(arm, name=OWN_START), name, differences, judgement, (first, second), margin
-        )
+        against = against or replace(arm, name=OWN_START)
+        return Comparison(arm, against, name, differences, judgement, (first, second), margin, is_matched, excess)
 
     def on(self, name: str) -> list[Comparison]:
         return [comparison for comparison in self.comparisons if comparison.set == name]
@@ -169,7 +232,21 @@ class Outcome:
                 f"{quoted(arm.name)} was trained on {n:,} problems of {name}."
                 for name, n in arm.first.trained_on.items()
             ]
-        return list(filter(None, said))
+        return list(filter(None, [*said, *self._cost_remarks(), *edge_remarks(self.tunings), self.edits_remark()]))
+
+    def _cost_remarks(self) -> list[str]:
+        said = []
+        for arm, other in (pair for pair in self._judged_pairs() if pair[0].cost.exceeds(pair[1].cost)):
+            is_matched = (arm.name, other.name) in self.matched
+            said.append(_excess(arm, other) + (", so it was trained again at that cost." if is_matched else "."))
+        return said if len(said) < 4 else [f"In {len(said)} comparisons, the arms' tokens differed by over a tenth."]
+
+    def edits_remark(self) -> str:
+        if not (changes := late_changes(self.plans)):
+            return ""
+        is_widened = any(look_number(self.plans, a.name, b.name) > 1 for a, b in self._judged_pairs())
+        widened = " The intervals are wider for looking again with other seeds." if is_widened else ""
+        return f"After results were seen, {listed(changes, 6)}.{widened}"
 
     def mismatches(self) -> dict[str, list[str]]:
         """For each arm that was evaluated under other settings than the baseline, which.

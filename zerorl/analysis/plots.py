@@ -39,13 +39,20 @@ _STYLE: Any = {
 }
 
 
+class NotebookFigure(Figure):
+    """It shows itself in a notebook, without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
 @contextmanager
 def chart(
     xlabel: str, size: tuple[float, float] = (4.6, 2.8), name_one_line: bool = False
 ) -> Iterator[tuple[Figure, Axes]]:
     """Lines that are given a label get it where they end, in place of a legend."""
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=size)
+        figure = NotebookFigure(figsize=size)
         axes = figure.subplots()
         axes.set_xlabel(xlabel)
         yield figure, axes
@@ -92,6 +99,14 @@ def mark_gap(axes: Axes, levels: tuple[float, float], text: str) -> None:
         middle = high + 0.1 if middle < 0.5 else low - 0.1
     backdrop = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
     axes.text(1.01, middle, text, ha="right", va="center", fontweight="bold", bbox=backdrop, **common)
+
+
+def mark_point(axes: Axes, x: float, y: float, text: str) -> None:
+    across, up = (axes.transData + axes.transAxes.inverted()).transform((x, y))
+    axes.plot(x, y, "o", color=INK, mfc="none", markersize=9, clip_on=False)
+    offset = (-6 if across > 0.6 else 6, -16 if up > 0.85 else 8)
+    side = "right" if across > 0.6 else "left"
+    axes.annotate(text, (x, y), offset, textcoords="offset points", ha=side, color=INK, fontweight="bold")
 
 
 def style(place: int, points: int = 1) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from zerorl.analysis.plots import INK, chart, short_labels, style
 from zerorl.analysis.verdicts import Comparison
@@ -50,11 +50,7 @@ def bands(
         for name, frame in series.items():
             if list(frame.index) == [0]:  # an arm without training stays where it began
                 frame = pd.concat([frame, frame.set_axis([end])])
-            frame = frame.iloc[::-1].iloc[:: -(-len(frame) // MAX_POINTS)].iloc[::-1]
-            look = style(places[name], len(frame))
-            look["zorder"] = 4 - places[name] / 100  # so that SFT shows over the arm that goes on from it
-            axes.plot(frame.mean(axis=1), label=short[name], clip_on=False, **look)
-            axes.fill_between(frame.index, frame.min(axis=1), frame.max(axis=1), color=look["color"], alpha=0.15, lw=0)
+            _band(axes, frame, places[name], short[name])
         for name, frame in (dotted or {}).items():
             axes.plot(frame.mean(axis=1), color=style(places[name])["color"], linestyle=":", marker=".")
         if xlabel == "step":
@@ -67,6 +63,32 @@ def bands(
         if fraction:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
+
+
+def over_cost(
+    series: Mapping[str, pd.DataFrame], places: Mapping[str, int], xlabel: str, level: float | None
+) -> Figure:
+    """As `bands`, for shares against a cost. `level` gets a dotted line."""
+    short = short_labels(places)
+    with chart(xlabel, name_one_line=True) as (figure, axes):
+        for name, frame in series.items():
+            _band(axes, frame, places[name], short[name])
+        if level is not None:
+            axes.axhline(level, color=INK, linewidth=0.6, linestyle=":", zorder=1)
+        axes.margins(x=0)
+        axes.set_ylim(0, 1)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter(EngFormatter(sep="") if axes.dataLim.xmax > 1000 else "{x:g}")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def _band(axes: Axes, frame: pd.DataFrame, place: int, label: str) -> None:
+    frame = frame.iloc[::-1].iloc[:: -(-len(frame) // MAX_POINTS)].iloc[::-1]
+    look = style(place, len(frame))
+    look["zorder"] = 4 - place / 100  # so that SFT shows over the arm that goes on from it
+    axes.plot(frame.mean(axis=1), label=label, clip_on=False, **look)
+    axes.fill_between(frame.index, frame.min(axis=1), frame.max(axis=1), color=look["color"], alpha=0.15, lw=0)
 
 
 def paths(series: Mapping[str, pd.DataFrame], places: Mapping[str, int], xlabel: str) -> Figure:

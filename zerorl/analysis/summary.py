@@ -154,6 +154,7 @@ class Summary:
         step, change = self.last_step(self.primary_set), gain(before, after)
         stages = {"SFT": min(step, self.spec.sft_steps), self.phrases["algorithm"]: step - self.spec.sft_steps}
         steps = " and ".join(f"{n} {stage} step{'s' * (n != 1)}" for stage, n in stages.items() if n > 0)
+        steps = "Training" if self.spec.stages == "load" else steps
         old, new = accuracy(before), accuracy(after)
         if change.excludes_zero:
             verb = "raised" if change.value > 0 else "lowered"

@@ -28,6 +28,10 @@ class Comparison:
     """The mean score of each of the two."""
     margin: float | None
     """The smallest difference that matters, if that is known."""
+    is_matched: bool = False
+    """Whether one of the two is an arm as it was trained again, at the other's cost."""
+    excess: str | None = None
+    """If the arm that is ahead cost more, and so gets no verdict, a clause that says by how much."""
 
     @property
     def label(self) -> str:
@@ -50,7 +54,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         if self.judgement.detectable is None:
-            return "one seed: no verdict"
+            return f"{'unequal cost' if self.excess else 'one seed'}: no verdict"
         return {1: "better", -1: "worse", 0: "no detectable difference"}[self.judgement.sign]
 
     def reading(self, measure: Measure) -> str | None:
@@ -86,8 +90,11 @@ def verdict(comparisons: Sequence[Comparison], measure: Measure) -> str:
         if near and measure.is_share and not measure.is_change:
             where = f"{_which(near, comparisons)}, both arms are {side} {level:.0%}"
             said.append(f"{where}, and so near the {limit} a real difference has little room to show")
-    if single := [_pair(c) for c in comparisons if c.judgement.detectable is None]:
+    if single := [_pair(c) for c in comparisons if c.judgement.detectable is None and not c.excess]:
         said.append(f"no verdict on {listed(single)}: that takes two seeds or more")
+    said += [f"no verdict on {_pair(c)}, since {c.excess}" for c in comparisons if c.excess][:3]
+    if matched := [c for c in comparisons if c.is_matched]:
+        said.append(f"{_which(matched, comparisons)}, that is at equal cost")
     first, *rest = filter(None, said)
     return ". ".join([first, *(sentence[0].upper() + sentence[1:] for sentence in rest)]) + "."
 

@@ -1,4 +1,4 @@
-"""Grade and analyse rollouts that another tool produced. This needs neither torch nor a model."""
+"""Grade and analyse another tool's rollouts, or diagnose its log of scalars. This needs neither torch nor a model."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,29 +12,39 @@ from zerorl.analysis.reflection import Response, own_hits, turn
 from zerorl.errors import ZerorlError, nearest
 from zerorl.grading.grader import grade
 from zerorl.problems.rollouts import ROLES, Rollout, read_dump
+from zerorl.problems.scalar_logs import ROLES as LOG_ROLES
+from zerorl.problems.scalar_logs import find_log, read_log
 from zerorl.problems.sources import read_source
 from zerorl.records import Problem
 from zerorl.report.audit_page import write_audit_report
+from zerorl.report.log_page import write_log_report
 from zerorl.spec.task import DataSpec
 from zerorl.store.episodes import to_episode
 from zerorl.store.run_folder import RunFolder
 from zerorl.system.files import write_lines
 from zerorl.system.progress import bar, say
 
-OUTPUTS = ("report.html", "graded.jsonl", "tables", "figures")
+RECORDS = {"graded.jsonl", "scalars.jsonl"}
+"""An audit writes one of these, by which its folder is known."""
+OUTPUTS = {*RECORDS, "report.html", "tables", "figures"}
 
 
 def audit(source: Path, out: Path, markers: str, columns: Sequence[str], problems: str | None) -> str:
-    """Write `graded.jsonl` and a report into `out`, and return the headline. `problems` supplies gold answers."""
+    """Write what was read and a report into `out`, and return the headline. `problems` supplies gold answers."""
     chosen, present = choose_markers(tuple(markers.split(","))), {file.name for file in out.glob("[!.]*")}
-    if out.is_file() or (present and not {"graded.jsonl"} <= present <= set(OUTPUTS)):
+    if out.is_file() or (present and not (present & RECORDS and present <= OUTPUTS)):
         raise ZerorlError(f"{out} holds other files. Choose a new or empty folder with --out.")
-    if source.resolve() == (out / "graded.jsonl").resolve():
+    if source.resolve() in [(out / name).resolve() for name in RECORDS]:
         raise ZerorlError(f"The audit would overwrite {source}. Choose another folder with --out.")
+    named = _named(columns)
+    if log := find_log(source, named):
+        return _audit_log(log, named, out)
+    if unused := named.keys() - set(ROLES):
+        raise ZerorlError(f"--column {min(unused)} is for a log of scalars, and {source} is not read as one.")
     if RunFolder(source).exists():
         rollouts, remarks = _of_run(RunFolder(source))
     else:
-        rollouts, remarks = read_dump(source, _named(columns), has_golds=bool(problems))
+        rollouts, remarks = read_dump(source, named, has_golds=bool(problems))
     if not rollouts:
         raise ZerorlError(f"{source} has no responses.")
     if problems:
@@ -59,7 +69,23 @@ def audit(source: Path, out: Path, markers: str, columns: Sequence[str], problem
         say(agreement := _agreement(both))
         remarks.append(agreement)
     write_lines(out / "graded.jsonl", lines)
+    (out / "scalars.jsonl").unlink(missing_ok=True)
     return write_audit_report(source.resolve().name, steps, "tokens" if counted else "words", remarks, out)
+
+
+def _audit_log(file: Path, named: dict[str, str], out: Path) -> str:
+    if unused := named.keys() - LOG_ROLES.keys():
+        raise ZerorlError(f"--column {min(unused)} is for responses, and {file} is a log of scalars.")
+    log = read_log(file, named)
+    say("Columns: " + ", ".join(f"{role}={column}" for role, column in log.columns.items()))
+    for remark in log.remarks:
+        say(remark)
+    headline = write_log_report(file.resolve().name, log, out)
+    steps = sorted({step for values in log.series.values() for step in values})
+    rows = ({"step": at} | {role: values[at] for role, values in log.series.items() if at in values} for at in steps)
+    write_lines(out / "scalars.jsonl", rows)
+    (out / "graded.jsonl").unlink(missing_ok=True)
+    return headline
 
 
 def _agreement(verdicts: Sequence[tuple[bool, bool]]) -> str:
@@ -81,7 +107,7 @@ def _line(response: Response, step: int | None) -> dict[str, Any]:
 
 
 def _named(assignments: Sequence[str]) -> dict[str, str]:
-    roles, named = list(ROLES), {}
+    roles, named = list(dict.fromkeys([*ROLES, *LOG_ROLES])), {}
     for assignment in assignments:
         role, equals, name = assignment.partition("=")
         if role not in roles or not equals:

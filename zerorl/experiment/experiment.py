@@ -228,7 +228,7 @@ class Experiment:
             except DivergedError as error:
                 message = f"{error} at step {folder.metrics()[-1]['step'] + 1 if folder.metrics() else 0}."
                 if not folder.finished():
-                    folder.update(status="failed", error=message)
+                    folder.update(status="failed", error=message, diverged=True)
                     write_report(folder)
                 kept = f"The last good checkpoint is {folder.checkpoint}. " if folder.checkpoint.exists() else ""
                 raise DivergedError(f"{message}\n{kept}Start a new run with a lower learning rate.") from error

@@ -33,11 +33,12 @@ def run_grpo(experiment: "Experiment") -> None:
 
 def take_steps(stage: "GrpoStage", steps: range) -> None:
     """The engine `zerorl`. An engine calls `after_rollout` and then `after_update` in each step."""
+    task = stage.experiment.task
     for step in steps:
-        stage.after_update(stage.trainer.step(stage.experiment.task, step, stage.rewards, stage.after_rollout))
+        stage.after_update(stage.trainer.step(task, step, stage.rewards, stage.after_rollout, stage.spent))
 
 
-class _EndedByCallback(Exception):
+class _EndedEarly(Exception):
     pass
 
 
@@ -51,6 +52,11 @@ class GrpoStage:
         """The last of the stage's steps that is logged, and the last that is in the checkpoint."""
         self.phrases = phrases(self.spec)
         self.warned: set[str] = set()
+
+    @property
+    def spent(self) -> float:
+        """The share of the budget that the logged steps have used."""
+        return self.spec.budget.spent(self.folder.metrics()) if self.spec.budget.is_set else 0.0
 
     def run(self) -> None:
         with open_trainer(self.experiment.policy, self.spec) as self.trainer:
@@ -91,7 +97,7 @@ class GrpoStage:
         if logged > spec.sft_steps:
             say(f"Resuming after step {spec.sft_steps + self.done}.")
         self.folder.rewind(spec.sft_steps + self.done)
-        if self.folder.info().get("ended_after"):  # The run was killed as it ended, and the callbacks decide again.
+        if self.folder.info().get("ended_after"):  # The run was killed as it ended, which is decided again.
             self.folder.update(ended_after=None)
         name, problems = next(iter(self.experiment.task.sets.items()))
         self.history = History(spec, name, len(problems), self.phrases).add(*self.folder.metrics())
@@ -107,7 +113,7 @@ class GrpoStage:
             ):
                 self.start = time.perf_counter()
                 engine(self, range(self.done + 1, spec.grpo.steps + 1))
-        except _EndedByCallback:
+        except _EndedEarly:
             pass
         except (KeyboardInterrupt, PluginError):
             if self.done > self.saved and not learner.changed and not spec.sharded:
@@ -139,6 +145,9 @@ class GrpoStage:
         self.done, self.learner.changed = step, False
         right = f", right {row['train/accuracy']:.0%}" if "train/accuracy" in row else ""
         score = f"reward {row.get('train/reward', 0):.3g}{right}, mixed groups {row['train/mixed_groups']:.0%}"
+        if spec.budget.is_set:
+            self.progress.total = spec.budget.expected_steps(self.folder.metrics(), spec.grpo.steps)
+            score += f", {min(1, self.spent):.0%} of the budget"
         show_step(self.progress, self.phrases["algorithm"], self.done, score)
         is_interrupted = self.interrupted.is_set()
         if is_due or is_interrupted:
@@ -149,21 +158,22 @@ class GrpoStage:
         ends = self._ends_here()
         self.experiment.track()
         if ends:
-            raise _EndedByCallback
+            raise _EndedEarly
         self.start = time.perf_counter()
 
     def _ends_here(self) -> bool:
-        """Call the callbacks. If one ends the run early, this step is evaluated as its last.
+        """Call the callbacks. If one of them or the budget ends the run, this step is evaluated as its last.
 
         A checkpoint holds their state from before this call, which a resumed run therefore makes again.
         """
-        spec, answers = self.spec, []
+        spec, causes = self.spec, ["The budget"] if self.spent >= 1 else []
         for name in spec.callbacks:
             with blaming(f"The callback {name}(metrics)"):
-                answers.append(bool(registry.find_callable("callback", name)(dict(self.folder.metrics()[-1]))))
-        if not any(answers) or self.done == spec.grpo.steps:
+                if registry.find_callable("callback", name)(dict(self.folder.metrics()[-1])):
+                    causes.append(f"The callback {name}")
+        if not causes or self.done == spec.grpo.steps:
             return False
-        say(f"The callback {spec.callbacks[answers.index(True)]} ends the run at step {spec.sft_steps + self.done}.")
+        say(f"{causes[0]} ends the run at step {spec.sft_steps + self.done}.")
         if self.done > self.saved:
             self._checkpoint()
         self.folder.amend(self.experiment.evaluate(spec.sft_steps + self.done, spec=spec.ending_at(self.done)))

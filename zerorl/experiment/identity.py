@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from zerorl import migrations
 from zerorl.errors import ChangedError
 from zerorl.experiment import build
-from zerorl.experiment.preparation import method_task, prepare_problems, problems_of
+from zerorl.experiment.preparation import method_task, prepare_problems, problems_of, with_validation
 from zerorl.experiment.regrading import regrading_change
 from zerorl.grading.version import GRADER_DIGEST
 from zerorl.inference.task import Task
@@ -54,9 +54,13 @@ class Identity:
 
     def with_seed(self, seed: int) -> Self:
         """No input depends on the seed, so a study's seeds share them."""
-        seeded = copy.copy(self)
-        seeded.spec = self.spec.model_copy(update={"seed": seed})
-        return seeded
+        return self.with_spec(self.spec.model_copy(update={"seed": seed}))
+
+    def with_spec(self, spec: RunSpec) -> Self:
+        """For a spec that names the same inputs."""
+        other = copy.copy(self)
+        other.spec = spec
+        return other
 
     def record(self) -> dict[str, Any]:
         """The entries of `run.json`. The plug-ins' own are added as they run."""
@@ -75,13 +79,15 @@ def _read_contents(spec: RunSpec, task: Task | None) -> Contents:
         with running(spec.user_code, is_check=True):
             if task := method_task(unchecked):
                 task.close()
+                task = with_validation(task, spec)
     train, sets = (task.loaded or (task.train, task.sets)) if task else problems_of(spec)
     named = {"the training problems": train} | {f"the set {name}": problems for name, problems in sets.items()}
     inputs = {STARTING_MODEL: build.pretrained(spec).digest()}
     inputs |= {name: problems_digest(problems, bool(code)) for name, problems in named.items()}
     if task and type(task) is not Task:  # A tool's docstring and a game's instructions are part of the prompt.
         inputs["the prompt"] = text_digest(ascii((task.prompt.before, task.prompt.after, task.prompt.stop)))
-    return Contents(cache(lambda: task or prepare_problems(unchecked)), inputs | _named_inputs(spec), code)
+    make_task = cache(lambda: task or with_validation(prepare_problems(unchecked), spec))
+    return Contents(make_task, inputs | _named_inputs(spec), code)
 
 
 def problems_digest(problems: Iterable[Problem], with_columns: bool) -> str:

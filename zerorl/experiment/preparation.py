@@ -9,7 +9,7 @@ from zerorl.analysis.markers import choose_markers
 from zerorl.errors import ZerorlError
 from zerorl.experiment import build
 from zerorl.experiment.few_shot import worked_examples
-from zerorl.experiment.problem_sets import load_problem_sets
+from zerorl.experiment.problem_sets import load_problem_sets, set_aside
 from zerorl.experiment.traces import Student
 from zerorl.inference.generator import Sampling
 from zerorl.inference.rollout import graded
@@ -54,7 +54,7 @@ def checked_task(spec: RunSpec) -> Task:
 
         check_devices(spec.processes, spec.device)
     with running(spec.user_code, is_check=True):  # This also finds out that every plug-in can be loaded.
-        task = method_task(spec) or prepare_problems(spec)
+        task = with_validation(method_task(spec) or prepare_problems(spec), spec)
     if (responses := spec.eval.samples * max(map(len, task.sets.values()), default=0)) > MAX_EVALUATED:
         raise ZerorlError(
             f"eval.samples asks for {responses:,} responses to one set, and the limit is {MAX_EVALUATED:,}. "
@@ -68,6 +68,15 @@ def checked_task(spec: RunSpec) -> Task:
 def method_task(spec: RunSpec) -> Task | None:
     prepare = registry.replacement("task", spec.methods)
     return prepare(spec) if prepare else None
+
+
+def with_validation(task: Task, spec: RunSpec) -> Task:
+    """With `eval.validation`, the only set is drawn from the training problems. Those already lack the other sets'."""
+    if not spec.eval.validation:
+        return task
+    size = min(spec.data.heldout, spec.eval.limit or spec.data.heldout)
+    train, validation = set_aside(task.train, task.train, size, spec.data.seed, "validation")
+    return replace(task, train=train, sets={"validation": validation}, loaded=task.loaded or (task.train, task.sets))
 
 
 def teachers_task(task: Task, spec: RunSpec, teacher: str) -> Task:
@@ -90,7 +99,7 @@ def no_model() -> NoReturn:
 
 
 def problems_of(spec: RunSpec, by_grader: bool = True) -> tuple[Problems, dict[str, Problems]]:
-    needs_gold, trains = by_grader and bool(spec.reward.correct), bool(spec.last_step or spec.prompt.shots)
+    needs_gold, trains = by_grader and bool(spec.reward.correct), bool(spec.trains or spec.prompt.shots)
     train, sets = load_problem_sets(spec.data, spec.eval.sets, build.pretrained(spec), needs_gold, trains)
     for change in registry.provided("problems", spec.methods):
         train, sets = change(spec, train, sets, needs_gold)

@@ -35,7 +35,7 @@ def load_problem_sets(
             generated = collect(name, read_source(known_name(data.source), data, "test"))
             sets[name] = _unseen(generated, model.name)
         else:
-            train, sets[name] = _hold_out(train, data, model.name)
+            train, sets[name] = set_aside(train, _unseen(train, model.name), data.heldout, data.seed, "heldout")
     try:
         return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
     except ZerorlError:
@@ -84,9 +84,10 @@ def _unseen(problems: Problems, model: str) -> Problems:
     )
 
 
-def _hold_out(train: Problems, data: DataSpec, model: str) -> tuple[Problems, Problems]:
-    chosen = draw(_unseen(train, model), min(data.heldout, max(1, len(train) // 5)), data.seed)
+def set_aside(train: Problems, eligible: Problems, count: int, seed: int, name: str) -> tuple[Problems, Problems]:
+    """The training problems that are left, and a set of `count` of the `eligible` ones, or of a fifth of all."""
+    chosen = draw(eligible, min(count, max(1, len(train) // 5)), seed)
     questions = {problem.question for problem in chosen}
     advice = "Add problems, or name another set in eval.sets."
     rest = train.sift("held out", lambda p: "held out" if p.question in questions else None, advice)
-    return rest, distinct(Problems("heldout", tuple(chosen)))
+    return rest, distinct(Problems(name, tuple(chosen)))

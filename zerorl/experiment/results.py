@@ -13,6 +13,7 @@ from zerorl.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Run:
@@ -44,6 +45,13 @@ class Run:
             {key: row[key] for key in ("step", "set", "mode")} | episode_row(to_episode(row))
             for row in self._folder.episode_rows()
         )
+
+    def figure(self, name: str | None = None) -> "Figure":
+        """A figure of the report by its heading, such as "Entropy". Default: the first."""
+        from zerorl.report.exhibits import figure_named
+        from zerorl.report.run_page import every_chart
+
+        return figure_named(every_chart(self._folder), name)
 
     def __repr__(self) -> str:
         return f"{self.path} ({self.status}): {Summary(self._folder).headline()}"

@@ -1,7 +1,7 @@
 """What a run writes in `run.json` when it begins, resumes or fails."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -26,6 +26,7 @@ LIBRARIES = ("torch", "transformers", "peft", "trl", "datasets", "sympy")
 
 def record_start(folder: RunFolder, identity: Identity, task: Task, hardware: Mapping[str, Any]) -> None:
     spec = identity.spec
+    scored = [spec.model, str(spec.load.model)] if spec.stages == "load" else [spec.model]
     versions = {"zerorl": __version__, "python": platform.python_version()} | {
         name: version(name) for name in LIBRARIES
     }
@@ -36,7 +37,7 @@ def record_start(folder: RunFolder, identity: Identity, task: Task, hardware: Ma
         "funnel": task.train.funnel(),
         "notes": task.train.note_lines(),
         "sets": {name: problems.funnel() for name, problems in task.sets.items()},
-        "trained_on": _count_trained_on(task, spec.model, may_overlap=spec.trains and not spec.data.drop_overlap),
+        "trained_on": _count_trained_on(task, scored, may_overlap=spec.trains and not spec.data.drop_overlap),
         "data_hash": task.hash(),
         "leftover_state": [name for name, found in identity.contents().code.items() if found.leftover_state],
     }
@@ -84,9 +85,9 @@ def record_failure(folder: RunFolder, identity: Identity, error: BaseException) 
     folder.update(status=status, error=redact(str(error), spec.model_dump_json()) or None, failed_plugins=at_fault)
 
 
-def _count_trained_on(task: Task, model: str, may_overlap: bool) -> dict[str, int]:
-    """For each evaluation set, its problems that the starting model trained on or that this run may draw."""
-    seen = trained_on(model)
+def _count_trained_on(task: Task, models: Sequence[str], may_overlap: bool) -> dict[str, int]:
+    """For each evaluation set, its problems that any of the models trained on or that this run may draw."""
+    seen = set[str]().union(*map(trained_on, models))
     if may_overlap:
         seen |= {question_key(problem.question) for problem in task.train}
     return {name: sum(question_key(p.question) in seen for p in found) for name, found in task.sets.items() if seen}

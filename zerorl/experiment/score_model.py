@@ -10,7 +10,7 @@ from zerorl.experiment import build
 from zerorl.experiment.default_folders import run_folder_for
 from zerorl.experiment.experiment import Experiment
 from zerorl.experiment.identity import Identity
-from zerorl.experiment.results import Run, RunLike
+from zerorl.experiment.results import Run
 from zerorl.plugins.loading import find_plugin
 from zerorl.problems.tables import SUFFIXES
 from zerorl.seeds import derive
@@ -25,18 +25,18 @@ MAX_NEW_TOKENS = 512  # A model that no run made has no limit of its own, and ge
 WITHOUT_TRAINING = {"stages": "none", "data.pass_rate": None, "lora.rank": 0, "log_to": None, "engine": "zerorl"}
 
 
-def evaluate(
-    model: RunLike, overrides: Overrides = None, out: str | os.PathLike[str] | None = None, *, trust: bool = False
-) -> Run:
-    """Score a model's id or folder, a run or `"RUN@STEP"` without training, and write a report.
-
-    A run is scored with its own prompt, sets and limits. `overrides` changes any of them, as in
-    `{"eval.sets": "gsm8k"}`. Without `out`, the result goes under `runs/`. `trust` vouches for a run from elsewhere.
-    """
-    reference = os.fspath(model.path if isinstance(model, Run) else model)
-    changes = {"model": reference} | WITHOUT_TRAINING | flatten(overrides) | {"stages": "none"}
+def score_model(reference: str, overrides: Overrides, out: str | os.PathLike[str] | None, trust: bool) -> Run:
     if trust and is_run(reference):
         trust_folder(split_step(reference)[0])
+    spec = scoring_spec(reference, overrides)
+    if out is None:
+        label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
+        out = run_folder_for(Identity(spec), f"eval-{label}", f"-{derive(spec.identity()) % 16**6:06x}")
+    return Experiment(spec, out).finish()
+
+
+def scoring_spec(reference: str, overrides: Overrides) -> RunSpec:
+    changes = {"model": reference} | WITHOUT_TRAINING | flatten(overrides) | {"stages": "none"}
     if is_run(reference):
         run = split_step(reference)[0]
         spec = changed_spec(_with_files_found(_of_run(stored_spec(run)), run), changes)
@@ -45,10 +45,7 @@ def evaluate(
         spec = changed_spec(_of_model(changes), changes)
     refuse_idle(flatten(overrides), [spec])
     spec.check_trusted()
-    if out is None:
-        label = re.sub(r"[^\w.@-]+", "-", model_label(spec.model))
-        out = run_folder_for(Identity(spec), f"eval-{label}", f"-{derive(spec.identity()) % 16**6:06x}")
-    return Experiment(spec, out).finish()
+    return spec
 
 
 def _of_model(changes: dict[str, Any]) -> RunSpec:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from zerorl.experiment.experiment import Experiment
 
 # The settings that cannot change what SFT learns, unless a method finds its traces.
-OTHER_STAGES = ("stages", "recipe", "engine", "grpo.", "callbacks", "eval.metrics")
+OTHER_STAGES = ("stages", "recipe", "engine", "grpo.", "budget.", "callbacks", "eval.metrics")
 SFT_READS = (
     "seed",
     "device",

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial, reduce
 from importlib import import_module, invalidate_caches
@@ -28,6 +28,8 @@ from zerorl.system.handover import handed_over
 from zerorl.system.redaction import remember_captured
 
 _unnamed: dict[str, Any] = {}
+_adopted: dict[str, tuple[Any, Fingerprint]] = {}
+"""The plug-ins of a study's folder while that is run, each with the fingerprint that it had when it was stored."""
 _instances: dict[type, Any] = {}
 _loaded_sources: dict[str, bytes] = {}
 _before_use: dict[str, Fingerprint] = {}
@@ -57,7 +59,7 @@ def name_by_digest(plugin: Any, digest: str) -> str:
 
 def find_plugin(name: str, role: str, folder: Path | None = None) -> Any:
     """The function or class called `name`: from a cell, an installed module, the working directory or `folder`."""
-    if name in (known := _unnamed | _from_parent()[0]):
+    if name in (known := _unnamed | _carried()[0]):
         return known[name]
     module, _, attribute = name.partition(":")
     sys.path += [os.getcwd(), os.path.abspath(folder or "")]
@@ -99,7 +101,7 @@ def blaming(plugin: str, context: str = "") -> Iterator[None]:
 
 def record_code(plugins: Mapping[str, str]) -> dict[str, Fingerprint]:
     """The fingerprint of each plug-in, given by name and role. An edited module is loaded again first."""
-    carried, expected = _from_parent()
+    carried, expected = _carried()
     record = {}
     for name, role in plugins.items():
         if (module := sys.modules.get(name.partition(":")[0])) and module.__name__ != "__main__":
@@ -146,8 +148,8 @@ def export_plugins(plugins: Mapping[str, str]) -> bytes:
     pickles = {}
     for name, role in plugins.items():
         try:
-            if name.startswith("__main__:"):
-                pickles[name] = cloudpickle.dumps(find_plugin(name, role))
+            if name.startswith("__main__:") or name in _adopted:
+                pickles[name] = pickled_by_value(name, find_plugin(name, role))
         except Exception as error:  # Pickling runs the user's code.
             raise ZerorlError(
                 f"The {role} {name} cannot be sent to another process: {brief(error)}.\n"
@@ -155,6 +157,37 @@ def export_plugins(plugins: Mapping[str, str]) -> bytes:
             ) from error
     files = [getattr(sys.modules.get(name.partition(":")[0]), "__file__", None) for name in plugins.keys() - pickles]
     return cloudpickle.dumps((pickles, record, [*sys.path, os.getcwd(), *map(os.path.dirname, filter(None, files))]))
+
+
+def pickled_by_value(name: str, plugin: Any) -> bytes:
+    """With the code that it uses from its own module. It is empty for a plug-in that an installed library has."""
+    if not is_users(module_name := name.partition(":")[0]):
+        return b""
+    with ExitStack() as stack:
+        if module := sys.modules.get(module_name):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return cloudpickle.dumps(plugin)
+
+
+@contextmanager
+def adopting(plugins: Mapping[str, tuple[Any, Fingerprint]]) -> Iterator[None]:
+    """Until this ends, these come before any cell or module of the same name."""
+    _adopted.update(plugins)
+    try:
+        yield
+    finally:
+        for name in plugins:
+            del _adopted[name]
+
+
+def _carried() -> tuple[dict[str, Any], dict[str, Fingerprint]]:
+    """The plug-ins that came as pickles, and the fingerprints that plug-ins had where they came from."""
+    plugins, expected = _from_parent()
+    return (
+        plugins | {name: plugin for name, (plugin, _) in _adopted.items()},
+        expected | {name: found for name, (_, found) in _adopted.items()},
+    )
 
 
 @cache

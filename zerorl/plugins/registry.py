@@ -15,7 +15,7 @@ from zerorl.plugins.methods import Method, installed_methods
 
 CORE = {
     "family": {name: f"zerorl.problems.{name}:draft" for name in ("stories", "riddles", "arithmetic", "countdown")},
-    "stage": {name: f"zerorl.experiment.{name}_stage:run_{name}" for name in ("sft", "grpo")},
+    "stage": {name: f"zerorl.experiment.{name}_stage:run_{name}" for name in ("sft", "grpo", "load")},
     "engine": {"zerorl": "zerorl.experiment.grpo_stage:take_steps"},
     "generator": {"local": "zerorl.inference.local:LocalGenerator"},
     "advantage": {name: f"zerorl.train.advantages:{name}" for name in ("normalized", "centered", "leave_one_out")},

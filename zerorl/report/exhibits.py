@@ -1,9 +1,10 @@
 """Tables and figures, each shown on the page and written beside it as CSV, LaTeX, SVG or PDF."""
 
+import copy
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 from zerorl.analysis.intervals import Estimate
 from zerorl.analysis.plots import pdf, svg
+from zerorl.errors import ZerorlError
 from zerorl.system.files import read_json, replacing, write_json
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "\u2212": "$-$", "\n": " ", "\u2013": "--"}
@@ -133,6 +135,16 @@ def export(folder: Path, tables: Iterable[Table], charts: Iterable[Chart]) -> No
         if (name := file.relative_to(folder).as_posix()) in earlier and name not in files:
             file.unlink()
     write_json(record, {"files": list(files)})
+
+
+def figure_named(charts: Sequence[Chart], name: str | None) -> Figure:
+    """A copy, which the caller may change. The first if there is no `name`."""
+    if not charts:
+        raise ZerorlError("The report has no figures yet.")
+    if found := next((chart for chart in charts if name is None or slug(chart.title) == slug(str(name))), None):
+        return copy.deepcopy(found.figure)
+    names = ", ".join(dict.fromkeys(slug(chart.title) for chart in charts))
+    raise ZerorlError(f"The report has no figure '{name}'. Choose from: {names}.")
 
 
 def slug(name: str) -> str:

@@ -50,6 +50,11 @@ def write_report(folder: RunFolder, out: Path | None = None) -> None:
     write_page(out or folder.report, text)
 
 
+def every_chart(folder: RunFolder) -> list[Chart]:
+    additions = _additions(summary := Summary(folder))
+    return _charts(summary, additions) + [chart for addition in additions for chart in addition.charts]
+
+
 def _additions(summary: Summary) -> list[Addition]:
     return [found for of_run in report_parts(summary.spec.methods, "of_run") if (found := of_run(summary))]
 

@@ -49,7 +49,7 @@ def entropy_against_accuracy(arms: Sequence[Arm], name: str, places: Mapping[str
 def sweeps(outcome: Outcome, name: str) -> Iterator[Chart]:
     """The study's measure against each numeric setting, with a line for each set of arms that differ only in that."""
     arms, measure = list(outcome.arms.values()), outcome.measure
-    flats = {arm.name: arm.first.spec.identity() for arm in arms}
+    flats = {arm.name: arm.first.folder.spec().identity() for arm in arms}
     varied = [key for key, value in flats[arms[0].name].items() if any(own[key] != value for own in flats.values())]
     for key in varied:
         lines: dict[str, dict[Any, pd.Series]] = {}

@@ -6,13 +6,15 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
+
 from zerorl.analysis.answer import Evidence
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.study_plots import bands, forest
 from zerorl.analysis.wording import report_parts
 from zerorl.plugins import registry
-from zerorl.report import reflection_section
+from zerorl.report import fairness, reflection_section
 from zerorl.report.examples import side_by_side
 from zerorl.report.exhibits import Chart, export
 from zerorl.report.markup import templates, write_page
@@ -32,7 +34,7 @@ class StudyPage:
         evidence = Evidence(outcome)
         found, charts = {"claim": claim_table(evidence.checks)} | tables(outcome), _charts(outcome)
         opening = opening_of(outcome, evidence.answer)
-        opening_charts = opening.charts()
+        opening_charts = self.opening_charts = opening.charts()
         additions = [added for of_study in report_parts(outcome.methods, "of_study") if (added := of_study(outcome))]
         if replacing := next((addition for addition in additions if addition.template), None):
             name, responses, more = str(replacing.template), replacing.context, []
@@ -103,6 +105,11 @@ def _set_descriptions(outcome: Outcome) -> dict[str, str]:
     return found
 
 
+def _aligned(series: pd.DataFrame) -> pd.DataFrame:
+    """Seeds with a budget end at different steps. Each is carried on to the others', so that the mean does not jump."""
+    return series.astype(float).interpolate("index") if series.isna().any(axis=None) else series
+
+
 def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
     places = outcome.places
     arms, sets = list(outcome.arms.values())[:MAX_LINES], outcome.sets[:MAX_SETS]
@@ -117,7 +124,7 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
     reach, primary_set = (min(ends), max(ends)), "".join(sets[:1])
 
     def over_steps(*wanted: tuple[str, str, str]) -> list[Chart]:
-        series = {key: {arm.name: arm.series(key) for arm in arms} for key, _, _ in wanted}
+        series = {key: {arm.name: _aligned(arm.series(key)) for arm in arms} for key, _, _ in wanted}
         shares = ("/greedy", "train/accuracy")
         return [
             Chart(title, caption, bands(series[key], places, fraction=key.endswith(shares)))
@@ -147,6 +154,8 @@ def _charts(outcome: Outcome) -> dict[str, list[Chart]]:
             ("train/entropy", "Entropy", "Nats a token in the RL samples."),
             *((key, f"{title} ({where})", "From a plug-in.") for title, keys in custom for key, where in keys.items()),
         ),
+        "cost": fairness.cost_charts(outcome, arms),
+        "tuning": list(islice(fairness.sensitivity_charts(outcome), MAX_SETS)),
         "entropy": entropy_against_accuracy(arms, primary_set, places),
         "sweeps": list(islice(sweeps(outcome, primary_set), MAX_SETS)) if arms else [],
         "pass": [pass_at_k(arms, name, places) for name in sets if sampled],

@@ -15,8 +15,8 @@ from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.samples import majority_vote, pass_at
 from zerorl.analysis.summary import quoted
-from zerorl.plugins import registry
 from zerorl.records import Episode
+from zerorl.report import fairness
 from zerorl.report.exhibits import Cell, Share, Table
 
 RELATIONS = {"higher": "higher than", "lower": "lower than", "same": "the same as"}
@@ -25,10 +25,11 @@ RELATIONS |= {"not-lower": "no lower than", "not-higher": "no higher than"}
 
 def tables(outcome: Outcome) -> dict[str, Table]:
     makers = {"accuracy": _accuracy, "differences": _differences, "gains": _gains, "levels": _levels}
-    makers |= {"decoding": _decoding, "seeds": _seeds, "cost": _cost, "plug-ins": _plugins}
+    makers |= {"decoding": _decoding, "seeds": _seeds, "cost": fairness.cost_rows, "plug-ins": _plugins}
     makers |= {"answer": _answer, "answer-seeds": _answer_seeds, "changes": _changes}
+    makers |= {"equal-cost": fairness.equal_cost_rows, "tuning": fairness.tuning_rows, "edits": fairness.edit_rows}
     graded = any(arm.first.has_gold for arm in outcome.arms.values())
-    shown = makers if graded else ("cost", "plug-ins", "answer", "answer-seeds")
+    shown = makers if graded else ("cost", "plug-ins", "answer", "answer-seeds", "equal-cost", "tuning", "edits")
     return {name: Table(name, make(outcome) if name in shown else []) for name, make in makers.items()}
 
 
@@ -74,6 +75,7 @@ def _differences(outcome: Outcome) -> list[dict[str, Cell]]:
             "Corrected": Share(c.judgement.corrected, signed=True) if c.judgement.corrected else None,
             "Could have seen": Share(min(1.0, c.judgement.detectable), True) if c.judgement.detectable else None,
             "Verdict": c.verdict,
+            **({"Cost": "equalised" if c.is_matched else "as planned"} if outcome.matched else {}),
             "Reading": c.reading(MEASURES["accuracy"]),
         }
         for c in outcome.comparisons
@@ -98,6 +100,7 @@ def _answer(outcome: Outcome) -> list[dict[str, Cell]]:
             "Corrected": cell(c.judgement.corrected, signed=True),
             "Could have seen": cell(c.judgement.detectable and min(most, c.judgement.detectable), signed=True),
             "Verdict": {"better": "higher", "worse": "lower"}.get(c.verdict, c.verdict),
+            **({"Cost": "equalised" if c.is_matched else "as planned"} if outcome.matched else {}),
             "Reading": c.reading(measure),
         }
         for c in ([] if outcome.is_about_accuracy else outcome.answers)
@@ -132,7 +135,7 @@ def _changes(outcome: Outcome) -> list[dict[str, Cell]]:
 
 def _gains(outcome: Outcome) -> list[dict[str, Cell]]:
     rows: list[dict[str, Cell]] = []
-    for c in (c for c in outcome.comparisons if c.against is outcome.baseline):
+    for c in (c for c in outcome.comparisons if c.against.name == outcome.info["baseline"]):
         split, signs = c.split(), {"Format fixed": 1, "Newly solved": 1, "Lost": -1}
         parts = {kind: Share(sign * split.get(kind, 0.0), signed=True) for kind, sign in signs.items()}
         rows.append({"Set": c.set, "Arm": c.arm.name, **parts, "Net": Share(c.judgement.change.value, signed=True)})
@@ -194,23 +197,3 @@ def _plugins(outcome: Outcome) -> list[dict[str, Cell]]:
                 }
                 rows.append({"Metric": title, "Measured on": where, "Arm": arm.name, **figures})
     return sorted(rows, key=lambda row: (str(row["Metric"]), str(row["Measured on"])))
-
-
-def _cost(outcome: Outcome) -> list[dict[str, Cell]]:
-    def spent(arm: Arm, *keys: str) -> float:
-        return fmean(sum(row.get(key, 0) for row in run.rows for key in keys) for run in arm.runs.values())
-
-    return [
-        {
-            "Arm": arm.name,
-            "SFT steps": arm.first.spec.sft_steps,
-            "SFT tokens": round(spent(arm, "sft/tokens")),
-            "RL steps": arm.first.spec.last_step - arm.first.spec.sft_steps,
-            "RL tokens": round(
-                spent(arm, *(f"{name}/tokens" for name in ("train", *registry.names("stage").keys() - {"sft", "grpo"})))
-            ),
-            "Training minutes": spent(arm, "time/step", "time/traces") / 60,
-            "Evaluation minutes": spent(arm, "time/eval") / 60,
-        }
-        for arm in outcome.arms.values()
-    ]

@@ -1,10 +1,10 @@
 """The settings of how a model is measured."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, Commas, Plugins, Section, Text, TopP, UserCode
+from zerorl.spec.section import MAX_SAMPLES, MAX_TOKENS, OTHER_MODEL, Commas, Plugins, Section, Text, TopP, UserCode
 
 
 class EvalSpec(Section):
@@ -14,6 +14,8 @@ class EvalSpec(Section):
     """Problems from each set at most, drawn with `data.seed`."""
     every: int = Field(10, ge=1)
     """Steps between greedy evaluations of every set."""
+    validation: bool = False
+    """Score problems that are set aside from the training problems, in place of `eval.sets`. `tune` does this."""
     samples: int = Field(1, ge=0, le=MAX_SAMPLES)
     """Sampled responses per problem before and after training, for pass@k and the majority vote."""
     temperature: float = Field(1.0, gt=0)
@@ -30,6 +32,13 @@ class EvalSpec(Section):
     """Worked examples in the few-shot baseline; 0 leaves it out."""
     metrics: Annotated[Plugins, UserCode("metric")] = ()
     """Your own functions `metric(episodes)` of a set's greedy episodes, logged as `eval/SET/custom/NAME`."""
+
+
+class LoadSpec(Section):
+    model: Annotated[Text | None, OTHER_MODEL] = None
+    """With `stages=load`, weights that are scored against `model` with no training, as in `zerorl eval STUDY`."""
+    steps: ClassVar[int] = 1
+    trains: ClassVar[bool] = False
 
 
 class ReflectionSpec(Section):

@@ -22,7 +22,7 @@ def refuse_idle(settings: Mapping[str, Any], specs: Iterable[RunSpec], where: st
     idle = [idle_settings(spec) for spec in specs]
     for key in (key for key, value in settings.items() if value is not None):
         # Changing the stages of a whole recipe, as for an untrained baseline, may leave its GRPO settings in place.
-        if key in SAMPLING or (key.startswith(("grpo.", "callbacks")) and "stages" in settings):
+        if key in SAMPLING or (key.startswith(("grpo.", "budget.", "callbacks")) and "stages" in settings):
             continue
         if key in OWNERS and not any(map(attrgetter(key), specs)):  # This turns the method off, as `tools=[]` does.
             continue
@@ -40,7 +40,7 @@ def idle_settings(spec: RunSpec) -> dict[str, str]:
     unread -= {section for method in spec.methods for section in method.sections if section != "grpo"}
     idle = {stage: f"while stages is {spec.stages}. Add {stage} to stages" for stage in unread}
     if "grpo" in idle:
-        idle |= dict.fromkeys(["callbacks", "generator"] if ":" in spec.generator else ["callbacks"], idle["grpo"])
+        idle |= dict.fromkeys(["callbacks", "budget", *(["generator"] if ":" in spec.generator else [])], idle["grpo"])
     if spec.grpo.optimizer not in ("adamw", "muon"):
         keys = ["grpo.betas"] if spec.grpo.optimizer == "sgd" else ["grpo.betas", "grpo.weight_decay"]
         idle |= dict.fromkeys(keys, f"while grpo.optimizer is {spec.grpo.optimizer}")

@@ -17,9 +17,11 @@ from zerorl import migrations
 from zerorl.errors import ZerorlError, nearest
 from zerorl.plugins.loading import name_of
 from zerorl.records import Numeral
+from zerorl.spec.budget import OPEN_ENDED
+from zerorl.spec.from_trl import is_grpo_config, settings_of
 from zerorl.spec.idle import refuse_idle
 from zerorl.spec.recipes import RECIPES
-from zerorl.spec.run import FIELDS, Origin, RunSpec
+from zerorl.spec.run import DEFAULTS, FIELDS, Origin, RunSpec
 from zerorl.spec.saved_models import find_model, is_run, saved_prompt, split_step
 from zerorl.spec.section import STRING_LIST
 from zerorl.spec.tables import is_table, save_table
@@ -85,7 +87,7 @@ def presets(kind: str = "presets") -> list[str]:
 
 
 def load_spec(name_or_path: str | os.PathLike[str] | RunSpec = "quickstart", overrides: Overrides = None) -> RunSpec:
-    """The spec of a preset or a YAML file.
+    """The spec of a preset, a YAML file or TRL's `GRPOConfig`. That names no model or problems, so give those too.
 
     `overrides` maps dotted keys to values, as in `{"grpo.steps": 5}`, or is a list of `KEY=VALUE` texts.
     """
@@ -94,8 +96,10 @@ def load_spec(name_or_path: str | os.PathLike[str] | RunSpec = "quickstart", ove
         spec = changed_spec(name_or_path, changes)
     elif isinstance(name_or_path, str | os.PathLike):
         spec = _from_file(find_yaml(name_or_path, "presets"), changes)
+    elif is_grpo_config(name_or_path):
+        spec = changed_spec(changed_spec(DEFAULTS, settings_of(name_or_path)), changes)
     else:
-        raise ZerorlError(f"A spec is a preset's name or a YAML file, not {name_or_path!r}.")
+        raise ZerorlError(f"A spec is a preset's name, a YAML file or a GRPOConfig, not {name_or_path!r}.")
     refuse_idle(changes, [spec])
     return spec
 
@@ -157,11 +161,13 @@ def _strings(value: Any) -> frozenset[str]:
 
 
 def _apply(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Lay `changes` over `settings`. A recipe or a saved model brings its settings, and keys given beside it win."""
+    """Lay `changes` over `settings`. A recipe, a budget or a saved model brings settings, and keys beside it win."""
     implied = dict(RECIPES.get(str(changes.get("recipe")), {}))
     if implied:  # What an earlier recipe set must not outlast it.
         earlier = RECIPES.get(str(settings.get("recipe")), {})
         settings = {key: value for key, value in settings.items() if key not in earlier or value != earlier[key]}
+    if any(changes.get(key) and not settings.get(key) for key in ("budget.tokens", "budget.seconds")):
+        implied["grpo.steps"] = OPEN_ENDED
     if isinstance(model := changes.get("model"), str) and model != settings.get("model"):
         prompt, run = saved_prompt(model), split_step(model)[0]
         if not is_run(model) and run.name == "model" and is_run(str(run.parent)):
@@ -214,7 +220,7 @@ def flatten(settings: Overrides, where: str = "") -> dict[str, Any]:
         if key in SECTIONS and (value is None or isinstance(value, Mapping)):
             flat |= flatten({f"{key}.{name}": inner for name, inner in (value or {}).items()}, where)
         elif key in KEYS:
-            flat[key] = _plain(key, value)
+            flat[key] = read_value(key, value)
         elif key in SECTIONS:
             example = next(known for known in KEYS if known.startswith(f"{key}."))
             raise ZerorlError(f"{where}'{key}' is a group of settings. Name one of them, such as '{example}'.")
@@ -266,8 +272,13 @@ def reworded(message: str) -> str:
 
 
 def dump_spec(spec: RunSpec) -> str:
+    return dump_yaml(spec.model_dump(mode="json"))
+
+
+def dump_yaml(values: Mapping[str, Any]) -> str:
     class Dumper(yaml.SafeDumper):
-        pass
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
 
     def text(dumper: Dumper, value: str) -> yaml.ScalarNode:
         # Quoted, so that a line break is visible and the word None stays a word.
@@ -276,7 +287,7 @@ def dump_spec(spec: RunSpec) -> str:
         )
 
     Dumper.add_representer(str, text)
-    return yaml.dump(spec.model_dump(mode="json"), Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)
+    return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
 def assignment(text: object) -> tuple[str, Any]:
@@ -288,7 +299,7 @@ def assignment(text: object) -> tuple[str, Any]:
     return key.strip(), None if value in ("", "null", "None") else value
 
 
-def _plain(key: str, value: Any) -> Any:
+def read_value(key: str, value: Any) -> Any:
     """Lists and tables written as YAML text, paths, functions and DataFrames, in the form that the spec takes."""
     if isinstance(value, bool):
         return str(value).lower()  # as text, so that it does not pass for the number 1
@@ -301,7 +312,7 @@ def _plain(key: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name_of(name) if callable(name) else name: inner for name, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [item if isinstance(item, str) else _plain(key, item) for item in value]
+        return [item if isinstance(item, str) else read_value(key, item) for item in value]
     is_free_text = key in FREE_TEXT or (key in STRINGS and not str(value).startswith(('["', "['", "[]")))
     if isinstance(value, str) and value.startswith(("[", "{")) and not is_free_text:
         try:

@@ -13,7 +13,8 @@ from pydantic.fields import FieldInfo
 from zerorl.errors import ZerorlError
 from zerorl.plugins import registry
 from zerorl.plugins.methods import Method, installed_methods
-from zerorl.spec.evaluation import EvalSpec, ReflectionSpec
+from zerorl.spec.budget import OPEN_ENDED, BudgetSpec
+from zerorl.spec.evaluation import EvalSpec, LoadSpec, ReflectionSpec
 from zerorl.spec.section import (
     MAX_TOKENS,
     OPERATIONAL,
@@ -31,7 +32,7 @@ from zerorl.spec.section import (
 from zerorl.spec.sources import is_plugin_source
 from zerorl.spec.task import DataSpec, PromptSpec, RewardSpec
 from zerorl.spec.training import GrpoSpec, LoraSpec, SftSpec
-from zerorl.system.trust import is_trusted, trust_folder, untrusted
+from zerorl.system.trust import action_of, is_trusted, trust_folder, untrusted
 
 
 def _joined(stages: Any) -> Any:
@@ -98,6 +99,8 @@ class CoreSpec(Section):
     reward: RewardSpec = RewardSpec()
     sft: SftSpec = SftSpec()
     grpo: GrpoSpec = GrpoSpec()
+    budget: BudgetSpec = BudgetSpec()
+    load: LoadSpec = LoadSpec()
     eval: EvalSpec = EvalSpec()
     reflection: ReflectionSpec = ReflectionSpec()
     _origin: Origin = PrivateAttr(Origin())
@@ -108,7 +111,8 @@ class CoreSpec(Section):
         last = [stage for stage in registry.names("stage") if stage != "sft"]
         if re.fullmatch(rf"sft\+{PLUGIN_NAME}", stages):
             return stages
-        return one_of(stages, ["none", "sft", *last, *(f"sft+{stage}" for stage in last)], or_plugin=True)
+        after_sft = [f"sft+{stage}" for stage in last if stage != "load"]
+        return one_of(stages, ["none", "sft", *last, *after_sft], or_plugin=True)
 
     @model_validator(mode="after")
     def _consistent(self: Any) -> Any:
@@ -117,6 +121,10 @@ class CoreSpec(Section):
                 raise ZerorlError(f"{key} needs eval.samples of 1 or more.")
         if self.eval.kl and (self.eval.top_k or self.eval.top_p < 1):
             raise ZerorlError("eval.kl needs samples from the whole distribution. Set eval.top_p=1 and eval.top_k=0.")
+        if self.grpo_steps == OPEN_ENDED and not self.budget.is_set:
+            raise ZerorlError("Without its budget, this run has no end. Set grpo.steps.")
+        if self.stages == "load" and not self.load.model:
+            raise ZerorlError("stages=load needs load.model.")
         if self.sharded and self.lora.rank:
             raise ZerorlError("sharded=true is for tuning a model's own weights. Set lora.rank=0, or sharded=false.")
         if self.sharded and self.grpo.optimizer != "adamw":
@@ -171,7 +179,7 @@ class CoreSpec(Section):
         return self.generator in registry.names("server")
 
     def ending_at(self: Any, grpo_steps: int | None) -> Any:
-        """The spec of a run as it went, if a callback ended it after that many GRPO steps."""
+        """The spec of a run as it went, if its budget or a callback ended it after that many GRPO steps."""
         return (
             self.model_copy(update={"grpo": self.grpo.model_copy(update={"steps": grpo_steps})}) if grpo_steps else self
         )
@@ -187,8 +195,7 @@ class CoreSpec(Section):
         if (folder := self._origin.folder) and trust:
             trust_folder(folder)
         if named := sorted(self.untrusted_settings):
-            action = "send requests and your key to" if "://" in named[0] else "run the code of"
-            raise untrusted(Path(folder or ""), f"{action} {named[0]}")
+            raise untrusted(Path(folder or ""), action_of(named[0]))
 
     @property
     def untrusted_settings(self) -> set[str]:

@@ -61,7 +61,7 @@ class RunFolder:
     def finished(self, last_step: int = 0) -> bool:
         """Whether the run has finished, and a spec that ends at `last_step` would add nothing to it.
 
-        A callback that ended the run would end a longer one at the same step.
+        A budget or a callback that ended the run would end a longer one at the same step.
         """
         if not self.exists() or (info := self.info())["status"] != "finished":
             return False

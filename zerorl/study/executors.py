@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
@@ -12,11 +13,19 @@ from queue import SimpleQueue
 from zerorl.errors import ZerorlError
 from zerorl.experiment import build
 from zerorl.study.job import Job, JobRunner
-from zerorl.study.plan import Plan
+from zerorl.study.plan import PlannedRun
 
 Ended = Generator[list[tuple[Job, str | None]], None, None]
 """Jobs, each with why it failed or None."""
+Executor = Callable[[Sequence[Job]], Ended]
 PROCESS_BYTES = 500 * 10**6  # Python with torch and transformers, before any model.
+
+
+def shares_of(runs: Sequence[PlannedRun], workers: int) -> list[dict[str, str]]:
+    """Each local worker's environment, once it is known that the machine has room for all of them."""
+    shares = worker_shares(workers, {run.arm.spec.device for run in runs})
+    check_memory(runs, workers)
+    return shares
 
 
 def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
@@ -36,7 +45,7 @@ def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
     return shares
 
 
-def check_memory(plan: Plan, workers: int) -> None:
+def check_memory(runs: Sequence[PlannedRun], workers: int) -> None:
     """Workers on the CPU share one memory, and the system kills a process when that is full."""
     if workers == 1:
         return
@@ -44,11 +53,12 @@ def check_memory(plan: Plan, workers: int) -> None:
     from zerorl.model.hardware import choose_hardware
 
     needs = []
-    for spec in (arm.spec for arm in plan.arms):
+    for arm, seeds in Counter(run.arm for run in runs).items():
+        spec = arm.spec
         hardware = choose_hardware(spec.device, spec.precision)
         is_local = hardware.device.type != "cuda" and not spec.is_served
         model_bytes = spec.processes * sum(footprint(build.workload(spec), hardware).values()) if is_local else 0
-        needs += [PROCESS_BYTES + model_bytes] * len(plan.file.seeds)
+        needs += [PROCESS_BYTES + model_bytes] * seeds
     totals = list(accumulate(sorted(needs, reverse=True)[:workers]))
     if len(totals) > 1 and totals[-1] > (available := capacity(choose_hardware("cpu"))):
         fitting = max(1, sum(total <= available for total in totals))
@@ -59,12 +69,12 @@ def check_memory(plan: Plan, workers: int) -> None:
 
 
 @contextmanager
-def locally(plan: Plan, shares: Sequence[dict[str, str]]) -> Iterator[Callable[[Sequence[Job]], Ended]]:
+def locally(runs: Sequence[PlannedRun], shares: Sequence[dict[str, str]]) -> Iterator[Executor]:
     """An executor with a worker for each share. Their kernels import torch while the study is being checked."""
     with ExitStack() as stack:
         runners = [stack.enter_context(closing(JobRunner(share))) for share in shares]
-        if not plan.arms[0].spec.user_code:  # A run with plug-ins gets a kernel of its own.
-            for runner in runners[: len(plan.arms) * len(plan.file.seeds)]:
+        if not runs[0].arm.spec.user_code:  # A run with plug-ins gets a kernel of its own.
+            for runner in runners[: len(runs)]:
                 runner.warm_up()
         yield partial(_run_on, runners)
 

@@ -1,5 +1,6 @@
 """Before a study runs: the smallest difference that it could detect, and how long it will take."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -7,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from zerorl.analysis.crossed import Components, components, detectable
+from zerorl.analysis.edits import look_number, share_of_alpha
 from zerorl.analysis.measures import MEASURES, Measure
 from zerorl.analysis.outcome import Outcome, compared_pairs, depends_on_seed, set_alpha
 from zerorl.experiment import build
@@ -14,7 +16,10 @@ from zerorl.inference.task import Task
 from zerorl.plugins import registry
 from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.study.ablate import checked_arm
+from zerorl.study.folders import stored_study
 from zerorl.study.plan import Plan, PlannedArm
+from zerorl.study.stored_plans import plans_with
+from zerorl.study.tuning import trial_count
 
 # Without finished runs, two arms are taken to disagree on a quarter of the answers, a third of that with every seed.
 USUAL = Components(seeds=0.0, problems=0.25 / 3, residual=0.25 * 2 / 3)
@@ -28,16 +33,19 @@ STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
 
 def forecast(plan: Plan, out: Path, workers: int) -> list[str]:
     """Sentences about a study whose runs have been checked. A finished study gets none."""
+    plans = plans_with(plan, out) if stored_study(out) else []  # Without a folder, no base model is made for this.
+    look = max((look_number(plans, *pair) for pair in compared_pairs(plan.describe())), default=1)
+    plan = plan.as_tuned_in(stored_study(out))
     left = [arm for arm in plan.arms if not all(run.complete(arm.spec.last_step) for run in _runs(plan, arm, out))]
     tasks = {arm.name: checked_arm(arm) for arm in left}
-    return list(filter(None, [_power(plan, tasks, out), _time(plan, tasks, out, workers)])) if tasks else []
+    return list(filter(None, [_power(plan, tasks, out, look), _time(plan, tasks, out, workers)])) if tasks else []
 
 
 def _runs(plan: Plan, arm: PlannedArm, out: Path) -> list[RunFolder]:
     return [RunFolder(out / study_run(arm.folder, seed)) for seed in plan.file.seeds]
 
 
-def _power(plan: Plan, tasks: Mapping[str, Task], out: Path) -> str:
+def _power(plan: Plan, tasks: Mapping[str, Task], out: Path, look: int) -> str:
     seeds, pairs = len(plan.file.seeds), compared_pairs(plan.describe())
     if not pairs:
         return ""
@@ -49,7 +57,7 @@ def _power(plan: Plan, tasks: Mapping[str, Task], out: Path) -> str:
 
     def size(parts: Components, measure: Measure = MEASURES["accuracy"]) -> str:
         scored, alpha = (problems, set_alpha(0, len(sets))) if measure.is_by_set else (1, set_alpha(0, 1))
-        found = detectable(parts, seeds, scored, len(pairs), alpha, measure.is_share)
+        found = detectable(parts, seeds, scored, len(pairs), alpha * share_of_alpha(look), measure.is_share)
         return f"{100 * min(1.0, found):.1f} points" if measure.is_share else measure.size(found, "") + measure.unit
 
     opening = f"With {seeds} seeds and {problems:,} problems, it could detect a difference of"
@@ -70,29 +78,42 @@ def _time(plan: Plan, tasks: Mapping[str, Task], out: Path, workers: int) -> str
     low = high = 0.0
     for arm in (arm for arm in plan.arms if arm.name in tasks):
         runs = _runs(plan, arm, out)
-        left = sum(not run.complete(arm.spec.last_step) for run in runs)
+        left = sum(not run.complete(arm.spec.last_step) for run in runs) + trial_count(len(arm.candidates))
         if took := [_seconds_taken(run) / workers for run in runs if run.finished(arm.spec.last_step)]:
             least = most = fmean(took)
         else:
-            task = tasks[arm.name]
-            least, most = (
-                _seconds(arm, _passes(arm, task, share_of_limit, len(runs)), share_of_rate, workers)
-                for share_of_limit, share_of_rate in EXTREMES
-            )
+            least, most = sorted(_estimate(arm, tasks[arm.name], len(runs), workers, *each) for each in EXTREMES)
         low += left * (least + STARTING_SECONDS / workers)
         high += left * (most + STARTING_SECONDS / workers)
     said = f"The runs that are left should take about {' to '.join(dict.fromkeys(map(_duration, (low, high))))} here."
     specs = [arm.spec for arm in plan.arms if arm.name in tasks]
     worded = [phrases(spec) for spec in specs for phrases in registry.provided("phrases", spec.methods)]
     unknown = dict.fromkeys(phrases["extra work"] for phrases in worded if "extra work" in phrases)
+    if sum(bool(spec.grpo_steps and not spec.budget.is_set) for spec in specs) > 1:
+        unknown["any runs at equal cost"] = None
     return said + (f" That leaves out {' and '.join(unknown)}." if unknown else "")
+
+
+def _estimate(
+    arm: PlannedArm, task: Task, seeds: int, workers: int, share_of_limit: float, share_of_rate: float
+) -> float:
+    """The seconds of one run, which a budget may end early."""
+
+    def seconds(steps: int) -> float:
+        return _seconds(arm, _passes(arm, task, share_of_limit, seeds, steps), share_of_rate, workers)
+
+    spec, steps = arm.spec, arm.spec.grpo_steps
+    if tokens := spec.budget.tokens:
+        in_step = spec.grpo.prompts_per_step * spec.grpo.samples_per_prompt * share_of_limit * spec.max_new_tokens
+        steps = min(steps, math.ceil(tokens / in_step))
+    return min(seconds(steps), seconds(0) + (spec.budget.seconds or math.inf) / workers)
 
 
 def _seconds_taken(run: RunFolder) -> float:
     return sum(row.get(key, 0) for row in run.metrics() for key in ("time/step", "time/traces", "time/eval"))
 
 
-def _passes(arm: PlannedArm, task: Task, share_of_limit: float, seeds: int) -> float:
+def _passes(arm: PlannedArm, task: Task, share_of_limit: float, seeds: int, grpo_steps: int) -> float:
     """How often a run passes a token through the model. Learning from a token takes three passes.
 
     Half of the groups are taken to have mixed rewards, and so to be learned from.
@@ -100,13 +121,13 @@ def _passes(arm: PlannedArm, task: Task, share_of_limit: float, seeds: int) -> f
     spec, grpo, sft = arm.spec, arm.spec.grpo, arm.spec.sft
     prompt = _mean_length(task, [problem.question for problem in task.train[:100]])
     response, answer = share_of_limit * spec.max_new_tokens, share_of_limit * spec.eval_max_new_tokens
-    passes = spec.grpo_steps * grpo.prompts_per_step * (prompt + grpo.samples_per_prompt * response)
+    passes = grpo_steps * grpo.prompts_per_step * (prompt + grpo.samples_per_prompt * response)
     passes *= 1 + 3 * grpo.epochs * (1 if grpo.kl or grpo.entropy else 0.5)
     attempts = sft.samples * (sft.traces in ("self", "teacher"))
     passes += spec.sft_steps * sft.examples_per_step * (3 * (prompt + response) + attempts * response)
     ends = 1 + len(spec.stage_steps)
     shared = (1 + bool(spec.eval.shots)) / seeds  # All seeds have the same greedy responses before training.
-    greedy = shared + len(spec.stage_steps) + max(0, spec.grpo_steps - 1) // spec.eval.every
+    greedy = shared + len(spec.stage_steps) + max(0, grpo_steps - 1) // spec.eval.every
     sizes = [len(problems) for problems in task.sets.values()]
     passes += sum(sizes) * (greedy * (prompt + answer) + ends * spec.eval.samples * answer)
     return passes + sizes[0] * 3 * spec.reflection.probes * spec.eval.samples * (prompt + answer)

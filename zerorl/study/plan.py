@@ -3,95 +3,116 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from zerorl.analysis.claims import OWN_START, Expectation
-from zerorl.analysis.measures import MEASURES, find_measure
+from zerorl.analysis.claims import OWN_START
 from zerorl.errors import ZerorlError, nearest
 from zerorl.experiment.default_folders import RUNS
-from zerorl.experiment.identity import Identity
-from zerorl.plugins.loading import find_plugin, name_of
+from zerorl.experiment.identity import NAMES_OF_CONTENTS, Identity
+from zerorl.plugins.loading import export_plugins, find_plugin, name_of
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
-from zerorl.spec.idle import refuse_idle
-from zerorl.spec.loading import KEYS, Overrides, base_spec, changed_spec, find_yaml, flatten, pairs, read_yaml, reworded
+from zerorl.spec.idle import idle_settings, refuse_idle
+from zerorl.spec.loading import (
+    KEYS,
+    Overrides,
+    base_spec,
+    changed_spec,
+    find_yaml,
+    flatten,
+    pairs,
+    read_value,
+    read_yaml,
+)
 from zerorl.spec.run import DEFAULTS, RunSpec
-from zerorl.spec.section import Commas
 from zerorl.spec.tables import is_table, save_table
+from zerorl.store.run_folder import study_run
+from zerorl.study.study_file import MAX_CANDIDATES, StudyFile, arms_in, read_study_file, tuning_grid
 from zerorl.system.progress import say
 
-MAX_ARMS = 64
-MAX_SEEDS = 30
-Name = Annotated[str, Field(min_length=1, max_length=100)]
+NESTED_KEYS = ("set", "arms", "grid", "tune", "expect", "compare", "descriptions")
 
 
-class StudyFile(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
-    question: str = Field("", max_length=1000)
-    """What the study asks. It heads the report."""
-    claim: str = Field("", max_length=300)
-    """The published claim that the study tests."""
-    paper: str = Field("", max_length=300)
-    """Where that claim is made."""
-    prediction: str = Field("", max_length=1000)
-    """What you expect, written before the study runs. The report shows it beside the verdict."""
-    expect: tuple[Expectation, ...] = Field((), max_length=MAX_ARMS)
-    """The comparisons that test the claim. The verdict is computed from them."""
-    descriptions: dict[Name, Annotated[str, Field(max_length=300)]] = {}
-    """Arms and evaluation sets in plain words, by name."""
-    margin: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """The smallest difference that matters, in points or in the metric's own unit. Default: 5 points."""
-    metric: str = "accuracy"
-    """What the verdict is about: one of `MEASURES`, or a key of `metrics.jsonl` such as `train/entropy`."""
-    base: str = "quickstart"
-    """A preset, or a spec file beside the study file."""
-    set: dict[str, Any] | None = None
-    """Changes to the base for every arm."""
-    arms: dict[Name, dict[str, Any] | None] = {}
-    """Each arm's name and its own changes."""
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    """Keys and their values. Every combination is an arm, crossed with `arms` if there are any."""
-    seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], Commas] = Field(
-        (0, 1, 2), min_length=1, max_length=MAX_SEEDS
-    )
-    """Each arm runs once with each."""
-    baseline: str | None = None
-    """The arm that the others are compared with. Default: the first."""
-    compare: tuple[tuple[str, str], ...] = Field((), max_length=MAX_ARMS)
-    """Further pairs of arms to compare, such as `[[rl, sft]]`."""
-    in_distribution: Annotated[tuple[str, ...], Commas] = ()
-    """The evaluation sets of the kind trained on. If there are any, the others are labelled out of distribution."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlannedArm:
     name: str
     folder: str
     spec: RunSpec
-    settings: dict[str, Any]
+    settings: dict[str, Any] = field(default_factory=dict)
     """The keys on which the arms differ."""
+    grid: dict[str, list[Any]] = field(default_factory=dict)
+    """The keys that are tuned for it, with their values."""
+    candidates: tuple["PlannedArm", ...] = ()
+    """Until it is tuned, the arm with each combination of those values."""
+    origin: "PlannedArm | None" = None
+    """An arm that names the same inputs, which need not be read twice."""
 
     @cached_property
     def identity(self) -> Identity:
         """Of the arm's inputs, which all its seeds share, as they were when they were first read."""
-        return Identity(self.spec)
+        return self.origin.identity.with_spec(self.spec) if self.origin else Identity(self.spec)
+
+    @cached_property
+    def plugins(self) -> bytes:
+        return self.origin.plugins if self.origin else export_plugins(self.spec.user_code)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its settings, inputs and code. Keys at their defaults are left out, since a release may add some."""
+        usual, contents = DEFAULTS.identity(), self.identity.contents()
+        changed = [(k, v) for k, v in self.spec.identity().items() if v != usual[k] and k not in NAMES_OF_CONTENTS]
+        code = [(name, found.digest) for name, found in contents.code.items()]
+        return short_digest(
+            sorted(changed), sorted(contents.inputs.items()), sorted(code), self.candidates and self.grid
+        )
+
+    @property
+    def tuned_values(self) -> dict[str, Any]:
+        flat = self.spec.flat()
+        return {key: flat[key] for key in self.grid}
+
+    def variant(self, name: str, folder: str, changes: Mapping[str, Any]) -> "PlannedArm":
+        """The arm with `changes` that name no other inputs."""
+        return PlannedArm(name, folder, changed_spec(self.spec, changes), origin=self)
+
+    def describe(self) -> dict[str, Any]:
+        entry = {"name": self.name, "folder": self.folder, "settings": self.settings}
+        chosen = None if self.candidates else self.tuned_values
+        return entry | ({"tuning": {"grid": self.grid, "chosen": chosen}} if self.grid else {})
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    arm: PlannedArm
+    seed: int
+
+    @property
+    def place(self) -> str:
+        return study_run(self.arm.folder, self.seed)
+
+    @property
+    def label(self) -> str:
+        return f"{self.arm.name}, seed {self.seed}"
+
+    @property
+    def identity(self) -> Identity:
+        return self.arm.identity.with_seed(self.seed)
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
     file: StudyFile
+    base: RunSpec
+    """What the arms have in common."""
     arms: list[PlannedArm]
     stem: str
-    """How the names of its default folders begin."""
+    """How the names of its default folders begin. It is empty for a plan that was read from a study's folder."""
     usual_folder: Path
     """The first choice of folder. It is the same for more arms or seeds, so that those keep the finished runs."""
 
@@ -99,39 +120,69 @@ class Plan:
     def varied(self) -> list[str]:
         return _varied(arm.spec for arm in self.arms)
 
+    @property
+    def runs(self) -> list[PlannedRun]:
+        """An arm's seeds come together, so workers seldom wait."""
+        return [PlannedRun(arm, seed) for arm in self.arms for seed in self.file.seeds]
+
+    @property
+    def every_arm(self) -> list[PlannedArm]:
+        """The arms, and the candidates of those that are to be tuned."""
+        return [each for arm in self.arms for each in (arm, *arm.candidates)]
+
+    def as_tuned_in(self, stored: Mapping[str, Any]) -> Self:
+        """With the values that the study of this `study.json` chose, for each arm that had the same grid there."""
+        tunings = {arm["name"]: arm.get("tuning", {}) for arm in stored.get("arms", ())}
+
+        def chosen(arm: PlannedArm) -> PlannedArm:
+            tuning = tunings.get(arm.name, {})
+            same = arm.candidates if tuning.get("grid") == arm.grid else ()
+            return next((each for each in same if each.tuned_values == tuning["chosen"]), arm)
+
+        return replace(self, arms=list(map(chosen, self.arms)))
+
     def describe(self) -> dict[str, Any]:
         """What `study.json` records."""
         return {
             "name": self.name,
-            **self.file.model_dump(mode="json", exclude={"base", "set", "arms", "grid"}),
+            **self.file.model_dump(mode="json", exclude={"base", "set", "arms", "grid", "tune"}),
             "baseline": self.file.baseline or self.arms[0].name,
-            "arms": [{"name": arm.name, "folder": arm.folder, "settings": arm.settings} for arm in self.arms],
+            "arms": [arm.describe() for arm in self.arms],
         }
+
+
+def short_digest(*parts: object) -> str:
+    return f"{derive(*parts) % 16**10:010x}"
 
 
 def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = None) -> Plan:
     """An override is a key of the study, a key of every arm's spec, or `arms.NAME.KEY` for one arm."""
     if isinstance(study, Mapping):  # a new arm or seed must find the same folder
-        path, written = Path(f"study-{_suffix(study.get('base'), _identity(study.get('set')))}"), dict(study)
-    else:
-        written = read_yaml(path := find_yaml(study, "studies"))
+        path = Path(f"study-{_suffix(study.get('base'), _identity(study.get('set')))}")
+        return replace(plan_of(path, dict(study), overrides), stem="study")
+    return plan_of(path := find_yaml(study, "studies"), read_yaml(path), overrides)
+
+
+def plan_of(path: Path, written: dict[str, Any], overrides: Overrides, is_stored: bool = False) -> Plan:
+    """A plan that `is_stored` in a study's folder spells out every setting, idle ones too, and imports no plug-in."""
     given = dict(pairs(overrides))
     own = {key: given.pop(key) for key in StudyFile.model_fields if key in given}
+    own |= {key: read_value(key, own[key]) for key in NESTED_KEYS if isinstance(own.get(key), str)}
     if isinstance(own.get("seeds"), str | int):
         own["seeds"] = str(own["seeds"]).strip("[]")
     if own.keys() & {"arms", "grid"}:
         written.pop("expect", None)  # It was about the arms that these replace.
-    file = _study_file(path, written | own)
+    file = read_study_file(path, written | own)
     decisive = sorted(_identity(given).items())
     folder = RUNS / (path.stem + (f"-{_suffix(decisive, own.get('base'))}" if decisive or "base" in own else ""))
     aimed = {key: given.pop(key) for key in list(given) if key.startswith("arms.")}
     everywhere = flatten(given)
     beside = path.parent / file.base
-    common = flatten(file.set, f"{path}, set: ")
+    common, tune = flatten(file.set, f"{path}, set: "), tuning_grid(file.tune, f"{path}: ")
     base = changed_spec(base_spec(beside if beside.is_file() else file.base), common)
 
-    specs, as_written = {}, {}
-    for name, changes in _arms(path, file).items():
+    specs, as_written, grids = {}, {}, {}
+    for name, (changes, own_tune) in arms_in(path, file).items():
         mine = flatten({k.removeprefix(f"arms.{name}."): aimed.pop(k) for k in list(aimed) if _is_for(k, name)})
         if "seed" in {**common, **changes, **everywhere, **mine}:
             raise ZerorlError("A study gives each run its seed. List them under seeds, as in seeds=0,1,2.")
@@ -140,41 +191,59 @@ def load_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Over
         try:
             as_written[name] = changed_spec(base, changes)
             specs[name] = changed_spec(as_written[name], everywhere | mine)
-            refuse_idle(mine, [specs[name]])
-            refuse_idle(flatten(file.arms.get(name)), [specs[name], as_written[name]])
+            refuse_idle(mine | own_tune, [specs[name]])
+            if not is_stored:
+                refuse_idle(changes if name in file.arms else {}, [specs[name], as_written[name]])
         except ZerorlError as error:
             raise ZerorlError(f"Arm '{name}': {error}") from None
+        fixed = {*everywhere, *mine, *file.grid, *idle_settings(specs[name])}
+        grids[name] = {
+            key: values
+            for key, values in (tune | own_tune).items()
+            if specs[name].trains and not {key, key.partition(".")[0]} & fixed
+        }
+        if not is_stored and (replaced := sorted(changes.keys() & grids[name].keys())):
+            say(f"Note: tune replaces the {', '.join(replaced)} that the arm '{name}' has of its own.")
     for key in aimed:
         raise ZerorlError(f"'{key}' names no arm and setting. The arms are: {', '.join(specs)}.")
+    _check_names(path, file, list(specs))
+    refuse_idle(everywhere, specs.values())
+    refuse_idle(tune, specs.values(), f"{path}, tune: ")
+    if not is_stored:
+        refuse_idle(common | file.grid, [*specs.values(), *as_written.values(), base], f"{path}: ")
+    _check_teachers(specs, grids)
+    if file.metric.startswith("pass@") and not all(spec.eval.samples for spec in specs.values()):
+        raise ZerorlError(f"{path}: the metric {file.metric} needs eval.samples of 1 or more in every arm.")
+    plan = Plan(path.stem, file, base, _planned(specs, grids, base), path.stem, folder)
+    for spec in (arm.spec for arm in plan.every_arm if not is_stored and not arm.spec.untrusted_settings):
+        for plugin, role in spec.user_code.items():
+            if (path.parent / f"{plugin.partition(':')[0]}.py").is_file():
+                find_plugin(plugin, role, path.parent)
+    return plan
+
+
+def _check_names(path: Path, file: StudyFile, arms: list[str]) -> None:
     named = [file.baseline, *(name for pair in file.compare for name in pair), *(each.arm for each in file.expect)]
     named += [each.against for each in file.expect if each.against != OWN_START]
     for name in filter(None, named):
-        if name not in specs:
-            raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, specs)}")
+        if name not in arms:
+            raise ZerorlError(f"{path}: there is no arm '{name}' to compare with. {nearest(name, arms)}")
     for expected in file.expect:
-        if expected.arm == (expected.against or file.baseline or next(iter(specs))):
+        if expected.arm == (expected.against or file.baseline or arms[0]):
             raise ZerorlError(
                 f"{path}: expect sets '{expected.arm}' against itself. Give against another arm, or '{OWN_START}'."
             )
-    refuse_idle(everywhere, specs.values())
-    refuse_idle(common | file.grid, [*specs.values(), *as_written.values(), base], f"{path}: ")
-    _check_arms(path, specs)
-    if file.metric.startswith("pass@") and not all(spec.eval.samples for spec in specs.values()):
-        raise ZerorlError(f"{path}: the metric {file.metric} needs eval.samples of 1 or more in every arm.")
-    return Plan(path.stem, file, _planned(specs, base), "study" if isinstance(study, Mapping) else path.stem, folder)
 
 
-def _check_arms(path: Path, specs: dict[str, RunSpec]) -> None:
-    """Find their teachers, and the plug-ins that are beside the study file."""
+def _check_teachers(specs: dict[str, RunSpec], grids: dict[str, Any]) -> None:
     for name, spec in specs.items():
         if teacher := spec.sft_steps and spec.sft.teacher_arm:
             if teacher not in specs:
                 raise ZerorlError(f"Arm '{name}': there is no arm '{teacher}' to learn from. {nearest(teacher, specs)}")
             if not specs[teacher].last_step or (specs[teacher].sft_steps and specs[teacher].sft.teacher_arm):
                 raise ZerorlError(f"Arm '{name}': its teacher, '{teacher}', must train, and not from another arm.")
-        for plugin, role in spec.user_code.items() if not spec.untrusted_settings else ():
-            if (path.parent / f"{plugin.partition(':')[0]}.py").is_file():
-                find_plugin(plugin, role, path.parent)
+            if grids[name] or grids[teacher]:
+                raise ZerorlError(f"Arm '{name}' learns from '{teacher}', so neither can be tuned. Give fixed values.")
 
 
 def _identity(settings: Any) -> Any:
@@ -200,81 +269,12 @@ def _is_for(key: str, arm: str) -> bool:
     return key.startswith(f"arms.{arm}.") and not re.match(r"\d", key.removeprefix(f"arms.{arm}."))
 
 
-def _study_file(path: Path, values: dict[str, Any]) -> StudyFile:
-    for key in values:
-        if key not in StudyFile.model_fields:
-            advice = "Put a run's settings under 'set'." if key in KEYS else nearest(str(key), StudyFile.model_fields)
-            raise ZerorlError(f"{path}: a study has no key '{key}'. {advice}")
-    try:
-        file = StudyFile.model_validate({key: value for key, value in values.items() if value is not None})
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        where = ".".join(map(str, error["loc"][: 3 if error["loc"][0] == "expect" else 2]))
-        if error["type"] in ("missing", "extra_forbidden") and error["loc"][0] == "expect":
-            problem = "is missing" if error["type"] == "missing" else "is unknown"
-            raise ZerorlError(
-                f"{path}: {where} {problem}. The keys are: {', '.join(Expectation.model_fields)}."
-            ) from None
-        raise ZerorlError(f"{path}: {where} cannot be {error['input']!r:.60}: {reworded(error['msg'])}.") from None
-    for metric in (file.metric, *(expected.metric for expected in file.expect if expected.metric)):
-        if metric not in MEASURES and "/" not in metric:
-            raise ZerorlError(
-                f"{path}: there is no metric '{metric}'. {nearest(metric, MEASURES)} "
-                "A key of the runs' metrics, such as train/entropy or custom/NAME, works too."
-            )
-    for expected in file.expect:
-        metric = expected.metric or file.metric
-        has_margin = expected.margin or find_measure(metric).is_share or (metric == file.metric and file.margin)
-        if expected.needs_margin and not has_margin:
-            raise ZerorlError(
-                f"{path}: to expect '{expected.direction}' of {metric}, give a margin: "
-                "the smallest difference that matters."
-            )
-    if len(set(file.seeds)) < len(file.seeds):
-        raise ZerorlError(f"{path}: a seed is listed twice. A repeat is not a second trial.")
-    return file
-
-
-def _arms(path: Path, file: StudyFile) -> dict[str, dict[str, Any]]:
-    count = max(1, len(file.arms)) * prod(map(len, file.grid.values()))
-    if count > MAX_ARMS:
-        raise ZerorlError(f"{path} gives {count:,} arms. Give {MAX_ARMS} at most under arms or grid.")
-    arms = {}
-    for name, changes in (file.arms or {"": None}).items():
-        for values in product(*file.grid.values()):
-            point = dict(zip(file.grid, values, strict=True))
-            parts = [f"{_short_key(key, file.grid)}={_short(value, file.grid[key])}" for key, value in point.items()]
-            full = ", ".join(filter(None, [name, *parts])) or "base"
-            if full in arms:
-                raise ZerorlError(f"{path}: the grid gives '{full}' twice. Remove the repeat, or name the arms.")
-            arms[full] = flatten(changes, f"{path}, arm '{name}': ") | flatten(point, f"{path}, grid: ")
-    return arms
-
-
-def _short_key(key: str, keys: Iterable[str]) -> str:
-    last = key.rpartition(".")[2]
-    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
-
-
-def _short(value: Any, values: list[Any]) -> str:
-    """A value in an arm's name. Of a path, that is as many of its last parts as tell it from the other `values`."""
-
-    def ending(value: Any, parts: int) -> str:
-        value = name_of(value).partition(":")[2] if callable(value) else value
-        if isinstance(value, list):
-            return "+".join(map(str, value))
-        return "/".join(str(value).rstrip("/").split("/")[-parts:])[: 60 * parts]
-
-    parts = next((n for n in range(1, 9) if len({ending(other, n) for other in values}) == len(values)), 1)
-    return ending(value, parts)
-
-
 def _varied(specs: Iterable[RunSpec]) -> list[str]:
     flats = [spec.flat() for spec in specs]
     return [key for key in KEYS if any(flat[key] != flats[0][key] for flat in flats)]
 
 
-def _planned(specs: dict[str, RunSpec], base: RunSpec) -> list[PlannedArm]:
+def _planned(specs: dict[str, RunSpec], grids: dict[str, Any], base: RunSpec) -> list[PlannedArm]:
     flats = {name: spec.flat() for name, spec in specs.items()}
     usual, varied = base.flat(), _varied(specs.values())
     arms: dict[str, PlannedArm] = {}
@@ -282,8 +282,29 @@ def _planned(specs: dict[str, RunSpec], base: RunSpec) -> list[PlannedArm]:
         folder = slug(name) or "arm"
         if folder in arms:
             raise ZerorlError(f"The arms '{arms[folder].name}' and '{name}' would share a folder. Rename one.")
-        if twin := next((arm for arm in arms.values() if arm.spec == spec), None):
+        if twin := next((arm for arm in arms.values() if arm.spec == spec and grids[arm.name] == grids[name]), None):
             say(f"Warning: the arms '{twin.name}' and '{name}' have the same settings.")
         settings = {key: flats[name][key] for key in varied if key == "stages" or flats[name][key] != usual[key]}
-        arms[folder] = PlannedArm(name, folder, spec, settings)
+        arm = PlannedArm(name, folder, spec, settings)
+        try:
+            arms[folder] = _with_candidates(arm, grids[name]) if grids[name] else arm
+        except ZerorlError as error:
+            raise ZerorlError(f"Arm '{name}', tune: {error}") from None
     return list(arms.values())
+
+
+def _with_candidates(arm: PlannedArm, written: dict[str, list[Any]]) -> PlannedArm:
+    """Each candidate has a folder of its own, so a wider grid can choose another and lose no run."""
+    if (count := prod(map(len, written.values()))) > MAX_CANDIDATES:
+        raise ZerorlError(f"there are {count:,} combinations. Give {MAX_CANDIDATES} at most.")
+    points = [dict(zip(written, values, strict=True)) for values in product(*written.values())]
+    specs = [changed_spec(arm.spec, flatten(point)) for point in points]
+    points = [{key: flat[key] for key in written} for flat in map(RunSpec.flat, specs)]
+    if len(set(map(repr, points))) < len(points):
+        raise ZerorlError("a value is listed twice.")
+    grid = {key: list({repr(point[key]): point[key] for point in points}.values()) for key in written}
+    candidates = tuple(
+        PlannedArm(arm.name, f"{arm.folder}@{short_digest(sorted(point.items()))}", spec, arm.settings | point, grid)
+        for spec, point in zip(specs, points, strict=True)
+    )
+    return replace(arm, folder=f"{arm.folder}@untuned", grid=grid, candidates=candidates)

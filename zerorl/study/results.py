@@ -8,18 +8,26 @@ from typing import Any
 
 import pandas as pd
 from IPython.display import HTML
+from matplotlib.figure import Figure
 
 from zerorl.analysis.outcome import Outcome
 from zerorl.errors import ZerorlError, nearest
-from zerorl.experiment.results import Run
+from zerorl.experiment.results import Run, RunLike
+from zerorl.experiment.score_model import score_model
 from zerorl.report.cards import excerpt, report_link
+from zerorl.report.exhibits import figure_named
 from zerorl.report.study_page import StudyPage
+from zerorl.spec.budget import seconds_in, tokens_in
 from zerorl.spec.loading import Overrides
-from zerorl.store.run_folder import read_versioned, study_run
+from zerorl.store.run_folder import RunFolder, read_versioned, study_run
 from zerorl.study import ablate as running
-from zerorl.study.executors import locally
+from zerorl.study.batches import state
+from zerorl.study.executors import locally, shares_of
+from zerorl.study.folders import stored_study
 from zerorl.study.forecast import forecast
-from zerorl.study.plan import load_plan
+from zerorl.study.plan import Plan
+from zerorl.study.rescoring import rescore, rescoring
+from zerorl.study.stored_plans import opened_plan
 from zerorl.system.interrupts import brief_interrupt
 from zerorl.system.progress import say
 
@@ -51,6 +59,24 @@ class Study:
         }
         return {arm: {s: Run(p) for s, p in seeds.items() if (p / "run.json").exists()} for arm, seeds in paths.items()}
 
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """One row for each arm, seed and step, with that step's metrics, and the `tokens` and `seconds` so far."""
+        rows = []
+        for arm, runs in self.runs.items():
+            for seed, run in runs.items():
+                tokens, seconds = 0, 0.0
+                for row in RunFolder(run.path).metrics():
+                    tokens, seconds = tokens + tokens_in(row), seconds + seconds_in(row)
+                    rows.append(
+                        {"arm": arm, "seed": seed, "step": row["step"], "tokens": tokens, "seconds": seconds} | row
+                    )
+        return pd.DataFrame(rows, columns=None if rows else ["arm", "seed", "step", "tokens", "seconds"])
+
+    def figure(self, name: str | None = None) -> Figure:
+        """A figure of the report, by its heading or its name in `figures/`. Default: the one beside the verdict."""
+        return figure_named(self._page.charts + self._page.opening_charts, name)
+
     def table(self, name: str) -> pd.DataFrame:
         """A table of the report, such as accuracy or differences. Shares are fractions."""
         if name not in (tables := {table.name: table for table in self._page.tables}):
@@ -76,7 +102,7 @@ def load_study(path: str | os.PathLike[str]) -> Study:
 
 @brief_interrupt()
 def ablate(
-    study: str | os.PathLike[str] | Mapping[str, Any],
+    study: Study | str | os.PathLike[str] | Mapping[str, Any],
     out: str | os.PathLike[str] | None = None,
     overrides: Overrides = None,
     *,
@@ -84,25 +110,50 @@ def ablate(
     workers: int = 1,
     trust: bool = False,
 ) -> Study | pd.DataFrame:
-    """As `zerorl ablate`, for a shipped study, a YAML file or the same content as a dict.
+    """As `zerorl ablate`, for a shipped study, a YAML file, the same content as a dict, or a study's folder.
 
     With `dry_run`, check every run, print a forecast of power and time, and return a table of the runs. A failed run
     is named in the study's verdict. `trust` vouches for a folder from elsewhere.
     """
-    plan = load_plan(study, overrides)
-    shares = running.shares_of(plan, workers)
     named = Path(out).expanduser() if out else None
-    if dry_run:
-        folder, jobs = running.prepare(plan, named, trust)
-        for sentence in forecast(plan, folder, workers):
-            say(sentence)
-        places = [(arm, seed) for arm in plan.arms for seed in plan.file.seeds]
-        rows = [
-            {"arm": arm.name, "seed": seed, "state": running.state(job)} | {k: arm.spec.flat()[k] for k in plan.varied}
-            for (arm, seed), job in zip(places, jobs, strict=True)
-        ]
-        return pd.DataFrame(rows)
-    with locally(plan, shares) as executor:
-        folder, jobs = running.prepare(plan, named, trust)
-        running.ablate(plan, jobs, folder, executor)
+    with opened_plan(study.path if isinstance(study, Study) else study, overrides, trust) as plan:
+        shares = shares_of(plan.runs, workers)
+        if dry_run:
+            return _planned_runs(plan, running.prepare(plan, named, trust), workers)
+        with locally(plan.runs, shares) as executor:
+            running.ablate(plan, folder := running.prepare(plan, named, trust), executor)
     return Study(folder)
+
+
+def _planned_runs(plan: Plan, out: Path, workers: int) -> pd.DataFrame:
+    for sentence in forecast(plan, out, workers):
+        say(sentence)
+    plan = plan.as_tuned_in(stored_study(out))
+    varied = plan.varied
+    return pd.DataFrame(
+        {"arm": run.arm.name, "seed": run.seed, "state": state(run, out)} | {k: run.arm.spec.flat()[k] for k in varied}
+        for run in plan.runs
+    )
+
+
+@brief_interrupt()
+def evaluate(
+    model: Study | RunLike,
+    overrides: Overrides = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    trust: bool = False,
+    workers: int = 1,
+) -> Run | Study:
+    """Score a model's id or folder, a run, `"RUN@STEP"` or all the arms of a study, and write a report.
+
+    A run is scored with its own prompt, sets and limits. `overrides` changes any of them, as in
+    `{"eval.sets": "gsm8k"}`. Without `out`, the result goes under `runs/`. `trust` vouches for a folder from elsewhere.
+    """
+    reference = os.fspath(model.path if isinstance(model, Run | Study) else model)
+    if not (study := Path(reference).expanduser()).joinpath("study.json").is_file():
+        if workers != 1:
+            raise ZerorlError(f"Workers share the runs of a study, and {reference} is not one.")
+        return score_model(reference, overrides, out, trust)
+    with rescoring(study, overrides, trust) as (info, runs), locally(runs, shares_of(runs, workers)) as executor:
+        return Study(rescore(info, runs, Path(out).expanduser() if out else None, executor))

@@ -28,6 +28,13 @@ def holds_key(text: str) -> bool:
     return bool(_KNOWN_FORMS.search(text)) or any(secret in text for secret in environment_secrets())
 
 
+def may_be_key(text: str) -> bool:
+    """Whether a captured string has a word that mixes letters and digits, a very long word, or a password."""
+    words = re.findall(rf"[\w.~+/=!@#$%&*-]{{{SHORTEST},}}", text, re.ASCII)
+    is_opaque = any(re.search(r"[A-Za-z]{20}|[A-Za-z].*\d|\d.*[A-Za-z]", word) for word in words)
+    return is_opaque or bool(SECRET_NAME.search(text) and len(text) < 40) or bool(re.search(r"://[^/\s]+@", text))
+
+
 def redact(text: str, public: str = "") -> str:
     """`text` without secrets. A captured word that occurs in `public`, such as a run's settings, is not one."""
     return redact_values(text, public)

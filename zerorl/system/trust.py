@@ -7,8 +7,8 @@ from pathlib import Path
 from zerorl.errors import ZerorlError
 from zerorl.system.digests import file_digest
 
-ACTIVE_FILES = ("spec.yaml", ".metadata")
-"""A spec can name code and servers, and the index of a sharded checkpoint is a pickle."""
+ACTIVE_FILES = ("spec.yaml", "plans/*.yaml", "plans/*.pkl", ".metadata")
+"""A spec or a plan can name code and servers. A plan's plug-ins and the index of a sharded checkpoint are pickles."""
 _trusted_here: set[Path] = set()
 
 
@@ -30,9 +30,14 @@ def is_trusted(file: Path) -> bool:
     return file.is_file() and ((mark := _mark(file)) in _trusted_here or mark.exists())
 
 
-def untrusted(folder: Path, action: str) -> ZerorlError:
+def action_of(setting: str) -> str:
+    """What using one of a spec's active settings would do."""
+    return f"{'send requests and your key to' if '://' in setting else 'run the code of'} {setting}"
+
+
+def untrusted(folder: Path, action: str, kind: str = "run") -> ZerorlError:
     return ZerorlError(
-        f"The run in {folder} comes from elsewhere, and using it would {action}.\n"
+        f"The {kind} in {folder} comes from elsewhere, and using it would {action}.\n"
         "If you trust it, pass trust=True, or --trust to the command. Its report and tables open without that."
     )
 

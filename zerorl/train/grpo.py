@@ -77,13 +77,14 @@ class GrpoTrainer:
         step: int,
         rewards: Mapping[str, Part] | None = None,
         on_rollout: Callable[[list[Episode]], None] | None = None,
+        spent: float = 0.0,
     ) -> dict[str, float]:
-        """Take step number `step`, counted from 1, and return the metrics of its update."""
+        """Take step number `step`, counted from 1, with that share of the budget `spent`. Returns its metrics."""
         sampled, chosen = self.collect(task, step, rewards)
         if on_rollout:
             on_rollout(sampled)
         self.generator.release()
-        metrics = self.update(chosen, step)
+        metrics = self.update(chosen, step, spent)
         self.generator.sync(self.policy)
         return metrics
 
@@ -101,11 +102,11 @@ class GrpoTrainer:
         assign_advantages(chosen, settings.grpo, task.advantage)
         return collection.sampled, chosen
 
-    def update(self, episodes: Sequence[Episode], step: int = 1) -> dict[str, float]:
+    def update(self, episodes: Sequence[Episode], step: int = 1, spent: float = 0.0) -> dict[str, float]:
         """Learn from one rollout whose turns have their advantages. Returns means over its optimiser steps."""
         grpo, learner, processes = self.settings.grpo, self.learner, self.policy.processes
-        processes.broadcast_call("update", episodes, step)
-        learner.set_learning_rate(rate := learning_rate(grpo, step), grpo.learning_rate)
+        processes.broadcast_call("update", episodes, step, spent)
+        learner.set_learning_rate(rate := learning_rate(grpo, step, spent), grpo.learning_rate)
         metrics = {"train/learning_rate": rate}
         if critic := self.components.critic:
             learner.changed = True

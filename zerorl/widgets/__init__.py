@@ -4,6 +4,7 @@ from typing import Any
 
 from zerorl.plugins import registry
 from zerorl.widgets.browser import browse
+from zerorl.widgets.changes import diff
 from zerorl.widgets.comparison import compare
 from zerorl.widgets.explorer import explore
 from zerorl.widgets.keywords import track
@@ -11,7 +12,7 @@ from zerorl.widgets.live import watch
 from zerorl.widgets.rewards import playground
 from zerorl.widgets.tokens import paint
 
-__all__ = ["browse", "compare", "explore", "paint", "playground", "track", "watch"]
+__all__ = ["browse", "compare", "diff", "explore", "paint", "playground", "track", "watch"]
 __all__ += registry.names("widget")
 
 

@@ -80,6 +80,7 @@ class Live(View):
             doing = "Evaluating the untrained model of" if self.folder.busy() else "Waiting for a run in"
             return framed(f"{doing} {self.folder.path}.")
         rows, spec, primary_set = summary.rows, summary.spec, summary.primary_set
+        spec = spec.ending_at(_expected_steps(summary))
         if not primary_set:
             return framed(f"Step {rows[-1]['step']} of {spec.last_step}. {summary.headline()}")
         step = rows[-1]["step"]
@@ -126,15 +127,16 @@ class Live(View):
             return "not running. Run the same cell or command to go on from where it stopped."
         if summary.rows[-1]["step"] < summary.spec.last_step - summary.spec.grpo_steps:
             return "fine-tuning; its steps appear when it ends"
-        if (
-            seconds := seconds_left(
-                summary.rows, summary.spec.sft_steps, summary.spec.grpo_steps, summary.spec.eval.every
-            )
-        ) is None:
+        spec = summary.spec
+        if (seconds := seconds_left(summary.rows, spec.sft_steps, _expected_steps(summary), spec.eval.every)) is None:
             return "taking the first step"
         if seconds >= 5400:
             return f"about {seconds / 3600:.1f} hours left"
         return f"about {seconds / 60:.0f} minutes left" if seconds >= 90 else f"about {seconds:.0f} seconds left"
+
+
+def _expected_steps(summary: Summary) -> int:
+    return summary.spec.budget.expected_steps(summary.rows, summary.spec.grpo_steps)
 
 
 def seconds_left(rows: list[Metrics], sft_steps: int, grpo_steps: int, eval_every: int) -> float | None:

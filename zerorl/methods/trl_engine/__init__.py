@@ -23,6 +23,7 @@ class TrlEngine(Method):
             **{f"reward.{name}": name in spec.reward.weights for name in registry.names("reward")},
             "grpo.importance_cap": grpo.importance_cap,
             f"generator={spec.generator}": spec.generator != "local",
+            "a budget": spec.budget.is_set,
             "processes": spec.processes > 1,
             "sharded": spec.sharded,
         }

@@ -24,7 +24,7 @@ def take_steps(stage: GrpoStage, steps: range) -> None:
             if step + 1 in steps:
                 generator.send_weights()  # They must be read before the update changes them.
                 ahead = thread.submit(trainer.collect, task, step + 1, rewards)
-            metrics = trainer.update(chosen, step)
+            metrics = trainer.update(chosen, step, stage.spent)
             if ahead:
                 sampled, chosen = ahead.result()
             generator.sync(trainer.policy)
