@@ -4,6 +4,11 @@
 
 The folder holds checkouts of QwenLM/Qwen2.5-Math, GAIR-NLP/LIMO and TIGER-AI-Lab/TheoremQA. `rewrites.py` makes the
 answers. The file of misses quotes those data sets, so keep it out of the repository.
+
+False accepts remain for a gold that runs several equations together, and for the bars of ln|x| where the rest of the
+formula is not real for negative x. False rejects remain for a unit in brackets with no space, a function of a bracketed
+power, an option's text that differs from another only in case, is only signs or follows a program, and a gold that is
+cut short.
 """
 
 import argparse

@@ -140,6 +140,7 @@ def write_the_readers_files(page):
     sums.to_excel("worksheet.xlsx")
     sums.assign(response=["It is 5.", "It is 6."] * 15).to_json("rollouts.jsonl", orient="records", lines=True)
     sums.assign(text="It is 5.").rename(columns={"answer": "gt"}).to_csv("dump.csv")
+    pd.DataFrame({"step": range(9), "reward": range(9)}).to_csv("metrics.csv")
     Path("trl-output").mkdir()
     pd.DataFrame({"step": 1, "prompt": sums.question, "completion": "It is 5."}).to_parquet("trl-output/1.parquet")
     pd.DataFrame({"rooms": range(60), "price": range(100, 700, 10)}).to_csv("houses.csv", index=False)

@@ -1,4 +1,5 @@
 # A 256M vision-language model learns to count the shapes in an image, on two CPU cores.
+# These are the first settings that were tried. Encoding the images takes two thirds of the time.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 max_new_tokens: 12
 freeze_embeddings: true

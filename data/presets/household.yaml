@@ -1,4 +1,6 @@
 # A 135M base model learns the household game on two CPU cores: a cold start on the expert's games, then RL.
+# The game and the settings were chosen, with another seed and on training games, so that RL can learn in minutes. With
+# other things lying about, it did not.
 model: HuggingFaceTB/SmolLM2-135M
 stages: sft+grpo
 max_new_tokens: 24

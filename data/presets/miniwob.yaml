@@ -1,4 +1,6 @@
 # A 135M base model learns to use web pages on a CPU. The expert shows it two of the pages, and RL must find the other six.
+# The pages and settings were chosen in three trials on the validation seeds. In those, forms with two fields were never
+# won.
 model: HuggingFaceTB/SmolLM2-135M
 stages: sft+grpo
 max_new_tokens: 24

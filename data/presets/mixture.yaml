@@ -1,4 +1,5 @@
 # A 135M base model trains on word problems and on reasoning-gym's chains of sums, and draws most where it is learning.
+# It is the second mixture that was tried, first with data.seed=99.
 model: HuggingFaceTB/SmolLM2-135M
 max_new_tokens: 32
 freeze_embeddings: true

@@ -1,4 +1,5 @@
 # A 135M base model learns one-step word problems on two CPU cores.
+# It needs about 4 GB. The recipe was chosen with data.seed=99 and other seeds.
 model: HuggingFaceTB/SmolLM2-135M
 max_new_tokens: 32
 freeze_embeddings: true

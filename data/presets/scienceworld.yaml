@@ -1,5 +1,8 @@
 # RLVMR's recipe for one 80 GB GPU. It has not been run on one. eval.sets=L2 gives the paper's separate run on unseen kinds.
 # Departures: the cold start imitates a scripted expert with tags by rule, and the transcript is a chat that grows.
+# To see on a CPU that the parts work together, set model=HuggingFaceTB/SmolLM2-135M-Instruct, freeze_embeddings=true,
+# max_new_tokens=48, agent.context_tokens=1024, agent.max_turns=12, agent.parallel=4, agent.list_actions=false, and a
+# few small steps of each stage. That model wins no game.
 model: Qwen/Qwen2.5-1.5B-Instruct
 stages: sft+grpo
 max_new_tokens: 1024

@@ -1,4 +1,5 @@
 # A 135M base model on two-step word problems, where there is something to search.
+# The settings and the verifier's features were chosen with data.seed=99 and another seed.
 model: HuggingFaceTB/SmolLM2-135M
 stages: sft+grpo  # untrained, it is right too seldom for RL alone
 max_new_tokens: 40

@@ -1,4 +1,6 @@
 # Nothing is trained. Every arm's prompt shows the forms of a reply, so that none loses for want of them alone.
+# The prompt is the best of four that were tried for plain ReAct on other tasks. Play is greedy, so a seed changes
+# nothing.
 question: Which parts of Synapse, or Cradle's loop, help a small chat model to use web pages?
 prediction: Retrieved exemplars will add 20 points to plain ReAct. Abstraction and Cradle's loop will add under 10.
 base: miniwob

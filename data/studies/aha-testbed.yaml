@@ -1,3 +1,4 @@
+# The learning rate was chosen on the common base, from two that were tried.
 question: Does the aha moment in RL depend on what pretraining put in?
 claim: RL amplifies only the behaviours that pretraining put in.
 paper: arXiv:2503.01307

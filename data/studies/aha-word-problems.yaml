@@ -1,5 +1,6 @@
 # Nobody knows how much reflection SmolLM2's pretraining put in. One arm therefore puts some in, by the examples in its
 # prompt, which are our own. Half of them check their answer, and one of those corrects a slip.
+# A run needs up to 12 GB.
 question: On real word problems, does RL bring out reflection, and does it keep the reflection that a prompt puts in?
 claim: The aha moment predates RL, which amplifies only what is already there.
 paper: arXiv:2503.20783 and arXiv:2503.01307

@@ -1,4 +1,5 @@
 # Both of the small model's learning rates were chosen on the problems of data.seed 99.
+# The small model's RL was given 120 steps after its result with 40, which was 61.5%, had been seen.
 question: Does a small model gain more from a larger one's RL than from its own?
 claim: Distilling an RL-trained model into a smaller one beats RL on the smaller one.
 paper: arXiv:2501.12948

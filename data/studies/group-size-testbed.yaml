@@ -1,4 +1,5 @@
 # Every arm samples 128 responses a step.
+# The number of seeds was chosen from the spread of a pilot with the first five.
 question: How large must GRPO's groups be?
 claim: Groups of two are enough.
 paper: arXiv:2510.00977

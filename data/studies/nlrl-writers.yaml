@@ -1,4 +1,5 @@
 # The budget is enough to check a writer's work against the evidence, and too small to train a player.
+# The request is the second of two wordings that were tried.
 question: Can a small chat model write the targets of natural-language RL?
 base: nlrl
 set:

@@ -1,4 +1,5 @@
 # RL never meets L1's furniture or L2's kinds of task. The base model's corpus has them all.
+# Three seeds were added after the first five had been seen, which could detect only 15 points on L2.
 question: Do rewards for an agent's reasoning tags help it on kinds of task that RL did not train on?
 claim: RLVMR generalises to unseen kinds of task better than GRPO and GiGPO, with fewer invalid and repeated actions.
 paper: arXiv:2507.22844

@@ -1,5 +1,7 @@
 # MAWPS has answers but no worked solutions, so SFT learns from bare answers or from the model's own right samples.
 # The generated stories are out of distribution: the same arithmetic, from another source.
+# Three rates were tried for answers and two for samples, where the higher won, so a still higher one may do better. A
+# run needs up to 14 GB.
 question: On real word problems, does RL generalise where SFT memorises?
 claim: SFT memorises and RL generalises.
 paper: arXiv:2501.17161

@@ -1,4 +1,6 @@
 # Every arm draws the same 120 training problems.
+# SFT's settings are the second that were tried, and were checked on training problems. Distillation has RL's, untuned.
+# The teacher needs 18 GB in float32.
 question: Does a small model learn more from a teacher's solutions, from its probabilities, or from rewards alone?
 prediction: Both ways of learning from the teacher will be ahead of RL, by less than 10 points.
 base: teacher

@@ -3,7 +3,7 @@ question: Is an arm that only doubles a learning rate that is too low a better m
 claim: The arm with the doubled rate learns more.
 prediction: Untuned, it will win. Tuned, both arms will choose the same rate, and the claim will not hold.
 expect:
-  - {arm: doubled, direction: higher}
+  - {arm: doubled, direction: higher, metric: pass@1}
 metric: pass@1
 base: testbed
 set:

@@ -136,10 +136,10 @@ class Day(RuleBasedStateMachine):
 
     @rule(names=edits, folder=folders, is_saved=st.booleans(), later=edits)
     def kill_and_resume(self, names, folder, is_saved, later):
-        def dying(trainer, episodes, step):
+        def dying(trainer, episodes, step, *spent):
             if step == self.steps:
                 raise KeyboardInterrupt if is_saved else Killed
-            return update(trainer, episodes, step)
+            return update(trainer, episodes, step, *spent)
 
         self.edit(names)
         self.steps, update = self.steps + 2 * bool(folder), GrpoTrainer.update

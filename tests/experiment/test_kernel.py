@@ -17,12 +17,12 @@ def held():
     gc.collect()
     return sum(type(thing).__name__ in ("LlamaForCausalLM", "AdamW") for thing in gc.get_objects())
 
-def update(self, episodes, step, real=GrpoTrainer.update):
+def update(self, episodes, step, *spent, real=GrpoTrainer.update):
     counts.append(held())
     if step == 4 and not pathlib.Path("asleep").exists():
         pathlib.Path("asleep").touch()
         time.sleep(100)
-    return real(self, episodes, step)
+    return real(self, episodes, step, *spent)
 
 counts, GrpoTrainer.update = [], update
 experiment = zerorl.Experiment(zerorl.load_spec("tiny.yaml"), "run")

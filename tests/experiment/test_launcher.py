@@ -50,10 +50,10 @@ def test_a_run_that_loses_a_process_says_so_and_resumes_to_the_result_of_one(
 ):
     spec, update = tiny_spec({"processes": 2}), GrpoTrainer.update
 
-    def killing(self, episodes, step):
+    def killing(self, episodes, step, *spent):
         if step == 4:
             helpers()[0].kill()
-        return update(self, episodes, step)
+        return update(self, episodes, step, *spent)
 
     with monkeypatch.context() as patch, pytest.raises(ZerorlError, match="Process 1 of the run ended: it was killed"):
         patch.setattr(GrpoTrainer, "update", killing)

@@ -135,10 +135,10 @@ def test_a_second_writer_and_a_strangers_folder_are_refused(tiny_spec, tmp_path,
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tiny_spec, tmp_path, monkeypatch):
     real = grpo.GrpoTrainer.update
 
-    def poisoned(self, episodes, step):
+    def poisoned(self, episodes, step, *spent):
         if step == 4:
             episodes[0].turns[0].advantage = float("nan")
-        return real(self, episodes, step)
+        return real(self, episodes, step, *spent)
 
     monkeypatch.setattr(grpo.GrpoTrainer, "update", poisoned)
     with pytest.raises(ZerorlError, match=r"not finite at step 4\.\nThe last good checkpoint"):

@@ -178,10 +178,10 @@ def test_an_agent_learns_to_win(agent_spec, tmp_path):
 
 
 def test_an_interrupted_run_ends_as_an_unbroken_one(trained, tmp_path, monkeypatch):
-    def update(self, episodes, step, real=GrpoTrainer.update):
+    def update(self, episodes, step, *spent, real=GrpoTrainer.update):
         if step == 3:
             raise KeyboardInterrupt
-        return real(self, episodes, step)
+        return real(self, episodes, step, *spent)
 
     experiment = zerorl.Experiment(trained.spec, tmp_path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

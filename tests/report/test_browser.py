@@ -34,10 +34,10 @@ from zerorl.train.grpo import GrpoTrainer
 from zerorl.steps import Grpo
 from zerorl.train.learner import Learner
 
-def update(self, episodes, step, real=GrpoTrainer.update):
+def update(self, episodes, step, *spent, real=GrpoTrainer.update):
     while step == 3 and not pathlib.Path("go").exists():
         time.sleep(0.1)
-    return real(self, episodes, step)
+    return real(self, episodes, step, *spent)
 
 GrpoTrainer.update = update
 with zerorl.widgets.watch("run"):

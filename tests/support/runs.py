@@ -19,11 +19,11 @@ def weights(folder):
 def interrupt_at(monkeypatch, at):
     update = grpo.GrpoTrainer.update
 
-    def interrupted(self, episodes, step):
+    def interrupted(self, episodes, step, *spent):
         if step == at:
             monkeypatch.setattr(grpo.GrpoTrainer, "update", update)
             raise KeyboardInterrupt
-        return update(self, episodes, step)
+        return update(self, episodes, step, *spent)
 
     monkeypatch.setattr(grpo.GrpoTrainer, "update", interrupted)
 

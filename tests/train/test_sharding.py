@@ -46,7 +46,7 @@ def assert_same_run(path, finished):
 def at_step(monkeypatch, at, action):
     update = GrpoTrainer.update
     monkeypatch.setattr(
-        GrpoTrainer, "update", lambda self, e, step: (step == at and action(), update(self, e, step))[1]
+        GrpoTrainer, "update", lambda self, e, step, *s: (step == at and action(), update(self, e, step, *s))[1]
     )
 
 

@@ -1,4 +1,8 @@
-"""Typeset LaTeX as MathML, but only where the result shows what was written."""
+"""Typeset LaTeX as MathML, but only where the result shows what was written.
+
+A formula stays plain text if it is not valid LaTeX, if its dollar signs open prices or shell variables, or if
+typesetting would drop, reorder or run together any of its digits.
+"""
 
 import re
 from collections.abc import Iterator

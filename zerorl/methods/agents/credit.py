@@ -3,6 +3,15 @@
 All three compare a turn's reward with those of all turns in its group. GiGPO and RLVMR add a second comparison, of
 another reward and among fewer turns: those in the same state, or those with the same tag. Where RLVMR's paper and code
 differ, the published rules are the code's.
+
+By RLVMR's published rules, `planning` earns 1 in an episode that is won, `explore` if no well-formed turn took the
+action before, and `reflection` on the first turn or for a different action after a malformed or inadmissible one. A tag
+that is used once in a group keeps its reward as its advantage.
+
+By the strict rules, `explore` needs an action that no turn at all took, and `reflection` earns nothing on the first
+turn. Any tag needs an admissible action, and a thought of two words that are not just the action. A tag that is used
+once gets 0. The standard deviation counts as at least a tenth of a win, so that a group of failures does not scale its
+format penalties up to full size.
 """
 
 import re

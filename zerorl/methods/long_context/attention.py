@@ -2,6 +2,12 @@
 
 Queries, keys and values are [batch, heads, tokens, width], and the queries are already scaled. `start` is the first
 query's position, counted from the first key. It may lie past the last key.
+
+A chunk is 11/16 of the trained length. Tokens within a chunk, or within a window of 1/16 across a border, see each
+other at their true distances, and no distance is over 3/4. Past the trained length, attention is sharpened as in YaRN.
+
+In sparse prefill, each head keeps the keys and the diagonals, 64 keys wide, that its last 64 queries attend to most.
+The first key and the nearest two diagonals are always kept. Decoding is dense.
 """
 
 from collections.abc import Callable

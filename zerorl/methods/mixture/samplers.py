@@ -1,4 +1,9 @@
-"""Which problems come next: by the sources' weights and, in a curriculum, by how much each part has to teach."""
+"""Which problems come next: by the sources' weights and, in a curriculum, by how much each part has to teach.
+
+In a curriculum, a level's pass rate p is the mean of its training samples, where a step counts a tenth less with each
+later one, and one problem at a half is added. Its problems' weight is multiplied by p(1 - p) + 0.01, so a level that is
+given up is tried again later. Problems are then drawn with replacement.
+"""
 
 import heapq
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Searches with a real model: the steps that they ask for are sampled, and valued, in batches."""
+"""Searches with a real model: the steps that they ask for are sampled, and valued, in batches.
+
+A search is charged even for a step that it has drawn before, and does not see one that goes over the budget. Every
+search begins with the same plain attempt, so even a small budget buys an answer. To go back in a game, it resets the
+environment and replays its turns, which counts as a rewind.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

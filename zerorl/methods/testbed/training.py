@@ -1,4 +1,8 @@
-"""Pretrain a blank model on the corpus, with the loss on the solutions alone."""
+"""Pretrain a blank model on the corpus, with the loss on the solutions alone.
+
+The architecture is Qwen3's, and the loss is on the solutions alone. The optimiser is Muon: in a trial of 600 steps on
+an earlier form of the task, it solved every forward chain of two to four steps, where Adam solved 8% to 42%.
+"""
 
 import time
 from functools import partial
