@@ -10,6 +10,7 @@ family of problems that its preset does not use.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,12 @@ def operations(inputs: Path, times: int) -> dict[str, Operation]:
     run = str(zerorl.run(zerorl.load_spec("testbed", GAPS | {"grpo.steps": 2 * times}), inputs / "run").path)
     scored, pretrained = {"data.heldout": 100 * times}, {"pretrain.steps": 10 * times}
     studied = GAPS | {"grpo.steps": times}
+    finished = str(zerorl.ablate(study, inputs / "study", studied).path)
+    elsewhere = {"eval.sets": "starts", "eval.limit": 50 * times, "data.heldout": 500}
+    steps = (f"{step},{min(step, 300) / 400},{step % 7},{step % 11}\n" for step in range(5000 * times))
+    (log := inputs / "log.csv").write_text("step,reward,entropy,loss\n" + "".join(steps))
+    for number in range(10 * times):
+        shutil.copytree(run, inputs / "many" / str(number), copy_function=os.link)
     grade = (
         f"import json\nfor row in map(json.loads, open({str(file)!r})): zerorl.grade(row['response'], row['answer'])"
     )
@@ -76,6 +83,14 @@ def operations(inputs: Path, times: int) -> dict[str, Operation]:
             ["ablate", str(study), *options(studied)],
             f"zerorl.ablate({str(study)!r}, 'out', {studied})",
         ),
+        "score a study": Operation(
+            f"2 runs, {50 * times} problems",
+            ["eval", finished, *options(elsewhere)],
+            f"zerorl.evaluate({finished!r}, {elsewhere}, 'out')",
+        ),
+        "audit a log": Operation(f"{5000 * times:,} steps", ["audit", str(log), "--out", "out"], None),
+        "ls": Operation(f"{10 * times} runs", ["ls", str(inputs / "many")], None),
+        "diff": Operation("50 problems", None, f"zerorl.widgets.diff({run!r}).html()"),
         "report": Operation(responses, ["report", run, "--out", "out.html"], None),
         "explorer": Operation(responses, None, f"zerorl.widgets.explore({run!r}).html()"),
     }

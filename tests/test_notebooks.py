@@ -163,6 +163,7 @@ def test_your_own_study(small, tmp_path):
     del small["overrides"]["sft.steps"]
     text = shown("07_your_study.ipynb", tmp_path, out="mine", **small)
     assert not lacking(text, "to run", "cool vs warm", "Where they differ", "grpo.temperature0.70.4", "out.report.html")
+    assert " fixed and " in text
     assert zerorl.load_study(tmp_path / "mine").table("accuracy").Arm.tolist() == ["warm", "cool"]
 
 

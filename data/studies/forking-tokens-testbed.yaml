@@ -4,6 +4,7 @@ paper: arXiv:2506.01939
 prediction: The high-entropy fifth will do as well as all tokens, and the rest will gain next to nothing.
 expect:
   - {arm: high-entropy, direction: not-lower, against: all-tokens, metric: pass@1}
+  - {arm: high-entropy, direction: higher, against: step 0, metric: pass@1}
   - {arm: low-entropy, direction: lower, against: all-tokens, metric: pass@1}
 metric: pass@1
 base: testbed

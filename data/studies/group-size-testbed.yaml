@@ -6,6 +6,7 @@ paper: arXiv:2510.00977
 prediction: For the same number of samples, groups of 2 will be within 5 points of groups of 16.
 expect:
   - {arm: groups-of-2, direction: not-lower, against: groups-of-16, metric: pass@1}
+  - {arm: groups-of-2, direction: higher, against: step 0, metric: pass@1}
 metric: pass@1
 base: testbed
 set:

@@ -55,6 +55,8 @@ def chart(
         figure = NotebookFigure(figsize=size)
         axes = figure.subplots()
         axes.set_xlabel(xlabel)
+        # The number of ticks must not follow the axes' height, or the layout would leave room for other labels.
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         yield figure, axes
         named = [line for line in axes.lines if not re.fullmatch(r"(_child\d+)?", str(line.get_label()))]
         if len(named) > 1 or (named and name_one_line):

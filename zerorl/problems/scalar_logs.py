@@ -32,6 +32,7 @@ ROLES = {
     "equal_rewards": [r"(train/)?frac_reward_zero_std"],
 }
 """For each role, the names that its column may have, the best first."""
+_DECIMAL_COMMA = re.compile(r"^-?0,|\d,(?!\d{3}(?!\d))")
 _CONSOLE_LINE = re.compile(r"(?<![\w/])step:(\d+) - ")
 _CONSOLE_VALUE = re.compile(r" - (\S+):(?:np\.\w+\(|tensor\()?(-?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf))(?![\w.])")
 
@@ -68,11 +69,12 @@ def read_log(file: Path, chosen: Mapping[str, str]) -> ScalarLog:
         raise ZerorlError(f"{file} logs no steps. verl's console has lines that begin with 'step:1 - '.")
     names = list(dict.fromkeys(name for _, row in rows for name, value in row.items() if value not in (None, "")))
     columns, remarks = _columns(file, names, chosen)
-    has_points = any("." in str(row.get(name, "")) for _, row in rows for name in columns.values())
+    cells = (str(row.get(name, "")) for _, row in rows for name in columns.values())
+    marks = ".," if any(map(_DECIMAL_COMMA.search, cells)) else ",."
     series: dict[str, dict[float, float]] = {role: {} for role in columns if role != "step"}
     replaced, count = 0, 0
     for where, row in rows:
-        step, *values = (_number(row.get(name), has_points, f"{where}, {name}") for name in columns.values())
+        step, *values = (_number(row.get(name), marks, f"{where}, {name}") for name in columns.values())
         for found, value in zip(series.values(), values, strict=True):
             if step is not None and value is not None:
                 replaced, count = replaced + (found.get(step, value) != value), count + 1
@@ -136,11 +138,16 @@ def _columns(file: Path, names: list[str], chosen: Mapping[str, str]) -> tuple[d
     return columns, remarks
 
 
-def _number(cell: Any, has_points: bool, where: str) -> float | None:
-    """A comma sets thousands apart if the log has decimal points, and is its decimal mark otherwise."""
+def _number(cell: Any, marks: str, where: str) -> float | None:
+    """`marks` are the log's own for thousands and for decimals."""
     if (text := str(cell).strip().removesuffix("%")).lower() in ("", "none", "null", "na", "n/a", "-"):
         return None
-    try:
-        return float(text.replace(",", "" if has_points else "."))
-    except ValueError:
-        raise ZerorlError(f"{where}: {text[:40]!r} is not a number. Mend that cell, or leave it empty.") from None
+    thousands, decimal = marks
+    is_grouped = re.match(rf"-?[1-9]\d{{0,2}}([{thousands}\s]\d{{3}})+(?!\d)", text)
+    with suppress(ValueError):
+        if is_grouped or thousands not in text:
+            digits = re.sub(rf"[{thousands}\s]", "", text) if is_grouped else text
+            return float(digits.replace(decimal, "."))
+    raise ZerorlError(
+        f"{where}: {text[:40]!r} is not a number with the log's decimal mark, '{decimal}'. Mend that cell."
+    )

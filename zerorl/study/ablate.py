@@ -106,6 +106,8 @@ def ablate(plan: Plan, out: Path, executor: Executor) -> StudyPage:
         tuned = replace(plan, arms=arms)
         take_finished_runs(plan, out, tuned.runs)
         record(arms=_entries(tuned, trials, out), errors={})
+        if not plan.stem and all(state(run, out) == "finished" for run in tuned.runs):
+            say("The study is finished. To train it all again, give it a new folder to write to.")
         run_batch(tuned.runs, "runs")
 
         matched, runs = matched_runs(tuned, Outcome(out))

@@ -18,7 +18,7 @@ from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.study.ablate import checked_arm
 from zerorl.study.folders import stored_study
 from zerorl.study.plan import Plan, PlannedArm
-from zerorl.study.stored_plans import plans_with
+from zerorl.study.stored_plans import plans_with_results
 from zerorl.study.tuning import trial_count
 
 # Without finished runs, two arms are taken to disagree on a quarter of the answers, a third of that with every seed.
@@ -33,7 +33,8 @@ STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
 
 def forecast(plan: Plan, out: Path, workers: int) -> list[str]:
     """Sentences about a study whose runs have been checked. A finished study gets none."""
-    plans = plans_with(plan, out) if stored_study(out) else []  # Without a folder, no base model is made for this.
+    plans = plans_with_results(out) if stored_study(out) else []
+    plans += [last | {"seeds": plan.file.seeds} for last in plans[-1:]]
     look = max((look_number(plans, *pair) for pair in compared_pairs(plan.describe())), default=1)
     plan = plan.as_tuned_in(stored_study(out))
     left = [arm for arm in plan.arms if not all(run.complete(arm.spec.last_step) for run in _runs(plan, arm, out))]

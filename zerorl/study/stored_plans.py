@@ -28,9 +28,9 @@ TABLE = re.compile(r"(.*table-[0-9a-f]{12}\.jsonl)(@[\d-]+)?")
 """The file to which a table in memory was saved, perhaps with levels."""
 
 
-def plans_with(plan: Plan, earlier: Path | None) -> list[dict[str, Any]]:
+def _plans_with(plan: Plan, earlier: Path | None) -> list[dict[str, Any]]:
     """The `plans` for `study.json`: those of the `earlier` folder, and this one unless it is no edit."""
-    plans, described = _plans_with_results(earlier) if earlier else [], plan.describe()
+    plans, described = plans_with_results(earlier) if earlier else [], plan.describe()
     entry = {key: described[key] for key in JUDGED_BY} | {"arms": {arm.name: arm.digest for arm in plan.arms}}
     is_same = earlier and entry.items() <= plans[-1].items()
     if is_same and earlier and (last := latest_plan(earlier)).exists():
@@ -42,7 +42,7 @@ def plans_with(plan: Plan, earlier: Path | None) -> list[dict[str, Any]]:
 def record_plan(plan: Plan, out: Path) -> Iterator[list[dict[str, Any]]]:
     """Gives the `plans` for `study.json`. The files follow that, since it is what makes the folder a study's."""
     earlier = out if stored_study(out) else earlier_edit(plan, out)
-    yield (plans := plans_with(plan, earlier))
+    yield (plans := _plans_with(plan, earlier))
     if earlier and earlier != out and (earlier / "plans").is_dir():
         shutil.copytree(earlier / "plans", out / "plans", dirs_exist_ok=True)
     write_text(file := out / "plans" / f"{len(plans)}.yaml", dump_yaml(_written(plan)))
@@ -146,7 +146,7 @@ def _with_tables(value: Any, folder: Path) -> Any:
     return value
 
 
-def _plans_with_results(folder: Path) -> list[dict[str, Any]]:
+def plans_with_results(folder: Path) -> list[dict[str, Any]]:
     """The folder's record, in which the last plan is given the seeds that each arm has finished."""
     stored = stored_study(folder)
     unrecorded = {key: stored[key] for key in JUDGED_BY if key in stored}
