@@ -47,6 +47,13 @@ def test_noise_alone_is_neither_learning_nor_a_fall(tmp_path):
         assert run(file).startswith("The run does not learn.")
 
 
+def test_a_long_run_that_learns_in_its_first_steps_holds(tmp_path):
+    steps = np.arange(5000)
+    rewards = np.minimum(steps, 30) / 40 + np.random.default_rng(0).normal(0, 0.05, 5000)
+    pd.DataFrame({"step": steps, "reward": rewards}).to_csv(file := tmp_path / "log.csv")
+    assert run(file).startswith("The run holds. From 0.1")
+
+
 def test_every_format_gives_the_same_scalars(tmp_path):
     frame = log(0.0)
     rows = [row.dropna().to_dict() for _, row in frame.iterrows()]

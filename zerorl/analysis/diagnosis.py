@@ -11,6 +11,7 @@ from zerorl.analysis.health import LEAST_FALL
 
 WINDOWS = 25
 """The training reward is noisy, so it is judged by its means over this many stretches."""
+FIRST_STEPS = 10
 COLLAPSE = 0.25
 """A collapse leaves this share of the peak, at most."""
 SIGNALS = {
@@ -41,6 +42,7 @@ class Diagnosis:
     curve: pd.Series
     """What was judged, by step: the evaluation's score or else the training reward."""
     is_share: bool
+    start: float
     peak_step: float
     fall_step: float | None
     """Where the curve fell for good: to a quarter of the peak in a collapse, or below the tolerance in a slide."""
@@ -54,17 +56,20 @@ def diagnose(series: Mapping[str, pd.Series], is_accuracy: bool) -> Diagnosis:
     is_share = is_evaluated and is_accuracy and curve.between(0, 100).all()
     curve = curve / 100 if is_share and curve.max() > 1 else curve
     floor, peak, peak_step = min(0.0, curve.min()), curve.max(), curve.idxmax()
-    # Whatever the trend, the median second difference is about 1.65 standard deviations of a point.
-    noise = curve.diff().diff().abs().median() / 1.65 if len(curve) > 6 else 0.0
-    tolerance = max(LEAST_FALL if is_share else 2 * LEAST_FALL * (peak - floor), 4 * noise)
-    word: Word = "holds" if curve.iloc[-1] - curve.iloc[0] > tolerance else "does not learn"
+    tolerance = max(LEAST_FALL if is_share else 2 * LEAST_FALL * (peak - floor), 4 * _noise(curve))
+    start = curve.iloc[0]
+    if not is_evaluated:  # In a long run, most of the rise may lie within the first stretch.
+        rewards = finite(series["reward"])
+        early = rewards.iloc[:FIRST_STEPS].mean()
+        start = early if start - early > 3 * _noise(rewards) / FIRST_STEPS**0.5 else start
+    word: Word = "holds" if curve.iloc[-1] - start > tolerance else "does not learn"
     fall_step, precursors = None, []
     if peak - curve.iloc[-1] > tolerance:
         level = floor + COLLAPSE * (peak - floor)
         word, level = ("collapses", level) if curve.iloc[-1] <= level else ("slides", peak - tolerance)
         fall_step = curve.index[curve.index > curve.index[curve > level].max()].min()
         precursors = sorted(_precursors(series, peak_step, fall_step), key=lambda each: each.step)
-    return Diagnosis(word, curve, bool(is_share), peak_step, fall_step, precursors)
+    return Diagnosis(word, curve, bool(is_share), start, peak_step, fall_step, precursors)
 
 
 def finite(values: pd.Series | None) -> pd.Series:
@@ -75,6 +80,11 @@ def window_means(values: pd.Series, windows: int = WINDOWS) -> pd.Series:
     """Each mean stands at the last step of its stretch."""
     parts = np.arange(len(values)) * min(windows, len(values)) // max(1, len(values))
     return values.groupby(parts).mean().set_axis(values.index.to_series().groupby(parts).max())
+
+
+def _noise(values: pd.Series) -> float:
+    """The standard deviation of a point. Whatever the trend, the median second difference is about 1.65 of those."""
+    return values.diff().diff().abs().median() / 1.65 if len(values) > 6 else 0.0
 
 
 def _precursors(series: Mapping[str, pd.Series], peak_step: float, fall_step: float) -> Iterator[Precursor]:

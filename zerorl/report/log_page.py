@@ -46,7 +46,7 @@ def write_log_report(source: str, log: ScalarLog, out: Path) -> str:
 
 def _course(found: Diagnosis, subject: str) -> str:
     curve = found.curve
-    first, peak, last = (_level(found, value) for value in (curve.iloc[0], curve.max(), curve.iloc[-1]))
+    first, peak, last = (_level(found, value) for value in (found.start, curve.max(), curve.iloc[-1]))
     said = f"From {first}, {subject} peaks at {peak} at step {found.peak_step:,.0f}"
     if found.word == "collapses":
         said += f", falls to {_level(found, curve[found.fall_step])} by step {found.fall_step:,.0f}"
