@@ -209,6 +209,7 @@ def test_the_report_says_what_was_changed_after_results_were_seen(plan):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arms", "looks", "seed_noise"), [(2, (3, 5, 8, 12), 0.2), (2, (5, 10), 0.0), (4, (3, 6, 9), 0.1)]
 )

@@ -125,6 +125,15 @@ def test_a_study_that_stored_no_plan_runs_again_from_its_runs(here, study):
     assert states.tolist() == ["finished", "finished", "to run"] * 4
 
 
+def test_a_study_cannot_send_its_runs_outside_its_folder(study):
+    info = json.loads((study / "study.json").read_text())
+    info["arms"][0]["folder"] = "../../elsewhere"
+    (study / "study.json").write_text(json.dumps(info))
+    with pytest.raises(ZerorlError, match="no name for an arm's folder"):
+        zerorl.evaluate(study)
+
+
+@pytest.mark.slow
 def test_a_study_is_scored_on_another_set_with_its_own_statistics(plan, here, capsys):
     plan["set"] |= {"grpo.steps": 6}
     arms = {"none": {"stages": "none"}, "rl": {}, "more": {"grpo.samples_per_prompt": 12}}

@@ -226,6 +226,8 @@ class RunFolder:
 
 def study_run(arm_folder: str, seed: int) -> str:
     """Where a run is, from its study's folder."""
+    if Path(arm_folder).name != arm_folder or arm_folder == "..":
+        raise ZerorlError(f"The study's study.json is damaged: '{arm_folder[:80]}' is no name for an arm's folder.")
     return f"runs/{arm_folder}/seed{seed}"
 
 

@@ -39,7 +39,7 @@ def prepare(plan: Plan, out: Path | None, trust: bool = False) -> Path:
         raise ZerorlError(f"{out} holds other files. Choose a new or empty folder for the study.")
     for arm in plan.every_arm:  # All are exported first, since a check may change a plug-in's variables.
         with _naming(arm):
-            _ = arm.plugins
+            _ = arm.plugins, plan.bundle
     for arm in plan.as_tuned_in(stored).arms:
         with _naming(arm):
             _check_arm(plan, arm, out)

@@ -14,9 +14,11 @@ from zerorl.analysis.claims import OWN_START
 from zerorl.errors import ZerorlError, nearest
 from zerorl.experiment.default_folders import RUNS
 from zerorl.experiment.identity import NAMES_OF_CONTENTS, Identity
+from zerorl.plugins.bundles import bundle
 from zerorl.plugins.loading import export_plugins, find_plugin, name_of
 from zerorl.report.exhibits import slug
 from zerorl.seeds import derive
+from zerorl.spec.budget import OPEN_ENDED
 from zerorl.spec.idle import idle_settings, refuse_idle
 from zerorl.spec.loading import (
     KEYS,
@@ -129,6 +131,11 @@ class Plan:
     def every_arm(self) -> list[PlannedArm]:
         """The arms, and the candidates of those that are to be tuned."""
         return [each for arm in self.arms for each in (arm, *arm.candidates)]
+
+    @cached_property
+    def bundle(self) -> bytes:
+        """The plug-ins, for the study's folder."""
+        return bundle({name: role for arm in self.every_arm for name, role in arm.spec.user_code.items()})
 
     def as_tuned_in(self, stored: Mapping[str, Any]) -> Self:
         """With the values that the study of this `study.json` chose, for each arm that had the same grid there."""
@@ -285,6 +292,8 @@ def _planned(specs: dict[str, RunSpec], grids: dict[str, Any], base: RunSpec) ->
         if twin := next((arm for arm in arms.values() if arm.spec == spec and grids[arm.name] == grids[name]), None):
             say(f"Warning: the arms '{twin.name}' and '{name}' have the same settings.")
         settings = {key: flats[name][key] for key in varied if key == "stages" or flats[name][key] != usual[key]}
+        if spec.grpo.steps == OPEN_ENDED:  # Its budget says more.
+            settings.pop("grpo.steps", None)
         arm = PlannedArm(name, folder, spec, settings)
         try:
             arms[folder] = _with_candidates(arm, grids[name]) if grids[name] else arm

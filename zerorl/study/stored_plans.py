@@ -12,8 +12,8 @@ from typing import Any
 
 from zerorl import migrations
 from zerorl.errors import ZerorlError
-from zerorl.plugins.bundles import bundle, unbundled
-from zerorl.spec.loading import KEYS, Overrides, changed_spec, dump_yaml, read_yaml
+from zerorl.plugins.bundles import unbundled
+from zerorl.spec.loading import KEYS, Overrides, changed_spec, dump_yaml, pairs, read_yaml
 from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.study.folders import earlier_edit, stored_study
 from zerorl.study.plan import Plan, load_plan, plan_of
@@ -47,9 +47,9 @@ def record_plan(plan: Plan, out: Path) -> Iterator[list[dict[str, Any]]]:
         shutil.copytree(earlier / "plans", out / "plans", dirs_exist_ok=True)
     write_text(file := out / "plans" / f"{len(plans)}.yaml", dump_yaml(_written(plan)))
     trust_file(file)
-    if plugins := bundle({name: role for arm in plan.every_arm for name, role in arm.spec.user_code.items()}):
+    if plan.bundle:
         with replacing(file.with_suffix(".pkl")) as partial:
-            partial.write_bytes(plugins)
+            partial.write_bytes(plan.bundle)
         trust_file(file.with_suffix(".pkl"))
     sources = {source for arm in plan.arms for source in (arm.spec.data.source, *arm.spec.eval.sets)}
     for table in (Path(match[1]) for match in map(TABLE.fullmatch, sources) if match):
@@ -74,13 +74,13 @@ def opened_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Ov
         known = {key: value for key, value in migrations.settings(settings).items() if key in (*KEYS, "tune")}
         settings.clear()
         settings.update(known)
-    as_stored = plan_of(file, dict(written), None, is_stored=True)
+    plan = plan_of(file, written, overrides, is_stored=True)
     vouching = [file] if file.exists() else list(folder.glob("runs/*/*/spec.yaml"))
-    active = sorted(name for arm in as_stored.every_arm for name in arm.spec.active_settings)
+    named = {value for _, value in pairs(overrides) if isinstance(value, str)}  # These are the user's own word.
+    active = sorted({name for arm in plan.every_arm for name in arm.spec.active_settings} - named)
     vouching += [pickle] if (pickle := file.with_suffix(".pkl")).exists() else []
     if active and not all(map(is_trusted, vouching)):
         raise untrusted(folder, action_of(active[0]), "study")
-    plan = plan_of(file, written, overrides, is_stored=True) if overrides else as_stored
     with plugins_of(file):
         yield replace(plan, name=stored["name"], stem="", usual_folder=folder)
 
