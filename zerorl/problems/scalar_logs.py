@@ -142,7 +142,7 @@ def _number(cell: Any, marks: str, where: str) -> float | None:
     """`marks` are the log's own for thousands and for decimals."""
     if (text := str(cell).strip().removesuffix("%")).lower() in ("", "none", "null", "na", "n/a", "-"):
         return None
-    thousands, decimal = marks
+    thousands, decimal = marks[0], marks[1]
     is_grouped = re.match(rf"-?[1-9]\d{{0,2}}([{thousands}\s]\d{{3}})+(?!\d)", text)
     with suppress(ValueError):
         if is_grouped or thousands not in text:
