@@ -42,6 +42,7 @@ def bands(
     fraction: bool = False,
     xlabel: str = "step",
     dotted: Mapping[str, pd.DataFrame] | None = None,
+    from_zero: bool = True,
 ) -> Figure:
     """For each arm's [x, seeds], the mean as a line and the range of the seeds as a band. `dotted` gets no band."""
     series, short = {name: frame for name, frame in series.items() if not frame.empty}, short_labels(places)
@@ -59,7 +60,8 @@ def bands(
         else:
             _tick_each(axes, sorted({x for frame in series.values() for x in frame.index}))
         lowest = min(0.0, axes.dataLim.ymin) if axes.lines else 0
-        axes.set_ylim(lowest, 1 if fraction else None if axes.dataLim.ymax > 0 or lowest else 1)
+        if from_zero:
+            axes.set_ylim(lowest, 1 if fraction else None if axes.dataLim.ymax > 0 or lowest else 1)
         if fraction:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure

@@ -121,7 +121,7 @@ def sensitivity_charts(outcome: Outcome) -> Iterator[Chart]:
         if lines := {arm: line for arm, line in lines.items() if not line.empty}:
             measure = MEASURES[tunings[next(iter(lines))]["metric"]]
             caption = f"On validation problems, {measure.label} in the first round, with any other key as chosen."
-            figure = bands(lines, outcome.places, measure.is_share and not measure.is_change, key)
+            figure = bands(lines, outcome.places, measure.is_share and not measure.is_change, key, from_zero=False)
             yield Chart(f"Sensitivity to {key}", caption, figure)
 
 

@@ -88,6 +88,9 @@ def _arm_descriptions(outcome: Outcome) -> dict[str, str]:
     for arm in outcome.info["arms"]:
         settings = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm["settings"].items()]
         found[arm["name"]] = given.get(arm["name"]) or ", ".join(settings) or "the study's common settings"
+        if given.get(arm["name"]) and (tuning := outcome.tunings.get(arm["name"])):
+            chosen = ", ".join(f"{key}={json.dumps(value)}" for key, value in tuning["chosen"].items())
+            found[arm["name"]] += f" (tuned to {chosen})"
     return found
 
 
