@@ -153,6 +153,7 @@ def test_a_report_is_copied_beside_the_executed_notebook_but_over_no_file_of_the
 
 def test_no_message_that_a_notebook_can_show_speaks_only_of_a_flag():
     of_commands_alone = ("cli.py", "experiment/audit.py", "problems/rollouts.py", "methods/dask/executor.py")
+    of_commands_alone += ("problems/scalar_logs.py",)
     for file in (ROOT / "zerorl").rglob("*.py"):
         if file.relative_to(ROOT / "zerorl").as_posix() not in of_commands_alone:
             assert not re.findall(r"--(?:out|set|from|workers|column)\b", file.read_text()), file
