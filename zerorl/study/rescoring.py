@@ -27,7 +27,7 @@ from zerorl.study.batches import carry_out
 from zerorl.study.executors import Executor
 from zerorl.study.folders import stored_study
 from zerorl.study.plan import PlannedArm, PlannedRun, short_digest
-from zerorl.study.stored_plans import latest_plan, plugins_of
+from zerorl.study.stored_plans import latest_plan, plugins_of, trained_study
 from zerorl.system.files import write_json
 from zerorl.system.locks import sole_writer
 from zerorl.system.progress import say
@@ -37,11 +37,10 @@ from zerorl.system.trust import trust_folder
 @contextmanager
 def rescoring(study: Path, overrides: Overrides, trust: bool) -> Iterator[tuple[dict[str, Any], list[PlannedRun]]]:
     """The new study's `study.json` and its runs. The plug-ins of `study` are at hand until this ends."""
+    trained_study(study)
     if trust:
         trust_folder(study)
     outcome, changes = Outcome(study), flatten(overrides)
-    if source := outcome.info.get("scores_of"):
-        raise ZerorlError(f"{study} only holds scores. Name the study that trained its models: {source}")
     if outcome.missing:
         name, seed, why = outcome.missing[0]
         raise ZerorlError(f"{study} has no result for the arm '{name}' with seed {seed}. {why}")

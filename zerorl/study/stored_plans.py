@@ -64,8 +64,7 @@ def opened_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Ov
     if isinstance(study, Mapping) or not (folder := _study_of(path := Path(study).expanduser())):
         yield load_plan(study, overrides)
         return
-    if source := (stored := stored_study(folder)).get("scores_of"):
-        raise ZerorlError(f"{folder} only holds scores. Name the study that trained its models: {source}")
+    stored = trained_study(folder)
     if trust:
         trust_folder(folder)
     file = path if path.is_file() else latest_plan(folder)
@@ -83,6 +82,13 @@ def opened_plan(study: str | os.PathLike[str] | Mapping[str, Any], overrides: Ov
         raise untrusted(folder, action_of(active[0]), "study")
     with plugins_of(file):
         yield replace(plan, name=stored["name"], stem="", usual_folder=folder)
+
+
+def trained_study(folder: Path) -> dict[str, Any]:
+    """The folder's `study.json`, unless that only scores another study's models."""
+    if source := (stored := stored_study(folder)).get("scores_of"):
+        raise ZerorlError(f"{folder} only holds scores. Name the study that trained its models: {source}")
+    return stored
 
 
 def latest_plan(folder: Path) -> Path:
