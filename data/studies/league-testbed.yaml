@@ -1,5 +1,5 @@
 # Every arm samples the same tokens and chooses its own learning rate. The measure is pass@1 on the hardest problems,
-# which the testbed's own recipe leaves near 55%, where greedy accuracy is already over 90%.
+# which levels off near 53% after twice this budget. That was seen in one run of GRPO, on validation problems.
 question: Which published variant of GRPO learns most from the same sampled tokens?
 prediction: >-
   No variant will be best. Those that take several updates from a sample (DAPO, GSPO, CISPO, replay) will lead GRPO,
@@ -9,10 +9,10 @@ metric: pass@1
 margin: 3
 base: testbed
 set:
-  budget.tokens: 200000
-  eval: {shots: 0, every: 10}
+  budget.tokens: 100000
+  eval: {shots: 0, every: 10, samples: 3}
 tune:
-  grpo.learning_rate: [5e-5, 1e-4, 2e-4]
+  grpo.learning_rate: [5e-5, 1e-4, 2e-4, 4e-4]
 arms:
   grpo: {}
   dr-grpo: {recipe: dr-grpo}
