@@ -5,7 +5,7 @@ GPU_PYTHON := $(if $(WHEELS),PYTHONPATH=$(CURDIR):$(CURDIR)/runs/packages $(PYTH
 GPU_TESTS := tests/test_gpu.py tests/model/test_kernels.py tests/inference/test_scheduler.py
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo gallery test test-slow test-oldest gpu wheels lint lab install
+.PHONY: demo gallery test test-slow test-colab test-oldest gpu wheels lint lab install
 
 demo: install
 	$(BIN)/zerorl run quickstart
@@ -16,10 +16,14 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow
 
+# The Colab notebook in a browser, with Colab's versions. Its own first cell installs the project there.
+test-colab: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest --noconftest tests/colab_notebook.py
+
 # The tests of everything that touches torch, transformers or TRL. A CUDA build of torch brings Triton's interpreter.
-test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest --numprocesses auto --maxprocesses 4 tests/test_gpu.py tests/model tests/inference tests/train \
-		$(addprefix tests/experiment/,test_stages.py test_launcher.py) \
+test-oldest: test-colab
+	.venv-oldest/bin/python -m pytest --numprocesses auto --maxprocesses 4 \
+		tests/test_gpu.py tests/model tests/inference tests/train $(addprefix tests/experiment/,test_stages.py test_launcher.py) \
 		$(wildcard tests/methods/test_ppo_dpo.py tests/methods/test_trl_engine.py)
 
 # With WHEELS=FOLDER, this uses the torch that $(PYTHON) has, takes the rest from the folder, and needs no network.
@@ -55,7 +59,7 @@ install: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
-.venv-oldest/installed: pyproject.toml constraints-oldest.txt
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet --no-compile -c constraints-oldest.txt -e . hypothesis pytest pytest-xdist
+.venv-oldest/installed: constraints-oldest.txt
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/pip install --quiet --no-compile -r constraints-oldest.txt hypothesis playwright pytest pytest-xdist
 	touch $@

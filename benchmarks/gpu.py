@@ -8,6 +8,7 @@ The figures are printed, and written to the file as each is found. Use a GPU tha
 import argparse
 import gc
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,30 +23,31 @@ from typing import Any
 
 import step
 import torch
-from shapes import QWEN_05B, QWEN_7B, QWEN_15B, random_weights, save_shape
+from shapes import PUBLISHED, QWEN3_06B, QWEN_05B, QWEN_7B, QWEN_15B, random_weights, save_shape
 
 import zerorl
-from zerorl.experiment import build
 from zerorl.inference.generator import Sampling
 from zerorl.inference.local import LocalGenerator
-from zerorl.model.footprint import footprint
 from zerorl.model.prompt import Prompt
 from zerorl.records import Episode, Problem, Turn, Verdict
 from zerorl.spec.run import RunSpec
 from zerorl.steps import Grpo, load_policy
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # for the processes that this starts
 DEVICE = "cuda"
-SHAPES = {"0.5B": QWEN_05B, "1.5B": QWEN_15B, "7B": QWEN_7B}
+SHAPES = {"0.5B": QWEN_05B, "1.5B": QWEN_15B, "7B": QWEN_7B, "Qwen3-0.6B": QWEN3_06B}
 PRESETS = {"qwen2.5-0.5b": "0.5B", "qwen2.5-math-1.5b": "1.5B", "qwen2.5-math-7b": "7B"}
+PRESETS |= {"qwen3-0.6b": "Qwen3-0.6B", "qwen-t4": "0.5B"}
 STEP = step.QWEN | {"max_new_tokens": 1024, "grpo.prompts_per_step": 32, "grpo.samples_per_prompt": 8, "eval.shots": 0}
 WORKLOADS = {"0.5B": step.Workload(STEP, 1.0, 16), "1.5B": step.Workload(STEP, 1.0, 8)}
+NOTEBOOK = Path(__file__).parent.parent / "notebooks/06_aha_moment.ipynb"
 SCRATCH = tempfile.TemporaryDirectory()
 Figures = Iterator[tuple[str, Any]]
 
 
 @cache
 def folder_of(size: str) -> str:
-    return save_shape(Path(SCRATCH.name, size), SHAPES[size])
+    return save_shape(Path(SCRATCH.name, size), SHAPES[size] | PUBLISHED)
 
 
 def spec_of(preset: str, size: str, settings: dict[str, Any]) -> RunSpec:
@@ -93,8 +95,8 @@ def agreement() -> Figures:
     """How far the log-probabilities of sampled tokens lie from those of the model's own forward pass in float32."""
 
     @torch.no_grad()
-    def gaps() -> dict[str, Any]:
-        policy = load_policy(spec_of("quickstart", "0.5B", {}))
+    def gaps(precision: str) -> dict[str, Any]:
+        policy = load_policy(spec_of("quickstart", "0.5B", {"precision": precision}))
         never_stops = Prompt("plain", "", "", (), ())
         turns = LocalGenerator(policy).generate(random_prompts(4, 100, 4), Sampling(512, 1.0), never_stops)
 
@@ -104,14 +106,15 @@ def agreement() -> Figures:
 
         exact = torch.cat([own(turn) for turn in turns])
         with policy.hardware.autocast():
-            found = {"the model's own forward pass in bfloat16": torch.cat([own(turn) for turn in turns])}
+            found = {"the model's own forward pass": torch.cat([own(turn) for turn in turns])}
         found["the sampler"] = torch.tensor([turn.logprobs for turn in turns]).flatten()
         found["the trainer"] = torch.cat(policy.turn_logprobs(turns, 1.0)).cpu()
         sizes = {name: (logp - exact).abs() for name, logp in found.items()}
         summary = {name: {"mean": gap.mean().item(), "largest": gap.max().item()} for name, gap in sizes.items()}
         return summary | {"CUDA graphs": bool(policy.graphs_agree)}
 
-    yield "0.5B", alone(gaps)
+    for precision in ("bfloat16", "float16") if torch.cuda.get_device_capability()[0] >= 8 else ("float16",):
+        yield f"0.5B in {precision}", alone(gaps, precision)
 
 
 def time_steps(side: Callable[..., list[dict[str, float]]], size: str, steps: int) -> dict[str, Any]:
@@ -136,21 +139,21 @@ def speed() -> Figures:
 
 
 def memory() -> Figures:
-    """Each preset's peak, against the estimate that is made before loading.
+    """Each preset's peaks, against those of its rehearsal. That of a T4 is in float16.
 
     Sampling takes the preset's whole batch. Its cache is allocated in full at the start, so the responses are made to
-    end early. The update takes one group of the longest prompts and responses, since its peak is that of one pass.
+    end early. The update takes two passes of the longest prompts and responses, as the rehearsal's does.
     """
 
     def peaks(spec: RunSpec) -> dict[str, Any]:
         grpo, longest = spec.grpo, spec.data.max_prompt_tokens
-        trainer = Grpo(load_policy(spec), spec)
-        episodes = []
-        for i, prompt in enumerate(random_prompts(1, longest, grpo.samples_per_prompt)):
+        rehearsed, trainer = zerorl.rehearse(spec).peaks.phases, Grpo(load_policy(spec), spec)
+        episodes, groups = [], 1 + 2 * trainer.learner.budget // (grpo.samples_per_prompt * spec.max_new_tokens)
+        for i, prompt in enumerate(random_prompts(groups, longest, grpo.samples_per_prompt)):
             turn = Turn(prompt, Random(i).choices(range(1000), k=spec.max_new_tokens), "", "length", 0.0, i - 0.5)
             episodes.append(Episode(Problem("", "", ""), 0, [turn], Verdict("wrong", None, "")))
         prompts = random_prompts(grpo.prompts_per_step, 100, grpo.samples_per_prompt)
-        prompts[-grpo.samples_per_prompt :] = [episode.turns[0].prompt_ids for episode in episodes]
+        prompts[-grpo.samples_per_prompt :] = [episodes[0].turns[0].prompt_ids] * grpo.samples_per_prompt
         soon_ends = Prompt("plain", "", "", (), frozenset(range(0, trainer.policy.vocab_size, 4)))
 
         def peak(work: Callable[[], object]) -> float:
@@ -160,7 +163,7 @@ def memory() -> Figures:
 
         trainer.update(episodes[:1])  # Adam's moments now exist.
         return {
-            "estimate GB": sum(footprint(build.workload(spec), trainer.policy.hardware).values()) / 1e9,
+            "rehearsed GB": {phase: rehearsed[phase] / 1e9 for phase in ("sampling", "update")},
             "sampling GB": peak(
                 lambda: trainer.generator.generate(prompts, Sampling(spec.max_new_tokens, 1), soon_ends)
             ),
@@ -169,15 +172,31 @@ def memory() -> Figures:
         }
 
     for preset, size in PRESETS.items():
-        yield preset, alone(peaks, spec_of(preset, size, {}))
+        yield preset, alone(peaks, spec_of(preset, size, {"precision": "float16"} if preset == "qwen-t4" else {}))
 
 
-def learning() -> Figures:
-    done = subprocess.run([sys.executable, Path(__file__).with_name("learning.py")], stdout=subprocess.PIPE, check=True)
-    yield "sums", done.stdout.decode().splitlines()
+def notebook() -> Figures:
+    """Notebook 06 through papermill, with one seed. It pretrains the testbed's three base models, and trains each."""
+    start, executed = time.perf_counter(), Path("runs/06_aha_moment.ipynb")
+    executed.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as out:
+        command = [
+            sys.executable,
+            "-m",
+            "papermill",
+            NOTEBOOK,
+            executed,
+            "-y",
+            "seeds: [0]",
+            "-p",
+            "out",
+            f"{out}/study",
+        ]
+        subprocess.run(command, check=True)
+    yield str(executed), {"seconds": time.perf_counter() - start}
 
 
-PARTS = {part.__name__: part for part in (machine, agreement, speed, memory, learning)}
+PARTS = {part.__name__: part for part in (machine, agreement, speed, memory, notebook)}
 
 
 def main() -> None:

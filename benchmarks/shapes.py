@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from zerorl.problems.generated import generate
 
@@ -21,13 +21,26 @@ def _shape(vocabulary: int, width: int, inner: int, layers: int, heads: int, key
 QWEN_05B = _shape(151_936, 896, 4864, 24, 14, 2)
 QWEN_15B = _shape(151_936, 1536, 8960, 28, 12, 2)
 QWEN_7B = _shape(152_064, 3584, 18_944, 28, 28, 4) | {"tie_word_embeddings": False}
+QWEN3 = {"model_type": "qwen3", "head_dim": 128}
+QWEN3_06B = _shape(151_936, 1024, 3072, 28, 16, 8) | QWEN3
+QWEN3_17B = _shape(151_936, 2048, 6144, 28, 16, 8) | QWEN3
+SHAPES = {
+    "Qwen/Qwen2.5-0.5B": QWEN_05B,
+    "Qwen/Qwen2.5-Math-1.5B": QWEN_15B | {"max_position_embeddings": 4096},
+    "Qwen/Qwen2.5-Math-7B": QWEN_7B | {"max_position_embeddings": 4096},
+    "Qwen/Qwen3-0.6B-Base": QWEN3_06B,
+    "Qwen/Qwen3-1.7B-Base": QWEN3_17B,
+}
+PUBLISHED = {"dtype": "bfloat16"}
+"""As Qwen's weights are saved."""
+SMOLLM2_135M = _shape(49_152, 576, 1536, 30, 9, 3) | {"model_type": "llama"}
 SMALL = _shape(1024, 128, 512, 4, 4, 2)
 TINY = _shape(1024, 64, 128, 2, 4, 2)
 
 
 def save_random_model(folder: Path, shape: dict[str, Any]) -> str:
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(Qwen2Config.from_pretrained(save_shape(folder, shape))).save_pretrained(folder)
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(save_shape(folder, shape))).save_pretrained(folder)
     return str(folder)
 
 
@@ -35,10 +48,10 @@ def save_random_model(folder: Path, shape: dict[str, Any]) -> str:
 def random_weights(device: str) -> Iterator[None]:
     """Have a folder from `save_shape` load with weights that are made on the spot, which spares the disk."""
 
-    def make(folder: str, dtype: torch.dtype) -> Any:
+    def make(folder: str, dtype: torch.dtype, **_: Any) -> Any:
         torch.manual_seed(0)
         with torch.device(device):
-            return AutoModelForCausalLM.from_config(Qwen2Config.from_pretrained(folder), dtype=dtype)
+            return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=dtype)
 
     with patch.object(AutoModelForCausalLM, "from_pretrained", make):
         yield
@@ -60,5 +73,5 @@ def save_shape(folder: Path, shape: dict[str, Any]) -> str:
     for file in folder.iterdir():
         file.unlink()
     PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|endoftext|>").save_pretrained(folder)
-    Qwen2Config(**shape, eos_token_id=0, bos_token_id=0).save_pretrained(folder)
+    AutoConfig.for_model(**{"model_type": "qwen2"} | shape, eos_token_id=0, bos_token_id=0).save_pretrained(folder)
     return str(folder)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from types import SimpleNamespace
 
 import nbformat
 import pytest
@@ -109,9 +110,10 @@ def test_a_mistake_gets_a_short_message(tmp_path, arguments, message):
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize(("gpu", "preset"), [(True, "qwen2.5-0.5b"), (False, "quickstart")])
-def test_the_default_preset_follows_the_hardware(monkeypatch, capsys, gpu, preset):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: gpu)
+@pytest.mark.parametrize(("memory", "preset"), [(24, "qwen2.5-0.5b"), (15, "qwen-t4"), (0, "quickstart")])
+def test_the_default_preset_follows_the_hardware(monkeypatch, capsys, memory, preset):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: bool(memory))
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: SimpleNamespace(total_memory=memory * 2**30))
     assert cli_module._preset_for_this_machine() == preset
     assert preset in capsys.readouterr().err
 

@@ -20,7 +20,7 @@ from zerorl.train.grpo import Term
 
 from support import tiny
 from support.gradients import assert_close, gradient, made_episodes, spec_of
-from support.harness import needs_methods, wait_for
+from support.harness import needs_bitsandbytes, needs_methods, wait_for
 from support.policies import WIDE, draw, largest_gap, policy_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -39,7 +39,7 @@ def test_the_kernels_run_here():
     assert kernels.run_on(torch.device("cuda"))
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.05), ("float16", 0.02)])
 @pytest.mark.parametrize("rank", [0, 2])
 @pytest.mark.parametrize(("kind", "extra"), [("qwen2", {}), ("qwen3", {}), ("mistral", {"sliding_window": 5})])
 def test_the_loss_and_the_gradient_are_the_cpus(tmp_path, kind, extra, rank, precision, tolerance):
@@ -75,10 +75,11 @@ def test_an_update_of_a_millionth_is_not_rounded_away(random_model):
     assert (weight != before).float().mean() > 0.9
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 @pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "gemma3_text", "gpt2", "bloom"])
-def test_in_bfloat16_samples_come_from_the_float32_models_distribution(tmp_path, kind):
+def test_in_16_bits_samples_come_from_the_float32_models_distribution(tmp_path, kind, precision):
     folder = tiny.save_model(tmp_path, kind, **WIDE if kind not in ("gpt2", "bloom") else {"initializer_range": 0.05})
-    policy = policy_of(folder, device="cuda", precision="bfloat16")
+    policy = policy_of(folder, device="cuda", precision=precision)
     assert largest_gap(policy, policy_of(folder)) < 0.05
     assert bool(policy.graphs_agree) == (kind.startswith(("llama", "qwen")) and policy.hardware.captures_graphs)
 
@@ -125,6 +126,10 @@ def test_memory_grows_in_a_line_with_the_length_of_responses(random_model):
     [
         {},
         {"engine": "trl"},
+        {"stages": "sft+grpo", "max_new_tokens": 40, "precision": "float16"},
+        {"stages": "sft+grpo", "max_new_tokens": 40, "device": "cuda:1"},
+        pytest.param({"lora.rank": 4, "lora.quantize": "4bit", "precision": "float16"}, marks=needs_bitsandbytes),
+        pytest.param({"grpo.optimizer": "adamw_8bit"}, marks=needs_bitsandbytes),
         {"stages": "sft+grpo", "max_new_tokens": 40},
         {"stages": "sft+grpo", "max_new_tokens": 40, "lora.rank": 4, "grpo.kl": 0.1},
         {"sharded": True, "keep_checkpoints": 1},
@@ -136,9 +141,10 @@ def test_memory_grows_in_a_line_with_the_length_of_responses(random_model):
     ids=str,
 )
 def test_a_whole_run(tiny_spec, tmp_path, changes):
-    if changes.get("processes", 0) > torch.cuda.device_count():
+    if ("processes" in changes or "device" in changes) and torch.cuda.device_count() < 2:
         pytest.skip("it takes two GPUs")
-    run = zerorl.run(tiny_spec({"device": "cuda", "sft.steps": 2} | changes), tmp_path)
+    short = {"sft.steps": 2} if "sft" in changes.get("stages", "") else {}
+    run = zerorl.run(tiny_spec({"device": "cuda"} | short | changes), tmp_path)
     assert run.status == "finished"
     norms = run.metrics.filter(like="grad_norm").sum(axis=1, min_count=1)[1:]
     assert len(norms) and all(map(math.isfinite, norms))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from zerorl.analysis.markers import reflections
     from zerorl.errors import ZerorlError
     from zerorl.experiment.experiment import Experiment, run
+    from zerorl.experiment.memory_plan import rehearse
     from zerorl.experiment.results import load_run
     from zerorl.experiment.selection import load_problems
     from zerorl.grading.grader import grade
@@ -33,6 +34,7 @@ __all__ = [
     "log_metric",
     "pretrain",
     "reflections",
+    "rehearse",
     "run",
 ]
 _HOMES = {
@@ -47,6 +49,7 @@ _HOMES = {
     "load_study": "study.results",
     "log_metric": "plugins.metrics",
     "reflections": "analysis.markers",
+    "rehearse": "experiment.memory_plan",
     "run": "experiment.experiment",
 }
 

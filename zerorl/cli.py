@@ -8,10 +8,10 @@ import os
 import shlex
 import shutil
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -82,6 +82,12 @@ def run(
     start: Annotated[
         str | None, typer.Option("--from", metavar="RUN[@STEP]", help="Begin with this run's weights and prompt.")
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the run, rehearse it without weights, and print its peak memory.")
+    ] = False,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Rehearse for t4, l4, a100, h100 or a size, such as 12gb.")
+    ] = None,
     trust: Trust = False,
 ) -> None:
     """Train through the notebook and write a report. The same command resumes a broken run."""
@@ -92,6 +98,8 @@ def run(
     from zerorl.store.run_folder import RunFolder
 
     overrides = flatten(settings)
+    if gpu is not None and not (dry_run and name):
+        raise ZerorlError("--gpu goes with a SPEC and --dry-run. To choose the GPU of a run, set device=cuda:N.")
     if place := torchrun_place():
         from zerorl.experiment.launcher import dismiss, serve
 
@@ -107,6 +115,8 @@ def run(
     name = name or _preset_for_this_machine()
     spec = load_spec(name, overrides)
     spec.check_trusted(trust)
+    if dry_run:
+        return _rehearse(spec, gpu)
     folder = RunFolder(out or default_folder(name, spec))
     if trust:
         trust_folder(folder.path)
@@ -124,6 +134,16 @@ def run(
         with counting_interrupts() as interrupts:
             execute(spec.model_dump(mode="json"), folder, plugins, interrupts)
     print(f"{load_run(folder.path)!r}\nReport: {folder.report}")
+
+
+def _rehearse(spec: Any, gpu: str | None) -> None:
+    from zerorl.experiment.preparation import checked_task
+
+    print(plan := zerorl.rehearse(spec, gpu), flush=True)
+    with closing(checked_task(load_spec(spec, {"device": "cpu"}))) as task:
+        say(repr(task.train))
+    if not plan.fits:
+        raise typer.Exit(1)
 
 
 @app.command("eval", epilog=_settings_help("eval."))
@@ -153,8 +173,11 @@ def pretrain(
 def _preset_for_this_machine() -> str:
     import torch
 
-    name, found = ("qwen2.5-0.5b", "A") if torch.cuda.is_available() else ("quickstart", "No")
-    say(f"{found} CUDA GPU was found, so the preset is {name}.")
+    name, found = "quickstart", "No CUDA GPU"
+    if torch.cuda.is_available():
+        memory = torch.cuda.get_device_properties(0).total_memory / 2**30
+        name, found = "qwen2.5-0.5b" if memory > 20 else "qwen-t4", f"A CUDA GPU of {memory:.0f} GB"
+    say(f"{found} was found, so the preset is {name}.")
     return name
 
 

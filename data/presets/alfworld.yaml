@@ -1,6 +1,7 @@
 # RLVMR's recipe for one 80 GB GPU. It has not been run on one. eval.sets=L2 gives the paper's separate run on unseen kinds.
 # Departures: the cold start imitates a scripted expert with tags by rule, and the transcript is a chat that grows.
 model: Qwen/Qwen2.5-1.5B-Instruct
+device: gpu
 stages: sft+grpo
 max_new_tokens: 1024
 batch_tokens: 12288

@@ -1,6 +1,7 @@
 # Full tuning of Qwen2.5-0.5B, sized for one 24 GB GPU. Levels 1-4 and the question/answer prompt follow
 # SimpleRL-Zoo's choice for this model; the batch and the length limit are far smaller than its.
 model: Qwen/Qwen2.5-0.5B
+device: gpu
 max_new_tokens: 1024
 checkpoint_every: 20
 data:

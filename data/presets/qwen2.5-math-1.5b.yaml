@@ -1,6 +1,7 @@
 # Dr. GRPO (Liu et al., 2025): advantages are not divided by the deviation, the loss is divided by a fixed length,
 # there is no KL term, and a truncated response earns nothing. Full tuning, sized for one 48 GB GPU.
 model: Qwen/Qwen2.5-Math-1.5B
+device: gpu
 max_new_tokens: 3000
 data:
   source: math

@@ -3,6 +3,7 @@
 #   With the memory, set lora.rank=0 and grpo.learning_rate=5e-7.
 # - Responses end at 3,000 tokens, not 8,192, to stay inside the model's 4,096-token context.
 model: Qwen/Qwen2.5-Math-7B
+device: gpu
 max_new_tokens: 3000
 checkpoint_every: 1
 lora:

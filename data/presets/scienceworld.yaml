@@ -4,6 +4,7 @@
 # max_new_tokens=48, agent.context_tokens=1024, agent.max_turns=12, agent.parallel=4, agent.list_actions=false, and a
 # few small steps of each stage. That model wins no game.
 model: Qwen/Qwen2.5-1.5B-Instruct
+device: gpu
 stages: sft+grpo
 max_new_tokens: 1024
 batch_tokens: 12288

@@ -1,13 +1,9 @@
 """Settings and models that are given beside a preset or a run reach it as the user meant them."""
 
-import shutil
-
 import pytest
-import torch
 import yaml
 
 import zerorl
-from zerorl.experiment import build
 from zerorl.spec.loading import dump_spec, load_spec
 from zerorl.study.plan import load_plan
 
@@ -64,24 +60,6 @@ def test_a_run_is_scored_from_another_directory_and_without_its_training_file(gu
 
 
 @needs_methods
-@pytest.mark.parametrize("beside_its_base", [False, True])
-def test_a_peft_adapters_folder_is_a_model_that_trains(guesser, tmp_path, beside_its_base):
-    from peft import LoraConfig, get_peft_model
-    from transformers import AutoModelForCausalLM
-
-    torch.manual_seed(0)
-    base, ids = AutoModelForCausalLM.from_pretrained(guesser), torch.arange(8)[None]
-    plain = base(ids).logits
-    tuned = get_peft_model(base, LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False))
-    if beside_its_base:
-        shutil.copytree(guesser, tmp_path / "adapter")
-    tuned.save_pretrained(tmp_path / "adapter")
-    spec = load_spec("quickstart", TINY | {"model": tmp_path / "adapter", "precision": "float32"})
-    loaded = AutoModelForCausalLM.from_pretrained(build.pretrained(spec).folder())(ids).logits
-    assert torch.allclose(loaded, tuned(ids).logits, atol=1e-4) and not torch.allclose(loaded, plain, atol=1e-2)
-    assert zerorl.run(spec, tmp_path / "run").metrics.index.max() == spec.grpo.steps
-
-
 def test_a_run_names_the_damaged_rows_of_an_evaluation_set(tiny_spec, tmp_path, capsys):
     file = write_lines(tmp_path / "test.jsonl", [*ROWS[:4], {"question": "\frac12?", "answer": 1}])
     zerorl.run(tiny_spec({"eval.sets": [file], "stages": "none"}), tmp_path / "run")

@@ -9,7 +9,6 @@ import pytest
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.model import footprint
 from zerorl.problems import grids
 from zerorl.system.files import cache_folder
 
@@ -73,8 +72,9 @@ def test_nested_yaml_aliases_are_refused():
 
 
 def test_workers_that_do_not_fit_in_memory_are_refused(guesser, monkeypatch):
-    monkeypatch.setattr(footprint, "footprint", lambda *_: {"weights": 8.6e9})
-    monkeypatch.setattr(footprint, "capacity", lambda _: 24e9)
+    for estimate in ("rough_memory", "least_memory"):
+        monkeypatch.setattr(f"zerorl.experiment.memory_plan.{estimate}", lambda *_: 9.1e9)
+    monkeypatch.setattr("zerorl.model.hardware.host_memory", lambda: 24e9)
     study = {"set": TINY | {"model": guesser}, "seeds": list(range(8))}
     with pytest.raises(ZerorlError, match=r"8 workers need at least 72.8 GB.* Use 2 at most"):
         zerorl.ablate(study, workers=8)

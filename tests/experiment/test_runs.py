@@ -233,7 +233,7 @@ def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch)
     ],
 )
 def test_every_preset_runs_with_a_tiny_model_and_local_data(preset, guesser, tmp_path):
-    for i, name in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23", "mawps"]):
+    for i, name in enumerate(["math_train", "math500", "gsm8k_train", "gsm8k_test", "aime24", "amc23", "mawps"]):
         write_lines(tmp_path / f"{name}.jsonl", [row | {"question": f"{i}: {row['question']}"} for row in SUMS])
     small = {"grpo.steps": 2, "grpo.prompts_per_step": 4, "max_new_tokens": 6, "eval.limit": 3, "data.size": 50}
     if preset == "two-step":
@@ -324,7 +324,9 @@ def test_every_qwen_math_preset_and_study_passes_its_checks_in_the_real_context_
     model = tiny.save_model(tmp_path, "qwen2", max_position_embeddings=4096)  # Its tokens are shorter than Qwen's.
     specs = [zerorl.load_spec(name) for name in ("qwen2.5-math-1.5b", "qwen2.5-math-7b")]
     specs += [arm.spec for name in presets("studies") if name.endswith("-gpu") for arm in load_plan(name).arms]
-    kinds = {(s.prompt, s.max_new_tokens, s.eval.shots, s.reflection.probes): s for s in specs if "Math" in s.model}
+    kinds = {
+        (str(s.prompt), s.max_new_tokens, s.eval.shots, s.reflection.probes): s for s in specs if "Math" in s.model
+    }
     for spec in kinds.values():
         local = {"model": model, "data.folder": real_data, "data.pass_rate": None, "data.levels": 3, "stages": "grpo"}
         task = zerorl.steps.prepare_task(zerorl.load_spec(spec, local), None)

@@ -52,7 +52,7 @@ def ask(served, tmp_path):
 
 @pytest.mark.parametrize("settings", [{}, CHAT], ids=["completions", "chat"])
 def test_a_served_model_is_scored_and_reported_without_any_weights(server, served, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr("zerorl.model.policy.load_weights", None)
+    monkeypatch.setattr("zerorl.model.weights.load_weights", None)
     run = zerorl.run(served(settings | {"eval.samples": 2}), tmp_path / "run")
     assert run.episodes.groupby("mode").correct.mean().to_dict() == {"greedy": 0.5, "sampled": 0.5}
     assert len(server.bodies) == len(read_lines(run.path / "replies.jsonl")) == 36
@@ -303,3 +303,43 @@ def test_transformers_server_agrees_with_the_model_itself_though_it_is_killed_mi
     local = zerorl.load_spec(local, {"generator": "local", "endpoint.url": None, "precision": "float32"})
     columns = ["question", "response", "correct", "tokens", "stop"]
     assert run.episodes[columns].equals(zerorl.run(local, tmp_path / "local").episodes[columns])
+
+
+def refusal(message):
+    return 400, {}, {"error": {"message": message}}
+
+
+def test_one_refused_request_counts_as_unanswered_and_the_run_goes_on(server, served, tmp_path, capsys):
+    server.answer = lambda body: refusal("Filtered.") if "2 + 2" in str(body["messages"]) else solve(body)
+    episodes = zerorl.run(served(CHAT), tmp_path / "run").episodes
+    assert (episodes.correct.sum(), list(episodes.response).count("")) == (5, 1)
+    assert "1 of 12 requests count as unanswered" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_refused", [lambda body: "seed" in body, lambda body: "is 1" in str(body["messages"])])
+def test_a_refused_field_or_many_refused_requests_are_no_score(server, served, is_refused, tmp_path):
+    server.answer = lambda body: refusal("Unsupported.") if is_refused(body) else solve(body)
+    with pytest.raises(ZerorlError, match=r"Unsupported(?s:.*)FIELD: null"):
+        zerorl.run(served(CHAT | {"eval.samples": 1}), tmp_path / "run")
+
+
+def test_a_lone_request_that_is_refused_is_an_error_until_its_form_has_been_taken(server, ask):
+    server.answer = lambda body: refusal("Unsupported.")
+    with pytest.raises(ZerorlError, match="Unsupported"):
+        ask(settings=CHAT)
+
+
+def test_leaving_out_max_tokens_keeps_the_limit_and_chat_sends_no_idle_top_p(server, served, ask):
+    server.answer = lambda body: solve(body) if body.setdefault("max_tokens", 99) else None
+    ask(settings=CHAT | {"endpoint.extra": "{max_tokens: null}"}, sampling=Sampling(40, 0.7))
+    ask(settings=CHAT, sampling=Sampling(40, 0.7, top_p=0.9))
+    assert [(body.get("max_completion_tokens"), body.get("top_p")) for body in server.bodies] == [
+        (40, None),
+        (None, 0.9),
+    ]
+    with pytest.raises(ZerorlError, match="no budget can be kept"):
+        ask(settings={"endpoint.extra": "{max_tokens: null, max_completion_tokens: null}"})
+
+
+def test_a_slow_reply_is_waited_for_and_not_asked_for_again(served, tmp_path):
+    assert build.generator(served(), None, tmp_path).server.client.timeout.read is None

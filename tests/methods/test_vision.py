@@ -100,10 +100,10 @@ def test_it_learns_what_only_the_image_tells_and_is_saved_whole(seer, tiny_spec,
     assert rank or (responses[0].correct.all() and responses[0].answer.nunique() == 2)
 
     before, after = (AutoModelForImageTextToText.from_pretrained(f).state_dict() for f in (seer, run.path / "model"))
-    assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} - {"weight"} == {
-        "text_model"
-    }
-    assert not AutoProcessor.from_pretrained(run.path / "model").image_processor.do_image_splitting
+    changed = [name for name in after if name not in before or not torch.equal(before[name], after[name])]
+    assert {name.split(".")[1] for name in changed} - {"weight"} == {"text_model"}
+    assert any(after[name].any() for name in changed if "lora_B" in name) == bool(rank)
+    assert rank or not AutoProcessor.from_pretrained(run.path / "model").image_processor.do_image_splitting
 
 
 def test_a_run_encodes_each_image_once_and_its_folder_shows_them_anywhere(seer, tiny_spec, tmp_path, monkeypatch):

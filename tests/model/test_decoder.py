@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from zerorl.model import decoder, hardware
 from zerorl.model.decoder import FusedDecoder, OwnDecoder
 from zerorl.model.hardware import choose_hardware
-from zerorl.model.rounding import to_bfloat16
+from zerorl.model.rounding import rounded
 
 from support import tiny
 from support.policies import WIDE, disturb, draw, largest_gap, policy_of
@@ -36,12 +36,13 @@ def test_in_bfloat16_it_stays_near_the_float32_model(tmp_path, kind):
     assert 0 < largest_gap(policy, policy_of(folder, precision="float32")) < 0.05
 
 
-def test_rounding_keeps_bfloat16_numbers_and_the_mean_of_a_change_far_below_their_spacing():
-    weight = (1 + torch.rand(300, 1000, generator=torch.Generator().manual_seed(0))).bfloat16().float()
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_rounding_keeps_16_bit_numbers_and_the_mean_of_a_change_far_below_their_spacing(dtype):
+    weight = (1 + torch.rand(300, 1000, generator=torch.Generator().manual_seed(0))).to(dtype).float()
     for signed in (weight, -weight):
-        assert torch.equal(to_bfloat16(signed), signed.bfloat16())
-        assert torch.equal((signed + 2e-4).bfloat16(), signed.bfloat16())
-        assert (to_bfloat16(signed + 2e-4) - signed).mean().item() == pytest.approx(2e-4, rel=0.05)
+        assert torch.equal(rounded(signed, dtype), signed.to(dtype))
+        assert torch.equal((signed + 2e-4).to(dtype), signed.to(dtype))
+        assert (rounded(signed + 2e-4, dtype) - signed).mean().item() == pytest.approx(2e-4, rel=0.05)
 
 
 @pytest.mark.parametrize("fuses", [True, False])

@@ -167,7 +167,8 @@ def test_every_packed_token_sees_exactly_its_own_past(pairs, limit):
     ("gpus", "capability", "mps", "device", "dtype"),
     [
         (1, 9, False, "cuda", torch.bfloat16),
-        (1, 7, False, "cuda", torch.float32),
+        (1, 7, False, "cuda", torch.float16),
+        (1, 6, False, "cuda", torch.float32),
         (0, 0, True, "mps", torch.float32),
         (0, 0, False, "cpu", torch.float32),
     ],
@@ -181,7 +182,7 @@ def test_hardware_decides_device_and_precision(monkeypatch, gpus, capability, mp
     torch.backends.cuda.enable_cudnn_sdp(True)
     assert choose_hardware() == Hardware(torch.device(device), dtype)
     assert torch.backends.cuda.cudnn_sdp_enabled() == (device != "cuda")
-    with pytest.raises(ZerorlError, match="no device 'cuda:3'"):
+    with pytest.raises(ZerorlError, match="no device 'cuda:3'" if gpus or mps else "sees no GPU"):
         choose_hardware("cuda:3")
 
 

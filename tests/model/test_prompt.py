@@ -1,10 +1,11 @@
 import pytest
 
+import zerorl
 from zerorl.errors import ZerorlError
 from zerorl.grading.grader import grade
 from zerorl.model.pretrained import Pretrained
 from zerorl.model.prompt import STYLES, build_prompt, write_response
-from zerorl.records import Problem
+from zerorl.records import ChatQuestion, Problem
 from zerorl.spec.task import PromptSpec
 
 from support import tiny
@@ -93,3 +94,23 @@ def test_a_chat_template_that_asks_for_a_box_is_not_echoed():
     words.chat_template = own + tiny.CHATML
     for system in (None, "Be brief."):
         assert build_prompt(PromptSpec(style="chat", system=system), words).render("q").count(r"\boxed") == 1
+
+
+def test_template_options_turn_qwen3s_thinking_off_and_a_misspelt_one_is_refused():
+    from trl.chat_template_utils import qwen3_chat_template
+
+    (words := tiny.tokenizer()).chat_template = qwen3_chat_template
+
+    def prompt(options):
+        spec = zerorl.load_spec("quickstart", ["prompt.style=chat", f"prompt.template_options={options}"])
+        return build_prompt(spec.prompt, words)
+
+    conversation = ChatQuestion("Be brief. 2 + 2?")
+    conversation.messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "2 + 2?"}]
+    for question in ("2 + 2?", conversation):
+        assert prompt("{}").render(question, words).endswith("assistant\n")
+        assert prompt("{enable_thinking: false}").render(question, words).endswith("<think>\n\n</think>\n\n")
+    with pytest.raises(ZerorlError, match="Did you mean 'enable_thinking'"):
+        prompt("{enable_thinkng: false}")
+    with pytest.raises(ZerorlError, match=r"does nothing while prompt\.style is plain"):
+        zerorl.load_spec("quickstart", {"prompt.template_options": {"enable_thinking": False}})

@@ -8,12 +8,10 @@ from itertools import pairwise
 import psutil
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 import zerorl
-from zerorl import ZerorlError
-from zerorl.experiment import build
-from zerorl.model import attention, cpu, footprint
+from zerorl.model import attention, cpu
 from zerorl.model.hardware import Hardware
 from zerorl.records import Turn
 from zerorl.spec.run import RunSpec
@@ -126,32 +124,6 @@ def test_running_out_of_memory_halves_the_budget_and_changes_nothing(model, caps
         tight.update(made_episodes(spec))
 
 
-@pytest.mark.parametrize("changes", [{}, {"freeze_embeddings": False, "grpo.kl": 0.1}, {"lora.rank": 4}])
-def test_the_estimate_counts_what_a_trainer_holds(tiny_spec, changes):
-    spec = tiny_spec(changes)
-    trainer, parts = Grpo(load_policy(spec), spec), footprint.footprint(build.workload(spec), CPU)
-    assert parts["weights"] == sum(weight.nbytes for weight in trainer.policy.model.parameters())
-    assert parts["Adam's moments"] == 2 * sum(weight.nbytes for weight in trainer.learner.weights)
-    assert ("the KL term's reference" in parts) == bool(trainer.reference)
-
-
-def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(tmp_path, monkeypatch):
-    sizes = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
-    AutoConfig.for_model("qwen2", **sizes, num_attention_heads=28, num_key_value_heads=4).save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    monkeypatch.setattr(footprint, "capacity", lambda hardware: 80 * 10**9)
-    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", None)
-    with pytest.raises(ZerorlError, match=r"at least 12\d.\d GB \(60.9 for Adam.*has 80.0 GB.\nSet lora.rank=32, or"):
-        load_policy(RunSpec(model=str(tmp_path)))
-    gpu = Hardware(torch.device("cuda"), torch.bfloat16)
-    footprint.check_fit(build.workload(spec := zerorl.load_spec("qwen2.5-math-7b", {"model": tmp_path})), gpu)
-    with pytest.raises(ZerorlError, match="or set sharded=true and processes=4, or"):
-        footprint.check_fit(build.workload(spec := zerorl.load_spec(spec, {"lora.rank": 0, "grpo.kl": 0})), gpu)
-    footprint.check_fit(build.workload(spec := zerorl.load_spec(spec, {"sharded": True, "processes": 4})), gpu)
-    with pytest.raises(ZerorlError, match=r"\nSet lora.rank=32, or choose"):  # SFT is not sharded.
-        footprint.check_fit(build.workload(zerorl.load_spec(spec, {"stages": "sft+grpo"})), gpu)
-
-
 def test_steps_leave_no_tensors_behind(tiny_spec, tmp_path):
     spec = tiny_spec({"grpo.kl": 0.1})
     experiment, counts = zerorl.Experiment(spec, tmp_path), []
@@ -184,8 +156,4 @@ def test_a_model_that_is_only_sampled_is_held_as_it_was_saved_and_can_still_be_t
     spec = RunSpec(model=str(folder), stages="none", device="cpu", precision="bfloat16")
     policy = load_policy(spec)
     assert policy.model.dtype == saved
-    assert (
-        footprint.footprint(build.workload(spec), policy.hardware)["weights"]
-        == saved.itemsize * policy.model.num_parameters()
-    )
     assert {weight.dtype for weight in Grpo(policy, spec).learner.weights} == {torch.float32}

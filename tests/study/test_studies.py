@@ -209,7 +209,7 @@ def test_each_worker_gets_its_own_gpu_or_cores(monkeypatch):
 )
 @pytest.mark.slow
 def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
-    for i, file in enumerate(["math_train", "math500", "gsm8k_test", "aime24", "amc23", "mawps"]):
+    for i, file in enumerate(["math_train", "math500", "gsm8k_train", "gsm8k_test", "aime24", "amc23", "mawps"]):
         rows = [
             {"question": f"{file} {i}: {n}?", "answer": 2 + n % 8, "solution": "So.", "level": 1 + n % 5}
             for n in range(20)

@@ -194,19 +194,20 @@ def test_gradient_equals_trls_on_and_off_policy(tmp_path, changes, options):
     assert_close(ours[1], theirs[1], 1e-3)
 
 
+@pytest.mark.parametrize(("half", "tolerance"), [(torch.bfloat16, 0.15), (torch.float16, 0.02)])
 @pytest.mark.parametrize("rank", [0, 2])
-def test_the_gpu_settings_give_nearly_the_same_gradient(random_model, rank):
-    """bfloat16 arithmetic with gradient checkpointing, forced on the CPU."""
+def test_the_gpu_settings_give_nearly_the_same_gradient(random_model, rank, half, tolerance):
+    """16-bit arithmetic with gradient checkpointing, forced on the CPU."""
     spec = spec_of(random_model, {}, lora={"rank": rank})
     found = []
-    for dtype, length in [(torch.float32, LENGTH), (torch.bfloat16, 1000)]:
+    for dtype, length in [(torch.float32, LENGTH), (half, 1000)]:
         policy = load_policy(spec, Hardware(torch.device("cpu"), dtype))
         trainer = Grpo(policy, spec.model_copy(update={"max_new_tokens": length}))
         trainer.backward(trainer.terms(made_episodes(spec)))
         found.append(gradient(policy.model))
     assert policy.can_pack
     assert {weight.dtype for weight in trainer.learner.weights} == {torch.float32}
-    assert_close(*found, 0.15)
+    assert_close(*found, tolerance)
 
 
 def test_advantages():
@@ -275,30 +276,6 @@ def test_cispo_keeps_the_gradient_of_a_token_that_ppo_clips():
         ).sum().backward()
         found[name] = logp.grad.tolist()
     assert found == {"ppo": [0, -1], "cispo": pytest.approx([-1.2, -1])}
-
-
-@pytest.mark.parametrize("kind", ["llama", "gpt2"])
-@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
-def test_in_bfloat16_the_next_stage_starts_from_what_lora_learned(kind, tmp_path):
-    base = tiny.save_model(tmp_path / "base", kind)
-    AutoModelForCausalLM.from_pretrained(base, dtype=torch.bfloat16).save_pretrained(base)
-    spec, half = spec_of(base, {"learning_rate": 3e-6}, lora={"rank": 2}), Hardware(torch.device("cpu"), torch.bfloat16)
-    policy, episodes = load_policy(spec, half), made_episodes(spec)
-
-    def learned(folder):
-        return weights(folder) - weights(base).float()
-
-    def weights(folder):
-        return torch.nn.utils.parameters_to_vector(AutoModelForCausalLM.from_pretrained(folder).parameters())
-
-    Grpo(policy, spec).update(episodes)
-    expected = torch.cat(policy.response_logprobs(episodes))
-    policy.save(tmp_path / "first")
-    assert (weights(tmp_path / "first").bfloat16() == weights(base)).float().mean() > 0.9  # Rounding would lose it.
-    following = load_policy(zerorl.load_spec(spec, {"model": tmp_path / "first"}), half)
-    torch.testing.assert_close(torch.cat(following.response_logprobs(episodes)), expected, atol=0.02, rtol=0)
-    following.save(tmp_path / "second")
-    assert_close(learned(tmp_path / "second"), learned(tmp_path / "first"), 0.01)
 
 
 def test_a_loss_that_does_not_say_what_it_clipped_logs_no_clipped_share(tiny_spec):

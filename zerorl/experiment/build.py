@@ -16,12 +16,12 @@ from zerorl.model.pretrained import Pretrained
 from zerorl.plugins import registry
 from zerorl.plugins.loading import blaming
 from zerorl.records import Episode
-from zerorl.spec.run import RunSpec
+from zerorl.spec.run import DEFAULTS, RunSpec
 
 if TYPE_CHECKING:
-    from zerorl.model.footprint import Workload
     from zerorl.model.hardware import Hardware
     from zerorl.model.policy import Policy
+    from zerorl.model.weights import Workload
     from zerorl.train.grpo import Components
     from zerorl.train.trl_trainer import TrainerSettings
 
@@ -39,36 +39,28 @@ def teacher(spec: RunSpec, model: str) -> RunSpec:
     """The spec under which another model only samples. `model` may be a server's address."""
     if (scheme := model.partition("://")[0]) != model and scheme in registry.names("teacher"):
         return registry.find("teacher", scheme)(spec, model)
-    return spec.model_copy(update={"model": model, "stages": "none", "generator": "local"})
+    return spec.model_copy(update={"model": model, "stages": "none", "generator": "local", "lora": DEFAULTS.lora})
 
 
 def workload(spec: RunSpec) -> "Workload":
-    from zerorl.model.footprint import Workload
+    from zerorl.model.weights import Workload
 
-    # A learned reward reads a frozen copy of the policy.
-    copies = [f"the {name}'s copy" for name in registry.names("reward") if name in spec.reward.weights]
-    copies += ["the KL term's reference"] if spec.grpo.kl and not spec.lora.rank else []
-    return Workload(
-        pretrained(spec),
-        spec.lora,
-        spec.freeze_embeddings,
-        spec.max_new_tokens,
-        spec.batch_tokens,
-        stages=tuple(spec.stage_steps) if spec.trains else (),
-        processes=spec.processes,
-        sharded=spec.sharded,
-        frozen_copies=tuple(copies) if spec.grpo_steps else (),
-    )
+    return Workload(pretrained(spec), spec.lora, spec.freeze_embeddings, spec.trains)
+
+
+def hardware_for(spec: RunSpec) -> "Hardware":
+    from zerorl.model.hardware import choose_hardware
+
+    return choose_hardware(spec.device, spec.precision, pretrained(spec).config().hidden_size)
 
 
 def load_policy(spec: RunSpec, hardware: "Hardware | None" = None) -> "Policy":
-    """The untrained model of `spec`, ready to sample and to train."""
-    from zerorl.model.hardware import choose_hardware
-    from zerorl.model.policy import load_weights
+    """The untrained model of `spec`, ready to sample and to train. One that cannot fit is refused before it loads."""
+    from zerorl.experiment.memory_plan import check_fit
+    from zerorl.model.weights import load_weights
 
-    work = workload(spec)
-    hardware = hardware or choose_hardware(spec.device, spec.precision, work.model.config().hidden_size)
-    return load_weights(work, hardware, spec.seed)
+    check_fit(spec, hardware := hardware or hardware_for(spec))
+    return load_weights(workload(spec), hardware, spec.seed)
 
 
 def generator(spec: RunSpec, policy: Callable[[], "Policy"], folder: Path) -> Generator:
@@ -105,7 +97,7 @@ def grpo_components(spec: RunSpec, policy: "Policy") -> "Components":
     if hasattr(loss, "from_spec") and hasattr(loss, "state_dict"):
         learner.companions["loss"] = loss
     needs_copy = grpo.kl and not policy.adapter and spec.engine == "zerorl"
-    start = spec.model_copy(update={"model": policy.model.name_or_path, "stages": "none"})
+    start = spec.model_copy(update={"model": policy.source, "stages": "none"})
     usual_cap = getattr(registry.find("generator", spec.generator), "importance_cap", 0.0)
     return Components(
         settings=spec,

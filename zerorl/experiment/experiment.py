@@ -138,13 +138,16 @@ class Experiment:
     def save_model(self, path: Path, write: Callable[[Path], None], examples: Path | None = None) -> None:
         """Save a model with its prompt and the problems that it has trained on, which include those of `examples`.
 
-        `write` is the policy's `save` or `save_copy`.
+        `write` is the policy's `save`.
         """
+        from zerorl.model.saving import name_own_base
+
         files = [examples] if examples else self.folder.training_files()
         for file in set(files) - self._trained_on.keys():
             self._trained_on[file] = questions_in([file])
         with replacing(path) as model:
             write(model)
+            name_own_base(model, path)
             save_stop_rules(model, self.task.prompt, self.task.tokenizer)
             write_json(model / "prompt.json", asdict(self.task.prompt) | {"settings": self.spec.prompt.model_dump()})
             save_trained_on(model, trained_on(self.spec.model).union(*self._trained_on.values()))
@@ -241,7 +244,7 @@ class Experiment:
                 if type(error).__name__ == "OutOfMemoryError":
                     raise ZerorlError(
                         "The GPU ran out of memory. Lower batch_tokens, and the run resumes. Or start another with "
-                        "a lower max_new_tokens, or with lora.rank=32."
+                        "a lower max_new_tokens."
                     ) from error
                 raise
             finally:

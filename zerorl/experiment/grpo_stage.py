@@ -185,7 +185,7 @@ class GrpoStage:
         policy.check_finite(self.last_turn)  # A checkpoint must be good, and not only the latest.
         if spec.keep_checkpoints and self.done < spec.grpo.steps:
             with self.learner.exact_weights():
-                self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save_copy)
+                self.experiment.save_model(kept_model(self.folder.path, spec.sft_steps + self.done), policy.save)
             if spec.keep_checkpoints != "all":
                 ends = {spec.sft_steps + steps for steps in (0, *self.folder.info().get("extended", ()))}
                 kept = [path for step, path in kept_models(self.folder.path).items() if step not in ends]

@@ -120,6 +120,7 @@ def episodes_key(spec: RunSpec, *more: object, roles: Collection[str] = ()) -> s
         return secrets.token_hex(8)  # What cannot be compared is never found again.
     model = build.pretrained(spec)
     sampled = model.digest(), model.settings, spec.device, spec.precision, spec.conditions
+    more += (spec.lora.quantize,) if spec.lora.quantize else ()
     return f"{derive(GRADER_DIGEST, sampled, _named_inputs(spec, with_models=False), plugins, *more):016x}"
 
 

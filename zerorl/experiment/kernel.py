@@ -69,6 +69,8 @@ class Kernel:
             stderr=log,
             extra_arguments=[
                 "--IPKernelApp.log_level=CRITICAL",
+                # Colab's configuration of the machine names a class that only its own Python has.
+                "--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel",
                 f"--IPKernelApp.code_to_run={PRELOAD}",
                 "--HistoryManager.hist_file=:memory:",
             ],

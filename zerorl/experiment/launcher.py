@@ -18,7 +18,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from accelerate.utils import patch_environment
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, Std, start_processes
 
 from zerorl.errors import PluginError, ZerorlError
 from zerorl.experiment import build
@@ -86,7 +85,7 @@ def dismiss(store: Any) -> None:
 
 def _give_order(store: Any, policy: Policy, spec: RunSpec) -> None:
     # The model is the one that this stage began from, which after SFT is not the spec's own.
-    own = {"model": policy.model.name_or_path, "precision": policy.hardware.precision}
+    own = {"model": policy.source, "precision": policy.hardware.precision}
     store.set("order", json.dumps(spec.model_dump(mode="json") | own))
 
 
@@ -128,12 +127,14 @@ def _local_workers(policy: Policy, spec: RunSpec) -> Iterator[Any]:
 
 
 def _start(folder: Path, processes: int, env: dict[str, str]) -> Any:
+    for logger in ("torch.distributed.elastic", "torch.distributed.elastic.multiprocessing.api"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)  # On macOS, even the import logs a warning.
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, Std, start_processes
+
     command = ("-P", "-m", __name__, str(folder / "store"), str(torch.get_num_threads()), str(os.getpid()))
     arguments = {rank - 1: (*command, str(rank)) for rank in range(1, processes)}
     envs = dict.fromkeys(arguments, env)
     logs = DefaultLogsSpecs(str(folder / "logs"), redirects=Std.ERR)
-    for logger in ("torch.distributed.elastic", "torch.distributed.elastic.multiprocessing.api"):
-        logging.getLogger(logger).setLevel(logging.CRITICAL)
     with ThreadPoolExecutor(1) as thread:  # From the main thread, the launcher would take over Ctrl-C.
         return thread.submit(start_processes, "grpo", sys.executable, arguments, envs, logs).result()
 

@@ -3,10 +3,12 @@
 from zerorl.grading.workers import ENVIRONMENT, STALLED_SECONDS
 from zerorl.plugins.loading import blaming, find_plugin
 from zerorl.plugins.metrics import add_sums, collecting_metrics
+from zerorl.system.adapter_folders import base_of, is_adapter, plain_lora
 from zerorl.system.bubblewrap import REQUIREMENTS, WALL_FACTOR, run_python, sandboxed
 from zerorl.system.digests import model_digest, text_digest
 from zerorl.system.files import (
     cache_folder,
+    link,
     read_json,
     read_lines,
     remove,

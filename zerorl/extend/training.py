@@ -1,12 +1,13 @@
 """The policy, the `Learner`, losses, advantages and TRL's trainers. Importing this loads torch."""
 
 from zerorl.experiment.grpo_stage import GrpoStage
+from zerorl.experiment.memory_plan import least_memory
 from zerorl.inference.local import LocalGenerator
 from zerorl.model import adapters
-from zerorl.model.footprint import capacity, footprint
 from zerorl.model.hardware import choose_hardware
-from zerorl.model.policy import TOLERANCE, Policy, full_disk_as_oserror
-from zerorl.model.rounding import to_bfloat16
+from zerorl.model.policy import TOLERANCE, Policy
+from zerorl.model.rounding import rounded
+from zerorl.model.saving import full_disk_as_oserror
 from zerorl.train.advantages import LearnedAdvantage, assign_advantages, group_relative
 from zerorl.train.checkpoint import DamagedCheckpointError
 from zerorl.train.learner import Learner

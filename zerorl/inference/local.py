@@ -1,8 +1,9 @@
 """Sample from a policy in this process: share the work out, cut it into batches, and choose their reader."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -22,6 +23,7 @@ from zerorl.records import Turn
 from zerorl.system.progress import say
 
 MOST_REFILLS = 16  # A batch holds up to this many turns for each of its slots.
+PROBE_TOKENS = 8
 
 
 class LocalGenerator:
@@ -92,7 +94,9 @@ class LocalGenerator:
             while turns:
                 if policy.can_pack:
                     batch = _with_prompt_tokens(turns[: MOST_REFILLS * size], size * (longest + limit // 2))
-                else:  # The model's own forward pass gets no padding, so its prompts must be of one length.
+                elif self._can_pad():
+                    batch = turns[:size]
+                else:
                     batch = [turn for turn in turns[:size] if len(turn.prompt_ids) == len(turns[0].prompt_ids)]
                 for turn in batch:
                     turn.ids, turn.logprobs, turn.entropy = [], [], 0.0
@@ -121,6 +125,20 @@ class LocalGenerator:
             return PlainReader(self.policy, turns)
         return PackedReader(self.policy, decoder, turns, slots, room, uses_kernel, self.cache)
 
+    def _can_pad(self) -> bool:
+        """Whether padding changes nothing: neither which token it is, nor the probabilities of a few samples."""
+        policy = self.policy
+        if policy.padding_agrees is None:
+            try:
+                first, second = (self._probe(partial(PlainReader, policy, pad_id=pad), 3, 1) for pad in (1, 2))
+            except (TypeError, ValueError, RuntimeError):
+                first = second = []
+            logp, again = (torch.tensor([x for turn in turns for x in turn.logprobs]) for turns in (first, second))
+            policy.padding_agrees = (
+                bool(first) and torch.allclose(logp, again, atol=1e-4) and policy.agrees(first, logp)
+            )
+        return policy.padding_agrees
+
     def _can_capture(self, decoder: Decoder) -> bool:
         """When the hardware and the model first allow CUDA graphs, a few samples are held to the plain model."""
         policy = self.policy
@@ -134,16 +152,22 @@ class LocalGenerator:
         return policy.graphs_agree
 
     def _probe_graphs(self, decoder: Decoder) -> str | None:
-        ids, sampling, never_stops = self.policy.probe_ids(), Sampling(8, 1.0), Prompt("plain", "", "", (), ())
-        turns: list[Any] = [Turn(prompt, [], "", "length", 0.0) for prompt in (ids[:3], ids, ids)]
-        uniform, slots, stride = _uniform_numbers(sampling, [0, 1, 2]), 2, scheduler.STRIDE
+        slots, stride = 2, scheduler.STRIDE
+        reader = partial(PackedReader, self.policy, decoder, slots=slots, room=PROBE_TOKENS + stride, uses_kernel=True)
         try:
-            reader = PackedReader(self.policy, decoder, turns, slots, 8 + stride, uses_kernel=True)
-            scheduler.decode(reader, turns, uniform, sampling, never_stops, slots, stride)
+            turns = self._probe(reader, slots, stride)
         except Exception as error:  # Triton has its own types of error, such as for a head that is too wide.
             return f"fails here ({brief(error)})"
         logp = torch.tensor([own for turn in turns for own in turn.logprobs])
         return None if self.policy.agrees(turns, logp) else "does not give this model's probabilities"
+
+    def _probe(self, reader: Callable[[list[Turn]], Reader], slots: int, stride: int) -> list[Any]:
+        """Three short samples, of prompts of two lengths."""
+        ids, sampling = self.policy.probe_ids(), Sampling(PROBE_TOKENS, 1.0)
+        turns = [Turn(prompt, [], "", "length", 0.0) for prompt in (ids[:3], ids, ids)]
+        uniform, never_stops = _uniform_numbers(sampling, [0, 1, 2]), Prompt("plain", "", "", (), ())
+        scheduler.decode(reader(turns), turns, uniform, sampling, never_stops, slots, stride)
+        return turns
 
 
 def _with_prompt_tokens(turns: list[Turn], most: int) -> list[Turn]:

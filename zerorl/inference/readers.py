@@ -98,11 +98,13 @@ class PackedReader:
 
 
 class PlainReader:
-    """The model's own forward pass and cache. The prompts must be of one length, and all begin together."""
+    """The model's own forward pass and cache. All rows begin together, and shorter prompts are padded on the left."""
 
-    def __init__(self, policy: Policy, turns: Sequence[Turn]) -> None:
-        self.policy, self.turns = policy, turns
+    def __init__(self, policy: Policy, turns: Sequence[Turn], pad_id: int = 0) -> None:
+        self.policy, self.turns, self.pad_id = policy, turns, pad_id
         self.unread: list[list[int]] = []
+        self.mask: Tensor | None = None
+        """With padding, which of the places that have been read hold a token: [rows, places]."""
         self.past: dict[str, Any] = {}
 
     def spans(self, row: Row) -> tuple[int, int, int, int]:
@@ -113,14 +115,25 @@ class PlainReader:
             self.unread = [self.turns[row.turns[0]].prompt_ids for row in rows]
         elif (parents := [row.parent for row in rows]) != list(range(len(before))):
             (cache,) = self.past.values()
-            cache.reorder_cache(torch.tensor(parents, device=self.policy.hardware.device))
+            cache.reorder_cache(kept := torch.tensor(parents, device=self.policy.hardware.device))
+            self.mask = None if self.mask is None else self.mask[kept]
 
     def logits(self, spans: Tensor, ids: Tensor) -> Tensor:
-        if self.unread:
-            ids, self.unread = ids.new_tensor(self.unread), []
-        for piece in ids.split(self.policy.prefill_tokens or ids.shape[1], dim=1):
+        is_token = torch.ones_like(ids)
+        if prompts := self.unread:
+            self.unread, longest = [], max(map(len, prompts))
+            ids = ids.new_tensor([[self.pad_id] * (longest - len(own)) + own for own in prompts])
+            is_token = ids.new_tensor([[0] * (longest - len(own)) + [1] * len(own) for own in prompts])
+            self.mask = is_token[:, :0] if any(len(own) < longest for own in prompts) else None
+        size = self.policy.prefill_tokens or ids.shape[1]
+        for piece, flags in zip(ids.split(size, dim=1), is_token.split(size, dim=1), strict=True):
+            inputs = {"input_ids": piece, "use_cache": True, "logits_to_keep": 1} | self.past
+            if self.mask is not None:
+                self.mask = torch.cat([self.mask, flags], dim=1)
+                positions = (self.mask.cumsum(1)[:, -piece.shape[1] :] - 1).clamp(min=0)
+                inputs |= {"attention_mask": self.mask, "position_ids": positions}
             with self.policy.hardware.autocast():
-                output = self.policy.model(input_ids=piece, use_cache=True, logits_to_keep=1, **self.past)
+                output = self.policy.model(**inputs)
             # The cache's name depends on the architecture and on the version of transformers.
             self.past = {name: value for name, value in output.items() if isinstance(value, Cache)}
         return output.logits[:, -1]

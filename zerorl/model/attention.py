@@ -96,7 +96,7 @@ class Tree:
         self.windows.add(window)
         if _has_flash_attention(v) and self.branches:
             return self.branches.attend(q, k, v, scale, window)
-        if q.is_cpu and self.tables:
+        if q.is_cpu and v.dtype != torch.float16 and self.tables:
             from zerorl.model.kernels.cpu.tree import attend_to_ancestors
 
             q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
@@ -173,7 +173,7 @@ def _cut(pack: Pack, block_tokens: int) -> list[_Block]:
 
 
 def _has_flash_attention(v: Tensor) -> bool:
-    fits = v.is_cuda and v.dtype == torch.bfloat16 and v.shape[3] % 8 == 0 and v.shape[3] <= 128
+    fits = v.is_cuda and v.dtype != torch.float32 and v.shape[3] % 8 == 0 and v.shape[3] <= 128
     return fits and kernels.run_on(v.device) and torch.backends.cuda.is_flash_attention_available()
 
 

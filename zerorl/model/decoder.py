@@ -20,10 +20,10 @@ from zerorl.model.attention import Layout, hidden_states
 from zerorl.model.cpu import share_cores
 from zerorl.model.hardware import Hardware
 from zerorl.model.kernels import has_kernel
-from zerorl.model.rounding import RoundingLinear, to_bfloat16
+from zerorl.model.rounding import RoundingLinear, rounded
 
 FUSED_MODELS = ("llama", "mistral", "qwen2", "qwen3")
-KNOWN_MODULES = ("zerorl.", "transformers.", "peft.", "torch.nn.modules.")
+KNOWN_MODULES = ("zerorl.", "transformers.", "peft.", "bitsandbytes.", "torch.nn.modules.")
 SMALLEST_REPACKED = 2**16  # Smaller matrices gain nothing from oneDNN's layout.
 
 
@@ -149,20 +149,10 @@ def swiglu(gate_up: Tensor) -> Tensor:
 
 
 class _Projection:
-    """Linear layers that read the same input, as one product. Adapters stay apart, since bfloat16 would lose them."""
+    """Linear layers that read the same input, as one product. Adapters stay apart, since 16 bits would lose them."""
 
     def __init__(self, layers: list[Any], hardware: Hardware) -> None:
-        weights, sizes = [layer.weight for layer in layers], [layer.out_features for layer in layers]
-        if len(layers) == 1:
-            weight = _cast(weights[0], hardware.dtype)
-        else:
-            weight = weights[0].new_empty(sum(sizes), layers[0].in_features, dtype=hardware.dtype)
-            for own, part in zip(weights, weight.split(sizes), strict=True):
-                part.copy_(_cast(own, hardware.dtype))
-                if not own.requires_grad and own.dtype == part.dtype:
-                    own.data = part  # A frozen weight then takes no more memory than before.
-        bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(hardware.dtype)
-        self.product = _product(weight, bias, hardware)
+        self.product = _joined_product([getattr(layer, "base_layer", layer) for layer in layers], hardware)
         factors = list(map(adapters.active_factors, layers))
         self.a = torch.cat([a for a, _ in factors]).to(hardware.dtype)
         self.b = torch.block_diag(*(b for _, b in factors)).to(hardware.dtype)
@@ -189,7 +179,7 @@ def own_decoder(model: Any, hardware: Hardware) -> Iterator[OwnDecoder]:
     try:
         for layer in layers:
             bias = None if layer.bias is None else layer.bias.detach().to(hardware.dtype)
-            product = _product(_cast(layer.weight, hardware.dtype), bias, hardware)
+            product = _product(rounded(layer.weight, hardware.dtype), bias, hardware)
             vars(layer)["forward"] = lambda x, product=product: product(x.to(hardware.dtype))
         yield OwnDecoder(model, hardware)
     finally:
@@ -197,8 +187,20 @@ def own_decoder(model: Any, hardware: Hardware) -> Iterator[OwnDecoder]:
             vars(layer).pop("forward", None)
 
 
-def _cast(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    return to_bfloat16(weight) if dtype == torch.bfloat16 else weight.detach()
+def _joined_product(layers: list[Any], hardware: Hardware) -> Callable[[Tensor], Tensor]:
+    weights, sizes = [layer.weight for layer in layers], [layer.out_features for layer in layers]
+    if not all(weight.is_floating_point() for weight in weights):  # They are quantised, each with its own scales.
+        return lambda x: torch.cat([layer.forward(x) for layer in layers], -1)
+    if len(layers) == 1:
+        weight = rounded(weights[0], hardware.dtype)
+    else:
+        weight = weights[0].new_empty(sum(sizes), layers[0].in_features, dtype=hardware.dtype)
+        for own, part in zip(weights, weight.split(sizes), strict=True):
+            part.copy_(rounded(own, hardware.dtype))
+            if not own.requires_grad and own.dtype == part.dtype:
+                own.data = part  # A frozen weight then takes no more memory than before.
+    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(hardware.dtype)
+    return _product(weight, bias, hardware)
 
 
 def _product(weight: Tensor, bias: Tensor | None, hardware: Hardware) -> Callable[[Tensor], Tensor]:

@@ -1,14 +1,17 @@
 """What depends on the machine: the device, the precision, and batch sizes."""
 
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
-from zerorl.errors import ZerorlError
 from zerorl.model import kernels
-from zerorl.model.cpu import share_cores
+from zerorl.model.cpu import reuse_memory, share_cores
+from zerorl.model.devices import find_device
 
 CPU_CACHE_BYTES = 3 * 2**30
 """The keys and values of one batch of samples on a CPU. 8 rows may take more, up to 65,536 tokens in float32."""
@@ -22,13 +25,30 @@ class Hardware:
     """The precision of the arithmetic. Trained weights stay in float32, where an update of 1e-6 is not rounded away."""
 
     @property
+    def kind(self) -> str:
+        """cpu, cuda or mps. Every choice of a size goes by this, so that a rehearsal can stand in for a GPU."""
+        return self.device.type
+
+    @property
+    def has_triton_kernels(self) -> bool:
+        return kernels.run_on(self.device)
+
+    @property
     def precision(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
     def autocast(self) -> torch.autocast:
         if self.device.type == "cpu":
             share_cores()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        is_mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if is_mixed else None, enabled=is_mixed)
+
+    def tidy_memory(self) -> None:
+        """Call this once a step."""
+        if self.kind == "cpu":
+            reuse_memory()
+        elif self.kind == "mps":  # It keeps a compiled graph for every shape that it has met.
+            torch.mps.empty_cache()
 
     def describe(self) -> dict[str, Any]:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else platform.machine()
@@ -40,20 +60,26 @@ class Hardware:
         return kernels.run_on(self.device)
 
     @property
+    def fuses_training(self) -> bool:
+        """Only a CPU's kernels have gradients, and they do not read float16."""
+        return self.kind == "cpu" and self.dtype != torch.float16
+
+    @property
     def head_logits(self) -> int:
         """The logits that training holds at once. With Qwen's vocabulary, that is 3,533 tokens or 441."""
-        return 2**29 if kernels.run_on(self.device) else 2**26
+        return 2**29 if self.has_triton_kernels else 2**26
 
     @property
     def block_tokens(self) -> int:
         """Short branches share an attention mask up to this size. A GPU would rather waste work than launch kernels."""
-        return 128 if self.device.type == "cpu" else 1024
+        return 128 if self.kind == "cpu" else 1024
 
     @property
     def repacks(self) -> bool:
         """Whether sampling lays the weights out once for multiplying, which would otherwise happen for every token."""
         x86 = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-        return x86 and self.device.type == "cpu" and (self.dtype == torch.float32 or cpu_multiplies_bfloat16())
+        is_native = self.dtype == torch.float32 or (self.dtype == torch.bfloat16 and cpu_multiplies_bfloat16())
+        return x86 and self.kind == "cpu" and is_native
 
     @property
     def has_matmul_kernel(self) -> bool:
@@ -63,30 +89,35 @@ class Hardware:
 
     def batch_tokens(self, asked: int | None = None, max_new_tokens: int = 0) -> int:
         """A CPU multiplies 500 rows a third faster than 250, so a pass holds several responses."""
-        if self.device.type == "cuda":  # A large GPU needs large passes, or it waits for its launches.
-            return asked or 4096 * min(4, max(1, torch.cuda.mem_get_info(self.device)[1] // (18 * 2**30)))
-        if self.device.type != "cpu":
+        if self.kind == "cuda":  # A large GPU needs large passes, or it waits for its launches.
+            return asked or 4096 * min(4, max(1, self.total_memory() // (18 * 2**30)))
+        if self.kind != "cpu":
             return asked or 4096
         # In bfloat16 each pass casts all the weights, so it is at least twice as large.
         return asked or min(max(512 * 4 // self.dtype.itemsize, 5 * max_new_tokens), 1280)
 
     def recomputes(self, max_new_tokens: int) -> bool:
         """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""
-        return self.device.type != "cpu" or max_new_tokens > 512
+        return self.kind != "cpu" or max_new_tokens > 512
 
     def layers_kept(self, config: Any, tokens: int) -> int:
         """How many layers keep their activations under checkpointing: as many as half a GPU's free memory holds."""
-        if self.device.type != "cuda":
+        if self.kind != "cuda":
             return 0
         return self.free_memory() // 2 // (self.dtype.itemsize * activation_values(config) * tokens)
 
     def sampling_rows(self, config: Any, length: int) -> int:
         """How many sequences of `length` tokens to decode at once."""
-        if self.device.type != "cuda":
+        if self.kind != "cuda":
             tokens = min(2**16, CPU_CACHE_BYTES // (4 * cache_values(config)))
             return max(1, min(8, 2**16 // length), min(128, tokens // length)) * 4 // self.dtype.itemsize
         row_bytes = self.dtype.itemsize * cache_values(config) * length + 24 * config.vocab_size
         return max(1, min(1024, self.free_memory() // 2 // row_bytes))
+
+    def total_memory(self) -> int:
+        if self.kind == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        return torch.mps.recommended_max_memory() if self.kind == "mps" else host_memory()
 
     def free_memory(self) -> int:
         """Of a CUDA GPU, in bytes, with what torch has set aside but is not using."""
@@ -113,24 +144,31 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto", width: int = WIDE) -> Hardware:
-    """By default, bfloat16 where the processor multiplies it natively. Emulated, it is many times slower than float32.
+    """By default, 16 bits where the processor multiplies them natively. Emulated, they are far slower than float32.
 
     `width` is the model's. On a CPU, a narrow model's matrices are too small to gain anything.
     """
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    chosen = torch.device(device)
-    if chosen.type == "cuda" and (chosen.index or 0) < torch.cuda.device_count():
+    chosen, usual = find_device(device), "float32"
+    if chosen.type == "cuda":
         # With an explicit mask, cuDNN's attention gives NaN gradients on Qwen2.5 (pytorch#196678). It also plans anew
         # for each shape, and so for every decoded token.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        is_native = torch.cuda.get_device_capability(chosen)[0] >= 8
-    elif chosen.type == "cpu" or (chosen.type == "mps" and torch.backends.mps.is_available()):
-        is_native = chosen.type == "cpu" and width >= WIDE and cpu_multiplies_bfloat16()
-    else:
-        raise ZerorlError(f"This machine has no device '{device}'. Set device=auto.")
-    is_bfloat16 = precision == "bfloat16" or (precision == "auto" and is_native)
-    return Hardware(chosen, torch.bfloat16 if is_bfloat16 else torch.float32)
+        usual = cuda_precision(torch.cuda.get_device_capability(chosen)[0])
+    elif chosen.type == "cpu" and width >= WIDE and cpu_multiplies_bfloat16():
+        usual = "bfloat16"
+    return Hardware(chosen, getattr(torch, usual if precision == "auto" else precision))
+
+
+def cuda_precision(generation: int) -> str:
+    """By the major compute capability. Tensor cores came with 7, as in a T4, and have had bfloat16 since 8."""
+    return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+
+
+def host_memory() -> int:
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
 
 
 def cpu_multiplies_bfloat16() -> bool:

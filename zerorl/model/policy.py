@@ -10,26 +10,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
+from transformers import GradientCheckpointingLayer
 
-from zerorl.errors import DivergedError, brief
-from zerorl.model import adapters, attention
-from zerorl.model.cpu import reuse_memory
+from zerorl.errors import DivergedError
+from zerorl.model import attention
 from zerorl.model.decoder import Decoder, FusedDecoder, OwnDecoder, can_fuse, own_decoder
 from zerorl.model.distributed import Processes
-from zerorl.model.footprint import Workload, check_fit, weight_dtype
 from zerorl.model.hardware import Hardware
 from zerorl.model.packing import Pack, pack_turns
-from zerorl.model.pretrained import loading
 from zerorl.model.rounding import use_rounding_layers
+from zerorl.model.saving import Origin, full_disk_as_oserror, save_weights
 from zerorl.model.shared_cache import SharedCache
 from zerorl.model.vocabulary import score_tokens
 from zerorl.records import Episode, Turn
 from zerorl.system.memory import loaded_models
 from zerorl.system.progress import say
 
-TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.15}
-"""The mean difference in log-probability up to which a faster path counts as the same model."""
+TOLERANCE = {torch.float32: 2e-3, torch.float16: 0.05, torch.bfloat16: 0.15}
+"""The mean difference in log-probability up to which a faster path counts as the same model.
+
+Qwen2.5's keys have biases in the hundreds, so even in float32 the order of a sum moves the fourth decimal.
+"""
 
 
 class Policy:
@@ -41,12 +42,13 @@ class Policy:
     def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, adapter: Any = None) -> None:
         self.model = model.eval()
         loaded_models.add(model)
-        if hardware.dtype == torch.bfloat16:
+        if hardware.dtype != torch.float32:
             use_rounding_layers(model)
         self.tokenizer = tokenizer
         self.hardware = hardware
         self.adapter = adapter
         """With LoRA, the PEFT wrapper around `model`."""
+        self.origin: Origin | None = None
         self.vocab_size = len(tokenizer)
         """Qwen has more logits than tokens. The spare ones are left out of every distribution."""
         self.processes = Processes()
@@ -56,9 +58,16 @@ class Policy:
         """Whether the fused decoder gives this model's probabilities. It is checked when it is first needed."""
         self.graphs_agree: bool | None = None
         """The same for decoding with CUDA graphs."""
+        self.padding_agrees: bool | None = None
+        """The same for prompts that are padded on the left, if it cannot pack."""
         self.prefill_tokens: int | None = None
         """If set, a model that cannot pack reads a prompt in pieces of this many tokens."""
         self._recomputed = 0
+
+    @property
+    def source(self) -> str:
+        """What it was loaded from."""
+        return self.origin.source if self.origin else self.model.name_or_path
 
     def describe(self) -> dict[str, Any]:
         return self.hardware.describe() | {"path": "tuned" if self.can_pack else "plain"}
@@ -75,8 +84,7 @@ class Policy:
     @contextmanager
     def decoding(self) -> Iterator[Decoder]:
         """The fastest forward pass that is right for this model. It is for the weights as they are now."""
-        if self.hardware.device.type == "cpu":
-            reuse_memory()
+        self.hardware.tidy_memory()
         if fused := self._fused(FusedDecoder.for_sampling):
             yield fused
         else:
@@ -84,7 +92,7 @@ class Policy:
                 yield own
 
     def hidden(self, pack: Pack, layout: attention.Layout) -> Tensor:
-        may_fuse = self.fuses_training and self.hardware.device.type == "cpu"
+        may_fuse = self.fuses_training and self.hardware.fuses_training
         fused = self._fused(partial(FusedDecoder.for_training, recomputed=self._recomputed)) if may_fuse else None
         decoder: Decoder = fused or OwnDecoder(self.model, self.hardware)
         return decoder.hidden(layout, *self._tensor([[pack.ids], [pack.positions]]))[0]
@@ -162,18 +170,10 @@ class Policy:
         return bool((logp.to(plain.device) - plain).abs().mean() < TOLERANCE[self.hardware.dtype])
 
     def save(self, folder: Path) -> None:
-        """Write a model that `from_pretrained` loads. Adapters are merged for good, so this ends training."""
-        factors, self.adapter = adapters.merge(self.model, self.adapter), None
+        """Write a model that `from_pretrained` loads, which with LoRA is a PEFT adapter. Training can go on."""
         with full_disk_as_oserror():
-            getattr(self.model, "save_whole", type(self.model).save_pretrained)(self.model, folder)
+            save_weights(self.model, self.origin, folder)
             self.tokenizer.save_pretrained(folder)
-            if factors:
-                torch.save(factors, folder / adapters.FILE)
-
-    def save_copy(self, folder: Path) -> None:
-        """As `save`, but training can go on."""
-        has_adapters = self.adapter is not None or any(hasattr(layer, "frozen_a") for layer in self.model.modules())
-        (copy.deepcopy(self) if has_adapters else self).save(folder)
 
     @torch.no_grad()
     def _by_turn(self, turns: Sequence[Turn], max_tokens: int | None, read: Callable[[Pack], Tensor]) -> list[Tensor]:
@@ -251,46 +251,3 @@ class Policy:
         if getattr(self.model.config.get_text_config(), "sliding_window", None) and not any(tree.windows):
             return False  # It keeps its window to its own masks, and this text is too short to show that.
         return self.agrees([turns[i] for i in pack.turns], packed)
-
-
-@contextmanager
-def full_disk_as_oserror() -> Iterator[None]:
-    """The Rust and C++ writers report a failed write with types of their own."""
-    try:
-        yield
-    except Exception as error:
-        if any(sign in str(error) for sign in ("os error", "inline_container", "file write failed")):
-            raise OSError(brief(error)) from error
-        raise
-
-
-def load_weights(work: Workload, hardware: Hardware, seed: int) -> Policy:
-    """The untrained model, ready to sample and to train."""
-    tokenizer = work.model.tokenizer()
-    check_fit(work, hardware)
-    source = work.model.folder(needs_weights=True)
-    torch.manual_seed(seed)  # before anything is initialised, adapters included
-    dtype = weight_dtype(work, hardware)
-    unmerges = hardware.dtype != torch.float32 and adapters.has_factors(source)
-    load = vision.load if (vision := work.model.vision()) else AutoModelForCausalLM.from_pretrained
-    with loading(source):
-        model: Any = load(source, dtype=torch.float32 if unmerges else dtype)
-    if unmerges:
-        adapters.unmerge(model, source, dtype)
-    adapter = None
-    if work.lora.rank:
-        from peft import LoraConfig, get_peft_model
-
-        lora: dict[str, Any] = {"r": work.lora.rank, "lora_alpha": work.lora.alpha, "target_modules": "all-linear"}
-        adapter = get_peft_model(model, LoraConfig(**lora))
-    elif work.freeze_embeddings:
-        model.get_input_embeddings().requires_grad_(False)
-        model.get_output_embeddings().requires_grad_(False)
-    policy = Policy(model.to(hardware.device), tokenizer, hardware, adapter)
-    if not policy.can_pack:
-        say(
-            f"Warning: {work.model.name} does not support prefix-packed attention. "
-            "The results are the same, but sampling and training are several times slower."
-        )
-    work.model.adapt(policy)
-    return policy

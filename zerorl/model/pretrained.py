@@ -10,6 +10,7 @@ from zerorl.errors import ZerorlError, brief
 from zerorl.model.prompt import Prompt, build_prompt
 from zerorl.model.vision import vision_of
 from zerorl.spec.task import PromptSpec
+from zerorl.system.adapter_folders import base_of, plain_lora
 from zerorl.system.digests import model_digest
 from zerorl.system.files import write_json
 
@@ -22,14 +23,20 @@ class Pretrained:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.adapter = plain_lora(name)
+        """The folder of a LoRA adapter. `folder` is then that of its base."""
 
     def folder(self, needs_weights: bool = False) -> str:
         """The folder or hub id that it loads from. The weights need only be there if they are asked for."""
-        return self.name
+        return base_of(self.adapter) if self.adapter else self.name
+
+    def source(self) -> str:
+        """What to name as a model to get these weights."""
+        return str(self.adapter or self.folder(needs_weights=True))
 
     def digest(self) -> str:
-        with loading(folder := self.folder(needs_weights=True)):
-            return model_digest(folder)
+        with loading(self.folder(needs_weights=True)):
+            return model_digest(self.source())
 
     def adapt(self, policy: Any) -> None:
         """Change the policy once it has loaded, such as by giving it another attention."""
@@ -38,7 +45,11 @@ class Pretrained:
         return load_config(self.folder())
 
     def tokenizer(self) -> Any:
-        return load_tokenizer(self.folder())
+        """Its `name_or_path` is that of the whole model, which decides how images become tokens."""
+        has_own = self.adapter and (self.adapter / "tokenizer_config.json").is_file()
+        tokenizer = load_tokenizer(str(self.adapter) if has_own else self.folder())
+        tokenizer.name_or_path = self.folder()
+        return tokenizer
 
     def vision(self) -> Any:
         with loading(self.folder()):
@@ -72,7 +83,7 @@ class Pretrained:
         return context - response_tokens
 
     def check_same_tokens(self, teacher: str, reason: str) -> None:
-        if load_tokenizer(teacher).get_vocab() != self.tokenizer().get_vocab():
+        if Pretrained(teacher).tokenizer().get_vocab() != self.tokenizer().get_vocab():
             raise ZerorlError(
                 f"{reason}, and {teacher} has another tokenizer than {self.name}. "
                 "Choose a larger model of the same family."

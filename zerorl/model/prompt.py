@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -62,6 +64,7 @@ class Prompt:
     messages: tuple[dict[str, str], ...] = field(default=(), repr=False, compare=False)
     """In the chat style, the messages that `before` and `after` were made from. The last holds `SLOT`."""
     tools: list[dict[str, Any]] | None = field(default=None, repr=False, compare=False)
+    template_options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def render(self, question: str, tokenizer: Any = None) -> str:
         """With the `tokenizer`, a question that is a conversation goes through its chat template."""
@@ -80,7 +83,8 @@ class Prompt:
         messages = [{"role": "system", "content": "\n\n".join(system)}] if system else []
         messages += [*own, *earlier, {"role": "user", "content": frame["content"].replace(SLOT, last["content"])}]
         try:
-            return tokenizer.apply_chat_template(messages, tools=self.tools, tokenize=False, add_generation_prompt=True)
+            options = {"tools": self.tools, "add_generation_prompt": True} | self.template_options
+            return tokenizer.apply_chat_template(messages, tokenize=False, **options)
         except TemplateError as error:
             raise ZerorlError(
                 f"The model's chat template refuses the messages that end in {last['content'][:60]!r}: {brief(error)}."
@@ -190,7 +194,7 @@ def build_prompt(
         messages += [{"role": "system", "content": spec.system}] if spec.system else []
         for question, response in zip(asked, [*responses, SLOT], strict=True):
             messages += [{"role": "user", "content": question}, {"role": "assistant", "content": response}]
-        text, end_of_turn, between = _chat(tokenizer, messages, tools)
+        text, end_of_turn, between = _chat(tokenizer, messages, tools, spec.template_options)
         end_ids.append(end_of_turn)
     else:
         text = f"{spec.system}\n\n" if spec.system else ""
@@ -200,9 +204,8 @@ def build_prompt(
             stop += ("\n" + label[0],)  # the model has begun the template again
     before, _, after = text.rpartition(SLOT)
     unique_ids = tuple(dict.fromkeys(i for i in end_ids if i is not None))
-    return Prompt(
-        spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids, between, tuple(messages[:-1]), tools
-    )
+    chat = tuple(messages[:-1]), tools, spec.template_options
+    return Prompt(spec.style, before, after, tuple(dict.fromkeys(stop)), unique_ids, between, *chat)
 
 
 def _asks_for_box(tokenizer: Any) -> bool:
@@ -211,17 +214,25 @@ def _asks_for_box(tokenizer: Any) -> bool:
     return bool(tokenizer.chat_template) and r"\boxed" in tokenizer.apply_chat_template(message, tokenize=False)
 
 
-def _chat(tokenizer: Any, messages: list[dict[str, str]], tools: Any) -> tuple[str, int | None, str]:
+def _chat(
+    tokenizer: Any, messages: list[dict[str, str]], tools: Any, options: dict[str, Any]
+) -> tuple[str, int | None, str]:
     """The conversation as text, the token that closes the assistant's turn, and the text up to the user's next one."""
     if not tokenizer.chat_template:
         raise ZerorlError("This model has no chat template. Set prompt.style to plain, boxed or r1.")
-    closing = tokenizer.apply_chat_template(messages, tokenize=False).rpartition(SLOT)[2]
+    _check_options(tokenizer, options)
+    render = partial(tokenizer.apply_chat_template, tokenize=False, **options)
+    closing = render(messages).rpartition(SLOT)[2]
     closing_ids = tokenizer(closing, add_special_tokens=False).input_ids
     end_of_turn = next((i for i in closing_ids if i in tokenizer.added_tokens_decoder), None)
     exchange = [{"role": role, "content": SLOT} for role in ("user", "assistant", "user")]
-    between = tokenizer.apply_chat_template(exchange, tokenize=False).rpartition(SLOT)[0].rpartition(SLOT)[2]
-    return (
-        tokenizer.apply_chat_template(messages[:-1], tools=tools, tokenize=False, add_generation_prompt=True),
-        end_of_turn,
-        between,
-    )
+    between = render(exchange).rpartition(SLOT)[0].rpartition(SLOT)[2]
+    return render(messages[:-1], tools=tools, add_generation_prompt=True), end_of_turn, between
+
+
+def _check_options(tokenizer: Any, options: dict[str, Any]) -> None:
+    """A template passes over a variable that it does not know, so a misspelt one would leave thinking on."""
+    words = set(re.findall(r"\w+", str(tokenizer.chat_template))) - {"messages", "tools", "add_generation_prompt"}
+    for name in options.keys() - words:
+        hint = "".join(f" Did you mean '{word}'?" for word in get_close_matches(name, words, 1))
+        raise ZerorlError(f"prompt.template_options sets '{name}', which is no option of this chat template.{hint}")

@@ -1,4 +1,4 @@
-"""Round trained weights to bfloat16 without losing what they have learned.
+"""Round trained weights to 16 bits without losing what they have learned.
 
 A pretrained weight is exactly a bfloat16 number, and RL moves it by far less than the gap to the next one. Rounding to
 the nearest, as autocast does, gives the pretrained weight back, so the policy hardly changes until late in a run. Here
@@ -18,12 +18,12 @@ from zerorl.model.kernels import has_kernel
 PERIOD = 131_071  # The thresholds repeat after this many weights. It is prime, so that rows do not share theirs.
 
 
-def to_bfloat16(weight: Tensor) -> Tensor:
+def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """The same weight always gives the same result, so sampling and training compute with the same model."""
-    if weight.dtype != torch.float32:
-        return weight.detach().bfloat16()
-    bits = weight.detach().reshape(-1).view(torch.int32)
-    return round_bits(bits, _thresholds(weight.device)).view(torch.bfloat16).view(weight.shape)
+    if weight.dtype != torch.float32 or dtype == torch.float32:
+        return weight.detach().to(dtype)
+    bits, round_to = weight.detach().reshape(-1).view(torch.int32), round_bits if dtype == torch.bfloat16 else _to_half
+    return round_to(bits, _thresholds(weight.device)).view(dtype).view(weight.shape)
 
 
 @has_kernel("layers")
@@ -36,8 +36,17 @@ def round_bits(bits: Tensor, thresholds: Tensor) -> Tensor:
     return out
 
 
+def _to_half(bits: Tensor, thresholds: Tensor) -> Tensor:
+    """float16 lacks the lowest 13 bits of a float32's fraction. Once those are 0, the conversion is exact."""
+    out = torch.empty_like(bits, dtype=torch.float16)
+    thresholds = (thresholds >> 3).repeat(64)
+    for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
+        target.copy_((piece + thresholds[: len(piece)]).bitwise_and_(-(2**13)).view(torch.float32))
+    return out
+
+
 class RoundingLinear(nn.Linear):
-    """Under autocast, it rounds its weight with `to_bfloat16`."""
+    """Under autocast, its weight is `rounded`."""
 
     def forward(self, input: Tensor) -> Tensor:
         is_rounded = torch.is_autocast_enabled(input.device.type) and self.weight.dtype == torch.float32
@@ -53,7 +62,7 @@ def use_rounding_layers(model: nn.Module) -> None:
 class _Rounded(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weight: Tensor) -> Tensor:
-        return to_bfloat16(weight)
+        return rounded(weight, torch.get_autocast_dtype(weight.device.type))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from zerorl.system.digests import config_file
 def vision_of(model: str) -> Any:
     """None for a model that reads only text. Otherwise an object with two methods.
 
-    `ids(name)` gives an image's token ids, and `load(source, dtype)` a causal model that reads them. That model may
-    have a function `save_whole(model, folder)`, which then takes the place of `save_pretrained`.
+    `ids(name)` gives an image's token ids, and `load(source, dtype, device_map)` a causal model that reads them. That
+    model may have a function `save_whole`, in place of `save_pretrained`, and `saved_base`, its layers' name there.
     """
     kind = json.loads(config_file(model).read_text(encoding="utf-8")).get("model_type")
     return registry.find("vision", kind)(model) if kind in registry.names("vision") else None

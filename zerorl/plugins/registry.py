@@ -20,7 +20,7 @@ CORE = {
     "generator": {"local": "zerorl.inference.local:LocalGenerator"},
     "advantage": {name: f"zerorl.train.advantages:{name}" for name in ("normalized", "centered", "leave_one_out")},
     "loss": {name: f"zerorl.train.losses:{name}" for name in ("ppo", "gspo", "cispo")},
-    "optimizer": {name: f"zerorl.train.optimizers:{name}" for name in ("adamw", "sgd", "muon")},
+    "optimizer": {name: f"zerorl.train.optimizers:{name}" for name in ("adamw", "adamw_8bit", "sgd", "muon")},
     "model": {"default": "zerorl.experiment.build:pretrained"},
 }
 

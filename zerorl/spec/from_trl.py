@@ -22,6 +22,7 @@ SAME = {
     "mask_truncated_completions": "grpo.mask_truncated",
     "max_completion_length": "max_new_tokens",
     "seed": "seed",
+    "chat_template_kwargs": "prompt.template_options",
 }
 CHOICES: dict[str, dict[Any, dict[str, Any]]] = {
     "loss_type": {
@@ -37,7 +38,14 @@ CHOICES: dict[str, dict[Any, dict[str, Any]]] = {
         "constant": {"grpo.schedule": "constant", "grpo.warmup_steps": 0},
         "constant_with_warmup": {"grpo.schedule": "constant"},
     },
-    "optim": {"adamw_torch": {}, "adamw_torch_fused": {}, "sgd": {"grpo.optimizer": "sgd"}},
+    "optim": {
+        "adamw_torch": {},
+        "adamw_torch_fused": {},
+        "adamw_8bit": {"grpo.optimizer": "adamw_8bit"},
+        "adamw_bnb_8bit": {"grpo.optimizer": "adamw_8bit"},
+        "sgd": {"grpo.optimizer": "sgd"},
+    },
+    "fp16": {False: {}, True: {"precision": "float16"}},
     "use_vllm": {False: {}, True: {"generator": "vllm"}},
     "use_cpu": {False: {}, True: {"device": "cpu"}},
 }
@@ -71,7 +79,10 @@ def settings_of(config: Any) -> dict[str, Any]:
             settings |= {"grpo.loss": "cispo", "grpo.clip_low": 1, "grpo.clip_high": settings["grpo.clip_high"] - 1}
         else:
             lacking[field] = value
-    settings |= {"grpo.betas": [config.adam_beta1, config.adam_beta2]} if "grpo.optimizer" not in settings else {}
+    if settings.get("grpo.optimizer") != "sgd":
+        settings["grpo.betas"] = [config.adam_beta1, config.adam_beta2]
+    if "prompt.template_options" in settings:
+        settings["prompt.style"] = "chat"
     settings |= {"grpo.max_grad_norm": config.max_grad_norm or 1e9}  # TRL's 0 turns clipping off.
     settings["log_to"] = next((name for name in ("tensorboard", "wandb") if name in config.report_to), None)
 

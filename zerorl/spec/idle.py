@@ -41,11 +41,13 @@ def idle_settings(spec: RunSpec) -> dict[str, str]:
     idle = {stage: f"while stages is {spec.stages}. Add {stage} to stages" for stage in unread}
     if "grpo" in idle:
         idle |= dict.fromkeys(["callbacks", "budget", *(["generator"] if ":" in spec.generator else [])], idle["grpo"])
-    if spec.grpo.optimizer not in ("adamw", "muon"):
+    if spec.grpo.optimizer not in ("adamw", "adamw_8bit", "muon"):
         keys = ["grpo.betas"] if spec.grpo.optimizer == "sgd" else ["grpo.betas", "grpo.weight_decay"]
         idle |= dict.fromkeys(keys, f"while grpo.optimizer is {spec.grpo.optimizer}")
     if not spec.lora.rank:
         idle["lora.alpha"] = "while lora.rank is 0. Set a rank"
+    if spec.prompt.style != "chat":
+        idle["prompt.template_options"] = f"while prompt.style is {spec.prompt.style}. Set it to chat"
     if not spec.data.pass_rate:
         idle["data.pass_rate_samples"] = "while data.pass_rate is not set"
     if not spec.eval.samples:

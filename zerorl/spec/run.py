@@ -73,10 +73,10 @@ class CoreSpec(Section):
         Annotated[int, Field(ge=0)] | Literal["all"], BeforeValidator(_count_or_all), OPERATIONAL
     ] = 0
     """How many of the latest GRPO checkpoints to keep as models that `RUN@STEP` can name: a number, or all."""
-    device: Annotated[str, matching(r"auto|cpu|mps|cuda(:\d+)?", "auto, cpu, mps, cuda or cuda:N")] = "auto"
-    """auto, cpu, mps, cuda or cuda:N."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Compute precision: float32, bfloat16, or auto for bfloat16 on a GPU or a CPU that supports it natively."""
+    device: Annotated[str, matching(r"auto|gpu|cpu|mps|cuda(:\d+)?", "auto, gpu, cpu, mps, cuda or cuda:N")] = "auto"
+    """cpu, mps, cuda or cuda:N. auto takes a GPU if there is one, and gpu stops if there is none."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Compute precision: float32, bfloat16, float16, or auto for the 16 bits that the processor has natively."""
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: Annotated[int | None, OPERATIONAL] = Field(None, ge=1)
@@ -125,6 +125,8 @@ class CoreSpec(Section):
             raise ZerorlError("Without its budget, this run has no end. Set grpo.steps.")
         if self.stages == "load" and not self.load.model:
             raise ZerorlError("stages=load needs load.model.")
+        if self.lora.quantize and self.trains and not self.lora.rank:
+            raise ZerorlError("Weights in 4 bits cannot train. Set a lora.rank, or unset lora.quantize.")
         if self.sharded and self.lora.rank:
             raise ZerorlError("sharded=true is for tuning a model's own weights. Set lora.rank=0, or sharded=false.")
         if self.sharded and self.grpo.optimizer != "adamw":

@@ -65,7 +65,7 @@ def find_model(reference: str, spec: Any) -> str:
 def _starting_model(run: Path, spec: Any) -> str:
     """A branch begins in its parent's folder. If the parent has been extended since, those weights have moved."""
     info = read_json(run / "run.json", "format_version")
-    model = registry.find("model", "default")(spec).folder(needs_weights=True)
+    model = registry.find("model", "default")(spec).source()
     for candidate in (model, *map(str, kept_models(Path(model).parent).values())):
         with suppress(OSError, ValueError):  # A path that is gone is taken for the id of a model on the hub.
             if began_with(info, candidate):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from zerorl.plugins import registry
+from zerorl.records import json_value
 from zerorl.spec.section import MAX_SAMPLES, PLUGIN_NAME, Commas, Fraction, Section, Strings, Text, UserCode
 
 AnswerType = Literal["integer", "number", "expression", "list", "choice", "text"]
@@ -89,6 +90,8 @@ class PromptSpec(Section):
     """Your own wording, with `{question}` once. With the chat style it is the user's message."""
     system: Text | None = None
     """A system prompt: the system message with the chat style, and otherwise the first paragraph."""
+    template_options: Annotated[dict[str, Any], BeforeValidator(lambda value: json_value(value or {}))] = Field({})
+    """Variables of the chat template, as in `{enable_thinking: false}` (TRL's `chat_template_kwargs`)."""
     shots: int = Field(0, ge=0)
     """Worked examples put before every question, in training too."""
     stop: Strings = ()

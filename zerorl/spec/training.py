@@ -31,7 +31,7 @@ class GrpoSpec(Section):
     collect: Annotated[Plugin | None, UserCode("collector")] = None
     """Your own `collect(draw, rollout)`, which samples and returns the episodes to learn from."""
     optimizer: Annotated[str, registered("optimizer", or_plugin=True), UserCode("optimizer")] = "adamw"
-    """adamw, sgd, muon, or your own `make(parameters, lr)`."""
+    """adamw, adamw_8bit, sgd, muon, or your own `make(parameters, lr)`."""
     learning_rate: float = Field(1e-5, gt=0)
     """Peak learning rate."""
     betas: Annotated[tuple[Beta, Beta], Commas] = (0.9, 0.999)
@@ -151,3 +151,5 @@ class LoraSpec(Section):
     """LoRA rank, on every linear layer; 0 is full fine-tuning."""
     alpha: float = Field(32.0, gt=0)
     """LoRA's alpha. The adapters are scaled by `alpha / rank`."""
+    quantize: Literal["4bit"] | None = None
+    """4bit holds the frozen weights in NF4, as QLoRA does. It needs bitsandbytes."""

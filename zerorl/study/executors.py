@@ -3,12 +3,13 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import accumulate
 from queue import SimpleQueue
+from typing import Any
 
 from zerorl.errors import ZerorlError
 from zerorl.experiment import build
@@ -18,7 +19,6 @@ from zerorl.study.plan import PlannedRun
 Ended = Generator[list[tuple[Job, str | None]], None, None]
 """Jobs, each with why it failed or None."""
 Executor = Callable[[Sequence[Job]], Ended]
-PROCESS_BYTES = 500 * 10**6  # Python with torch and transformers, before any model.
 
 
 def shares_of(runs: Sequence[PlannedRun], workers: int) -> list[dict[str, str]]:
@@ -38,29 +38,39 @@ def worker_shares(workers: int, devices: set[str]) -> list[dict[str, str]]:
     shares = [thread_limits(max(1, cores // workers)) for _ in range(workers)]
     if named := sorted(device for device in devices if device.startswith("cuda:")):
         raise ZerorlError(f"device={named[0]} would put all {workers} workers on one GPU. Set device=auto.")
-    if devices & {"auto", "cuda"} and (gpus := visible_gpus()):
+    if devices & {"auto", "gpu", "cuda"} and (gpus := visible_gpus()):
         if workers > len(gpus):
             raise ZerorlError(f"{workers} workers need a GPU for each, and this machine has {len(gpus)}.")
         shares = [share | {"CUDA_VISIBLE_DEVICES": gpu} for share, gpu in zip(shares, gpus, strict=False)]
     return shares
 
 
+def check_gpus(devices: Iterable[str]) -> None:
+    for device in set(devices) - {"auto", "cpu"}:
+        from zerorl.model.devices import find_device
+
+        find_device(device)
+
+
 def check_memory(runs: Sequence[PlannedRun], workers: int) -> None:
     """Workers on the CPU share one memory, and the system kills a process when that is full."""
     if workers == 1:
         return
-    from zerorl.model.footprint import capacity, footprint
-    from zerorl.model.hardware import choose_hardware
+    from zerorl.experiment.memory_plan import least_memory, rough_memory
+    from zerorl.model.hardware import choose_hardware, host_memory
+    from zerorl.train.rehearsal import PROCESS_BYTES
 
-    needs = []
-    for arm, seeds in Counter(run.arm for run in runs).items():
-        spec = arm.spec
-        hardware = choose_hardware(spec.device, spec.precision)
-        is_local = hardware.device.type != "cuda" and not spec.is_served
-        model_bytes = spec.processes * sum(footprint(build.workload(spec), hardware).values()) if is_local else 0
-        needs += [PROCESS_BYTES + model_bytes] * seeds
-    totals = list(accumulate(sorted(needs, reverse=True)[:workers]))
-    if len(totals) > 1 and totals[-1] > (available := capacity(choose_hardware("cpu"))):
+    def totals_by(measure: Callable[[Any], int]) -> list[int]:
+        needs = []
+        for arm, seeds in Counter(run.arm for run in runs).items():
+            is_local = choose_hardware(arm.spec.device).kind != "cuda" and not arm.spec.is_served
+            needs += [measure(arm.spec) if is_local else PROCESS_BYTES] * seeds
+        return list(accumulate(sorted(needs, reverse=True)[:workers]))
+
+    if totals_by(lambda spec: spec.processes * rough_memory(spec))[-1] < (available := host_memory()):
+        return
+    totals = totals_by(lambda spec: least_memory(spec, build.hardware_for(spec)))
+    if len(totals) > 1 and totals[-1] > available:
         fitting = max(1, sum(total <= available for total in totals))
         raise ZerorlError(
             f"{workers} workers need at least {totals[-1] / 1e9:.1f} GB, with up to {totals[0] / 1e9:.1f} GB for a "
@@ -71,6 +81,7 @@ def check_memory(runs: Sequence[PlannedRun], workers: int) -> None:
 @contextmanager
 def locally(runs: Sequence[PlannedRun], shares: Sequence[dict[str, str]]) -> Iterator[Executor]:
     """An executor with a worker for each share. Their kernels import torch while the study is being checked."""
+    check_gpus(run.arm.spec.device for run in runs)  # Every run would otherwise fail in turn.
     with ExitStack() as stack:
         runners = [stack.enter_context(closing(JobRunner(share))) for share in shares]
         if not runs[0].arm.spec.user_code:  # A run with plug-ins gets a kernel of its own.

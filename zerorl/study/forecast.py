@@ -11,11 +11,13 @@ from zerorl.analysis.crossed import Components, components, detectable
 from zerorl.analysis.edits import look_number, share_of_alpha
 from zerorl.analysis.measures import MEASURES, Measure
 from zerorl.analysis.outcome import Outcome, compared_pairs, depends_on_seed, set_alpha
+from zerorl.errors import ZerorlError
 from zerorl.experiment import build
 from zerorl.inference.task import Task
 from zerorl.plugins import registry
 from zerorl.store.run_folder import RunFolder, study_run
 from zerorl.study.ablate import checked_arm
+from zerorl.study.executors import check_gpus
 from zerorl.study.folders import stored_study
 from zerorl.study.plan import Plan, PlannedArm
 from zerorl.study.stored_plans import plans_with_results
@@ -76,6 +78,10 @@ def _power(plan: Plan, tasks: Mapping[str, Task], out: Path, look: int) -> str:
 
 def _time(plan: Plan, tasks: Mapping[str, Task], out: Path, workers: int) -> str:
     """An arm that has a finished run goes by that. Any other goes by its arithmetic, for short and long responses."""
+    try:
+        check_gpus(arm.spec.device for arm in plan.arms)
+    except ZerorlError as error:
+        return f"It cannot run on this machine, so its time is not known. {str(error).splitlines()[0]}"
     low = high = 0.0
     for arm in (arm for arm in plan.arms if arm.name in tasks):
         runs = _runs(plan, arm, out)
@@ -136,7 +142,7 @@ def _passes(arm: PlannedArm, task: Task, share_of_limit: float, seeds: int, grpo
 
 def _seconds(arm: PlannedArm, passes: float, share_of_rate: float, workers: int) -> float:
     """A pass takes two operations a parameter."""
-    from zerorl.model.footprint import skeleton
+    from zerorl.model.weights import skeleton
 
     model, (rate, is_shared) = skeleton(build.pretrained(arm.spec)), _matmul_rate(arm.spec.device, arm.spec.precision)
     rate *= min(share_of_rate, model.get_input_embeddings().embedding_dim / FULL_WIDTH)

@@ -109,7 +109,7 @@ def _spec(run: Summary, changes: dict[str, Any]) -> Any:
     """It keeps the run's own name for the starting model, such as `zerorl:testbed`, while that means the same."""
     path, spec = str(run.folder.path), run.spec
     scoring, start = scoring_spec(f"{path}@0", changes), find_model(f"{path}@0", spec)
-    is_in_place = spec.is_served or start == build.pretrained(spec).folder(needs_weights=True)
+    is_in_place = spec.is_served or start == build.pretrained(spec).source()
     own = {key: value for key, value in scoring.flat().items() if key.startswith("prompt.")}
     own |= {"model": spec.model if is_in_place else start}
     own |= {"stages": "load", "load.model": str(Path(find_model(path, spec)).resolve())} if spec.trains else {}

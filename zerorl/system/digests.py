@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from zerorl.seeds import derive
+from zerorl.system.adapter_folders import base_of, is_adapter
 from zerorl.system.files import cache_folder
 
 CACHED_BYTES = 2**22
@@ -54,10 +55,12 @@ def path_digest(path: Path) -> str:
 
 
 def model_digest(model: str) -> str:
-    """Of a folder's weights, configuration and tokenizer. For a model on the hub, its commit."""
-    if (folder := Path(model)).is_dir():
-        return files_digest(folder, (file for file in folder.glob("[!.]*") if file.name not in NOT_PART_OF_A_MODEL))
-    return config_file(model).parent.name
+    """Of a folder's weights, configuration and tokenizer, and of an adapter's base. For a hub's model, its commit."""
+    if not (folder := Path(model)).is_dir():
+        return config_file(model).parent.name
+    own = files_digest(folder, (file for file in folder.glob("[!.]*") if file.name not in NOT_PART_OF_A_MODEL))
+    base = base_of(folder) if is_adapter(model) else model
+    return own if Path(base).resolve() == folder.resolve() else text_digest(own + model_digest(base))
 
 
 def config_file(model: str) -> Path:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -64,6 +65,14 @@ def append_text(path: Path, text: str) -> None:
 def _cannot_write(path: Path, error: OSError) -> ZerorlError:
     cause = error.strerror or error
     return ZerorlError(f"Cannot write {path}: {cause}. Make room or choose another place, then try again.")
+
+
+def link(path: Path, target: Path) -> None:
+    """Have `path` read as the file `target`. Windows lets only an administrator make a symbolic link."""
+    if sys.platform == "win32":
+        shutil.copyfile(target, path)
+    else:
+        path.symlink_to(target.resolve())
 
 
 def remove(path: Path) -> None:

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
 
-from zerorl.errors import DivergedError
-from zerorl.model.cpu import reuse_memory
+from zerorl.errors import DivergedError, ZerorlError
+from zerorl.model import adapters
 from zerorl.model.hardware import is_out_of_memory
 from zerorl.model.packing import Pack
 from zerorl.model.policy import Policy
@@ -21,6 +22,7 @@ from zerorl.system.progress import say
 from zerorl.train import checkpoint
 
 SMALLEST_PASS = 16  # Below this many tokens, every turn already has a pass of its own.
+FIRST_LOSS_SCALE = 2.0**16  # as in torch's GradScaler
 T = TypeVar("T")
 
 
@@ -33,10 +35,11 @@ class Learner:
         batch_tokens: int | None = None,
         max_new_tokens: int = 0,
     ) -> None:
-        if not policy.adapter and policy.model.dtype == torch.bfloat16:  # It was loaded only to be sampled.
-            policy.model.float()
-        if policy.hardware.device.type == "cpu":
-            reuse_memory()
+        if not policy.adapter:  # It may have been loaded only to be sampled.
+            if not all(weight.is_floating_point() for weight in policy.model.parameters()):
+                raise ZerorlError("Weights in 4 bits cannot train. Load the policy with a lora.rank.")
+            adapters.merge(policy.model if policy.model.dtype == torch.float32 else policy.model.float())
+        policy.hardware.tidy_memory()
         self.policy, self.max_grad_norm = policy, max_grad_norm
         self.trained = self._trained_policy()
         """The model that takes the gradients. It is the policy itself unless that is sharded among processes."""
@@ -46,6 +49,8 @@ class Learner:
         self.budget = policy.hardware.batch_tokens(batch_tokens, max_new_tokens)
         """The tokens in one forward and backward pass. It halves whenever memory runs out."""
         self.recomputes = policy.hardware.recomputes(max_new_tokens)
+        self.loss_scale = FIRST_LOSS_SCALE if policy.hardware.dtype == torch.float16 else 1.0
+        """Small gradients would vanish in float16, so the backward pass is of this multiple of the loss."""
         self.hit_oom = False
         """True after an out-of-memory retry."""
         self.changed = False
@@ -66,6 +71,7 @@ class Learner:
         """Leave the gradient of a loss, summed over all packs and processes, in `.grad`.
 
         `loss_of` gives `outputs` scalars: a pack's loss, and then any statistics. Their sums are returned.
+        If float16 overflows, the passes are taken again at a lower scale. GradScaler would drop the rollout instead.
         """
 
         def accumulate() -> Tensor:
@@ -74,7 +80,7 @@ class Learner:
             for pack in self._packs(turns):
                 with self._saving_memory(pack):
                     loss, *statistics = loss_of(pack)
-                    loss.backward()
+                    (loss * self.loss_scale).backward()
                 sums += torch.stack([loss, *statistics]).detach()
             return sums
 
@@ -85,19 +91,25 @@ class Learner:
                 weight.grad = torch.zeros_like(weight)
         self._sum_gradients()
         self.policy.processes.all_reduce([sums])
+        if self.loss_scale > 1 and sums[0].isfinite() and not self._gradient_norm().isfinite():
+            self.loss_scale /= 4
+            return self.backward(turns, loss_of, outputs)
+        if self.loss_scale > 1:
+            torch._foreach_div_(self._gradients(), self.loss_scale)
         return sums.tolist()
 
     def step(self, loss: float, name: str = "The loss") -> float:
         """Clip the gradient and take an optimiser step. Returns the gradient's norm before clipping."""
-        norm = self._clip_gradients().item()
+        if (norm := self._gradient_norm()) > self.max_grad_norm:  # Torch would otherwise multiply each gradient by 1.
+            torch._foreach_mul_(self._gradients(), (self.max_grad_norm / (norm + 1e-6)).item())
         try:
-            if not math.isfinite(loss + norm):
+            if not math.isfinite(loss + norm.item()):
                 raise DivergedError(f"{name} or its gradient is not finite")
             self.changed = True
             self.optimizer.step()
         finally:
             self.optimizer.zero_grad()
-        return norm
+        return norm.item()
 
     def imitate(self, turns: Sequence[Turn]) -> float:
         """One step of supervised learning on the turns' responses. Returns the loss, in nats a token."""
@@ -110,7 +122,9 @@ class Learner:
         """Replace the last checkpoint, which stays whole until this one is."""
         checkpoint.check_loadable(self.plugin_state.get("states", {}))
         state = {key: companion.state_dict() for key, companion in self.companions.items()}
-        checkpoint.write(path, state | {"step": step, "plugins": self.plugin_state} | self._own_state(path, step))
+        state |= {"step": step, "plugins": self.plugin_state}
+        state |= {"loss_scale": self.loss_scale} if self.policy.hardware.dtype == torch.float16 else {}
+        checkpoint.write(path, state | self._own_state(path, step))
 
     def load(self, path: Path) -> int:
         """Returns the checkpoint's step, or 0 if there is none."""
@@ -126,6 +140,7 @@ class Learner:
                 self._reset_adam(state["updates"])
                 shards = checkpoint.shards_folder(path, state["step"])
                 checkpoint.transfer_shards("load", shards, self._tensors(), self.policy.processes.group)
+            self.loss_scale = min(self.loss_scale, state.get("loss_scale", FIRST_LOSS_SCALE))
             # Copies, since the state's tensors keep the file open.
             self.plugin_state = copy.deepcopy(state.get("plugins", {}))
             for key, companion in self.companions.items():
@@ -139,6 +154,9 @@ class Learner:
             return nullcontext()
         hardware, config = self.policy.hardware, self.policy.model.config.get_text_config()
         return self.trained.recomputing(0 if self.hit_oom else hardware.layers_kept(config, len(pack.ids)))
+
+    def _gradients(self) -> list[Tensor]:
+        return [weight.grad for weight in self.weights if weight.grad is not None]
 
     def _reset_adam(self, updates: int) -> None:
         """Adam makes its state at its first step. Shards are loaded into it in place, so it has to exist before."""
@@ -183,13 +201,10 @@ class Learner:
         return self.trained.pack(turns, self.budget)
 
     def _sum_gradients(self) -> None:
-        self.policy.processes.all_reduce(weight.grad for weight in self.weights if weight.grad is not None)
+        self.policy.processes.all_reduce(self._gradients())
 
-    def _clip_gradients(self) -> Tensor:
-        norm = torch.nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
-        if norm > self.max_grad_norm:  # `clip_grad_norm_` would otherwise multiply every gradient by 1.
-            torch.nn.utils.clip_grads_with_norm_(self.weights, self.max_grad_norm, norm)
-        return norm
+    def _gradient_norm(self) -> Tensor:
+        return torch.nn.utils.get_total_norm(self._gradients())
 
     def _own_state(self, path: Path, step: int) -> dict[str, Any]:
         return {"weights": self.policy.trainable(), "optimizer": self.optimizer.state_dict()}
@@ -197,4 +212,8 @@ class Learner:
     def _load_whole(self, state: dict[str, Any]) -> None:
         for name, weight in self.trained.trainable().items():
             weight.copy_(checkpoint.shaped_like(weight, state["weights"][name]))
-        self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+        # The moments go straight to the device, since the host may have no room for a copy. Counts stay where they are.
+        device = self.policy.hardware.device
+        self.optimizer.load_state_dict(
+            tree_map_only(Tensor, lambda x: x.to(device if x.ndim else x.device, copy=True), state["optimizer"])
+        )

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from zerorl.errors import PluginError
+from zerorl.model.weights import need_bitsandbytes
 from zerorl.plugins import registry
 from zerorl.plugins.loading import blaming
 from zerorl.spec.training import GrpoSpec
@@ -27,6 +28,17 @@ def make_optimizer(parameters: list[Tensor], spec: GrpoSpec, embeddings: Sequenc
 
 def adamw(parameters: list[Tensor], lr: float, spec: GrpoSpec, **_: Any) -> Optimizer:
     return torch.optim.AdamW(parameters, lr, spec.betas, weight_decay=spec.weight_decay, fused=True)
+
+
+def adamw_8bit(parameters: list[Tensor], lr: float, spec: GrpoSpec, embeddings: Sequence[Tensor]) -> Optimizer:
+    """AdamW with its moments in 8 bits (Dettmers et al., 2022). As in transformers, the embeddings' stay in 32."""
+    need_bitsandbytes("grpo.optimizer=adamw_8bit")
+    from bitsandbytes.optim import AdamW8bit
+
+    inner = [weight for weight in parameters if id(weight) not in map(id, embeddings)]
+    small = AdamW8bit(inner, lr, spec.betas, weight_decay=spec.weight_decay)
+    rest = [weight for weight in parameters if id(weight) in map(id, embeddings)]
+    return Combined(small, adamw(rest, lr, spec)) if rest else small
 
 
 def sgd(parameters: list[Tensor], lr: float, spec: GrpoSpec, **_: Any) -> Optimizer:

@@ -23,7 +23,7 @@ from zerorl.model.attention import Layout
 from zerorl.model.hardware import is_out_of_memory
 from zerorl.model.packing import Pack
 from zerorl.model.policy import Policy
-from zerorl.model.rounding import RoundingLinear, to_bfloat16
+from zerorl.model.rounding import RoundingLinear, rounded
 from zerorl.records import Turn
 from zerorl.system.integrity import seal
 from zerorl.system.trust import trust_file
@@ -71,7 +71,7 @@ class ShardedLearner(Learner):
     def refresh(self) -> None:
         """Give the whole model the trained weights, rounded as the shards' own forward pass rounds them."""
         for whole, weight in self._gathered():
-            whole.copy_(weight if whole.dtype == weight.dtype else to_bfloat16(weight))
+            whole.copy_(rounded(weight, whole.dtype))
 
     def send_weights(self) -> list[tuple[Tensor, Tensor]]:
         """On rank 0, each trained weight of the whole model, with its float32 value on the CPU."""
@@ -81,13 +81,13 @@ class ShardedLearner(Learner):
     @contextmanager
     def exact_weights(self) -> Iterator[None]:
         pairs = self.send_weights()
-        rounded = [whole.data for whole, _ in pairs]
+        in_use = [whole.data for whole, _ in pairs]
         try:
             for whole, exact in pairs:
                 whole.data = exact
             yield
         finally:
-            for (whole, _), data in zip(pairs, rounded, strict=True):
+            for (whole, _), data in zip(pairs, in_use, strict=True):
                 whole.data = data
 
     def finish(self) -> None:
@@ -116,7 +116,7 @@ class ShardedLearner(Learner):
         sharded, embeddings = _ShardedPolicy(policy), policy.model.get_input_embeddings().weight
         for layer in policy.model.modules():
             if type(layer) is RoundingLinear and layer.weight.requires_grad and layer.weight is not embeddings:
-                layer.weight.data = to_bfloat16(layer.weight)
+                layer.weight.data = rounded(layer.weight, policy.hardware.dtype)
         policy.model.requires_grad_(False)
         return sharded
 
@@ -131,8 +131,8 @@ class ShardedLearner(Learner):
     def _sum_gradients(self) -> None:
         """FSDP has done that in each backward pass."""
 
-    def _clip_gradients(self) -> Tensor:
-        norm: Any = super()._clip_gradients()
+    def _gradient_norm(self) -> Tensor:
+        norm: Any = super()._gradient_norm()
         return norm.full_tensor()
 
     def save_shards(self, folder: Path) -> None:

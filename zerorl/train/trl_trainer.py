@@ -14,8 +14,9 @@ import torch
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from zerorl.errors import DivergedError, ZerorlError
-from zerorl.model.cpu import reuse_memory
-from zerorl.model.policy import Policy, full_disk_as_oserror
+from zerorl.model.hardware import Hardware
+from zerorl.model.policy import Policy
+from zerorl.model.saving import full_disk_as_oserror
 from zerorl.records import Episode
 from zerorl.system.integrity import is_intact_folder, seal
 from zerorl.system.interrupts import deferring_interrupt
@@ -69,6 +70,7 @@ def configure(
         gradient_accumulation_steps=size // per_pass,
         use_cpu=policy.hardware.device.type == "cpu",
         bf16=policy.hardware.dtype == torch.bfloat16,
+        fp16=policy.hardware.dtype == torch.float16,
         dataloader_pin_memory=False,
         seed=spec.seed,
         logging_steps=1,
@@ -80,7 +82,21 @@ def configure(
         **{CHECKPOINTING: recomputes} | own,
     )
     config._n_gpu = min(config.n_gpu, 1)  # left alone, the trainer spreads over every GPU and multiplies the batch
+    _keep_to(policy.hardware, config)
     return config
+
+
+def _keep_to(hardware: Hardware, config: Any) -> None:
+    """transformers takes the first GPU whichever is asked for, and TRL uses Triton wherever that is installed."""
+    config._setup_devices = config.distributed_state.device = hardware.device
+    if hardware.kind == "cuda":
+        torch.cuda.set_device(hardware.device.index or 0)
+        if not hardware.has_triton_kernels:
+            from trl.kernels import chunked_logprob
+            from trl.trainer import utils
+
+            chunked_logprob._TRITON_AVAILABLE = False
+            vars(utils)["is_triton_available"] = lambda: False
 
 
 def train(trainer: Any, stage: str, checkpoint_every: int, tokens: Sequence[int], more: Mapping[str, str]) -> list[Any]:
@@ -120,13 +136,14 @@ class _Steps(TrainerCallback):
         self.start = 0.0
 
     def on_step_begin(self, args: Any, *_: Any, **__: Any) -> None:
-        if args.use_cpu:
-            reuse_memory()
+        Hardware(args.device, torch.float32).tidy_memory()
         self.start = time.perf_counter()
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         log = state.log_history[-1]
         if "loss" in log:
+            if args.fp16 and not math.isfinite(log["grad_norm"]):  # GradScaler has skipped this step.
+                log["grad_norm"] = 0.0
             if not math.isfinite(log["loss"] + log["grad_norm"]):
                 raise DivergedError("The loss or its gradient is not finite")
             log["seconds"] = time.perf_counter() - self.start

@@ -14,6 +14,7 @@ from zerorl.system.progress import in_live_notebook
 
 ANY = ("any", None)
 MAX_LISTED = 200
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 # JupyterLab takes the arrow keys to move between cells, unless an element opts out. ipywidgets cannot set that.
 KEEP_ARROW_KEYS = """
 document.addEventListener("focusin", window.zerorlKeepArrowKeys ??= (event) => {
@@ -91,8 +92,8 @@ class View(ABC):
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         if not in_live_notebook():
             return {"text/html": self.html()}
-        bundle = self.widget._repr_mimebundle_()
-        return bundle | {"text/plain": repr(self), "text/html": self.widget.children[-1].value}
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}  # ipywidgets 7 and 8 alike
+        return {WIDGET_VIEW: view, "text/plain": repr(self), "text/html": self.widget.children[-1].value}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: display it in a notebook>"

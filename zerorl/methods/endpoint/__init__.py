@@ -6,7 +6,7 @@ from typing import Any
 
 from zerorl.extend import Method, RunSpec, ZerorlError
 from zerorl.extend.system import SECRET_NAME, holds_key
-from zerorl.methods.endpoint.spec import ADDRESS, IN_WORDS, EndpointSpec, is_address
+from zerorl.methods.endpoint.spec import ADDRESS, IN_WORDS, LIMITS, EndpointSpec, is_address
 
 
 def uses_chat(spec: RunSpec) -> bool:
@@ -44,6 +44,9 @@ class Endpoint(Method):
         if not self.is_used(spec):
             return
         _refuse_secrets(spec.endpoint.extra)
+        limits = [spec.endpoint.extra.get(key, 1) for key in LIMITS]
+        if limits == [None, None] or not all(limit is None or isinstance(limit, int) for limit in limits):
+            raise ZerorlError(f"endpoint.extra must leave {' or '.join(LIMITS)} a number, or no budget can be kept.")
         if spec.generator == "endpoint":
             _refuse_what_it_cannot_do(spec)
         if not find_spec("openai"):
@@ -74,6 +77,11 @@ def _refuse_what_it_cannot_do(spec: RunSpec) -> None:
     needs_weights = {"data.pass_rate": spec.data.pass_rate, "reflection.probes": spec.reflection.probes}
     if keys := [key for key, is_set in needs_weights.items() if is_set]:
         raise ZerorlError(f"generator=endpoint cannot honour {' or '.join(keys)}. Set generator=local.")
+    if uses_chat(spec) and spec.prompt.template_options:
+        raise ZerorlError(
+            "The server applies its own chat template. In place of prompt.template_options, "
+            "set endpoint.extra={chat_template_kwargs: {...}}."
+        )
     if uses_chat(spec) and (names := [name for name in ("search", "tools") if spec.uses(name)]):
         raise ZerorlError(
             f"The chat API cannot continue a response, which {names[0]} would do. Set endpoint.api=completions."

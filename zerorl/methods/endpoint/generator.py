@@ -23,7 +23,7 @@ from zerorl.extend.system import say
 from zerorl.methods.endpoint import uses_chat
 from zerorl.methods.endpoint.replies import Reply, ReplyLog, Request, collect
 from zerorl.methods.endpoint.server import NoAnswerError, Server
-from zerorl.methods.endpoint.spec import is_address
+from zerorl.methods.endpoint.spec import LIMITS, is_address
 from zerorl.methods.endpoint.stand_in import to_messages
 
 # Servers have defaults of their own for these, such as llama.cpp's top_k of 40, which would change the distribution.
@@ -79,12 +79,14 @@ class EndpointGenerator:
             body |= {"prompt": self._prompt(ids)} | WHOLE_DISTRIBUTION
         body |= {"temperature": sampling.temperature}
         if sampling.temperature:
-            body |= {"seed": seed % 2**31, "top_p": sampling.top_p} | (
-                {"top_k": sampling.top_k} if sampling.top_k else {}
-            )
-        body = {key: value for key, value in (body | self.spec.endpoint.extra).items() if value is not None}
+            body |= {"seed": seed % 2**31} | ({"top_k": sampling.top_k} if sampling.top_k else {})
+            # 1 is the chat API's default, and reasoning models refuse the field whatever its value.
+            body |= {} if self.is_chat and sampling.top_p == 1 else {"top_p": sampling.top_p}
+        if (extra := self.spec.endpoint.extra).get("max_tokens", 1) is None:  # The limit then goes by its newer name.
+            body |= {"max_completion_tokens": sampling.max_new_tokens}
+        body = {key: value for key, value in (body | extra).items() if value is not None}
         context = (self.server.url, sampling.temperature and seed, rules.stop)
-        return Request(body, len(ids), body.get("max_completion_tokens", sampling.max_new_tokens), context)
+        return Request(body, len(ids), max(body.get(key, 0) for key in LIMITS), context)
 
     def _prompt(self, ids: list[int]) -> str | list[int]:
         """Every server takes text. Ids are sent only if a question spells out a control token, to keep that text."""

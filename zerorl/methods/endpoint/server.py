@@ -9,7 +9,7 @@ import openai
 
 from zerorl.extend import ZerorlError
 from zerorl.extend.system import redact
-from zerorl.methods.endpoint.replies import Reply, Request
+from zerorl.methods.endpoint.replies import RefusedError, Reply, Request
 from zerorl.methods.endpoint.spec import EndpointSpec
 
 KEY = "OPENAI_API_KEY"
@@ -25,7 +25,9 @@ class Server:
         self.url, self.retries, self._key = spec.url, spec.retries, os.environ.get(KEY, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ZerorlError(f"{KEY} holds a character that no key has. Set it again.")
-        self.client = openai.OpenAI(base_url=spec.url, api_key=self._key or "none", max_retries=spec.retries)
+        # A reply may take any time. The client would send a slow request again, and each try is paid for.
+        options: dict[str, Any] = {"max_retries": spec.retries, "timeout": openai.Timeout(None, connect=30)}
+        self.client = openai.OpenAI(base_url=spec.url, api_key=self._key or "none", **options)
 
     def models(self) -> list[str]:
         """The names that the server lists. Some servers have no list, and some keys may not read it."""
@@ -91,8 +93,9 @@ class Server:
             said = " ".join(redact(error.message.replace(self._key, "[key]") if self._key else error.message).split())[
                 :300
             ]
+            if getattr(error, "status_code", 0) in (400, 413, 422):
+                raise RefusedError(f"{self.url} failed: {said}") from None
             advice = {
-                **dict.fromkeys((400, 422), "To leave out a field that it refuses, set endpoint.extra={FIELD: null}."),
                 404: "Check the address, which usually ends in /v1, and endpoint.model and endpoint.api.",
                 429: f"Lower endpoint.concurrency, or raise endpoint.retries. {RESUMES}",
             }.get(getattr(error, "status_code", 0), RESUMES)

@@ -10,6 +10,7 @@ from zerorl.extend import OPERATIONAL, RUNS_CODE, Section, Text, json_value, mat
 # An address is stored in the run folder, so it may hold neither a password nor a query, either of which could be a key.
 ADDRESS = r"https?://[^\s/@?#]+(/[^\s?#]*)?"
 IN_WORDS = "an address such as http://127.0.0.1:8000/v1, with no password or query. A key goes in OPENAI_API_KEY"
+LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 def is_address(model: str | None) -> bool:

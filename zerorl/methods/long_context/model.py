@@ -9,7 +9,7 @@ from transformers import AttentionInterface
 
 from zerorl.extend import RunSpec, ZerorlError, derive
 from zerorl.extend.running import Pretrained, load_config, loading
-from zerorl.extend.system import cache_folder, exclusive, replacing, write_json
+from zerorl.extend.system import cache_folder, exclusive, link, replacing, write_json
 from zerorl.extend.training import Policy
 from zerorl.methods.long_context import ContextSpec
 from zerorl.methods.long_context.attention import DualChunk, causal, vertical_slash
@@ -64,7 +64,7 @@ def with_config(model: str, changes: dict[str, Any], needs_weights: bool) -> str
             with replacing(folder) as partial:
                 write_json(partial / "config.json", config)
                 for file in files:
-                    (partial / file.name).symlink_to(file)
+                    link(partial / file.name, file)
     return str(folder)
 
 
@@ -74,6 +74,7 @@ def adapt(policy: Policy, settings: ContextSpec) -> None:
         policy.can_pack, policy.prefill_tokens = False, settings.prefill_chunk or PREFILL_CHUNK
     if not settings.has_own_attention:
         return
+    policy.padding_agrees = False
     model, sparse = policy.model, partial(vertical_slash, verticals=settings.verticals, slashes=settings.slashes)
     attend: Any = sparse if settings.sparse else causal
     if settings.method == "dual-chunk":

@@ -100,7 +100,7 @@ class Template:
         messages: list[dict[str, Any]] = [{"role": "user", "content": "?"}]
         messages += [{"role": "assistant", "content": "", "tool_calls": calls[:1]}]
         messages += [{"role": "tool", "name": name, "content": SLOT} for name in names]
-        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        text = _ready_for_reply(tokenizer, messages, prompt.template_options)
         first, *others = tokenizer(text.rpartition("\ue001")[2].split(SLOT), add_special_tokens=False).input_ids
         ids = first[next(place for place, token in enumerate(first) if token in prompt.end_ids) :]
         for result, after in zip(results, others, strict=True):
@@ -111,13 +111,13 @@ class Template:
 Format = Fenced | Template
 
 
-def choose_format(tools: dict[str, Tool], spec: ToolSpec, style: str, tokenizer: Any) -> Format:
+def choose_format(tools: dict[str, Tool], spec: ToolSpec, prompt: PromptSpec, tokenizer: Any) -> Format:
     """`tokenizer` is the caller's to give away, since it may be given a response template."""
-    if spec.format == "fenced" or (spec.format == "auto" and style != "chat"):
+    if spec.format == "fenced" or (spec.format == "auto" and prompt.style != "chat"):
         return Fenced(tools, spec.describe)
     from trl.chat_template_utils import add_response_schema, supports_tool_calling
 
-    if style != "chat":
+    if prompt.style != "chat":
         raise ZerorlError("tool.format=template needs prompt.style=chat.")
     if not supports_tool_calling(tokenizer):
         if spec.format == "auto":
@@ -131,4 +131,8 @@ def choose_format(tools: dict[str, Tool], spec: ToolSpec, style: str, tokenizer:
             "Set tool.format=fenced."
         ) from None
     question = [{"role": "user", "content": "?"}]
-    return Template(tools, parser, tokenizer.apply_chat_template(question, tokenize=False, add_generation_prompt=True))
+    return Template(tools, parser, _ready_for_reply(tokenizer, question, prompt.template_options))
+
+
+def _ready_for_reply(tokenizer: Any, messages: list[dict[str, Any]], options: dict[str, Any]) -> str:
+    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)

@@ -123,6 +123,6 @@ def _within(turn: Turn, room: int) -> Turn:
 def prepare_tools(spec: RunSpec) -> Task:
     tools, model = load_tools(spec.tools), build.pretrained(spec)
     with open_toolbox(tools, spec.tool):  # A sandbox that does not start is found before any weights load.
-        calls = choose_format(tools, spec.tool, spec.prompt.style, model.tokenizer())
+        calls = choose_format(tools, spec.tool, spec.prompt, model.tokenizer())
     make_task = partial(ToolTask, format=calls, settings=spec.tool, context_tokens=model.prompt_room(0))
     return prepare_problems(spec, make_prompt=calls.build_prompt, make_task=make_task)

@@ -1,5 +1,6 @@
 """Take a run's GRPO steps with TRL's trainer."""
 
+import math
 import tempfile
 from statistics import fmean
 from typing import Any
@@ -88,7 +89,8 @@ def take_steps(stage: GrpoStage, steps: range) -> None:
 
     class Steps(TrainerCallback):
         def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            if not all(weight.grad is None or weight.grad.isfinite().all() for weight in ours.weights):
+            is_finite = all(weight.grad is None or weight.grad.isfinite().all() for weight in ours.weights)
+            if not is_finite and not args.fp16:  # In float16, GradScaler skips such a step.
                 raise DivergedError("The loss or its gradient is not finite")
             ours.changed = True
             ours.optimizer.param_groups[0]["lr"] = learning_rate(grpo, first + state.global_step // updates)
@@ -97,6 +99,7 @@ def take_steps(stage: GrpoStage, steps: range) -> None:
             if "loss" in state.log_history[-1] and state.global_step % updates == 0:
                 step, logs = first + state.global_step // updates - 1, state.log_history[-updates:]
                 stats = {key: fmean(log[name] for log in logs) for key, name in METRICS.items() if name in logs[0]}
+                stats = {key: value for key, value in stats.items() if math.isfinite(value)}
                 stats["learning_rate"] = learning_rate(grpo, step)
                 policy.model.eval()
                 stage.after_update({f"train/{key}": value for key, value in stats.items()})

@@ -54,8 +54,8 @@ class ImageEmbedding(nn.Embedding):
         return embedded.index_put((is_image,), images[image, codes % 2**PLACE_BITS])
 
 
-def load_language_model(source: str, dtype: torch.dtype, processor: Any) -> Any:
-    whole = AutoModelForImageTextToText.from_pretrained(source, dtype=dtype)
+def load_language_model(source: str, dtype: torch.dtype, device_map: Any, processor: Any) -> Any:
+    whole = AutoModelForImageTextToText.from_pretrained(source, dtype=dtype, device_map=device_map)
     config = whole.model.text_model.config
     with torch.device("meta"):
         model: Any = AutoModelForCausalLM.from_config(config, dtype=dtype)
@@ -63,18 +63,12 @@ def load_language_model(source: str, dtype: torch.dtype, processor: Any) -> Any:
     model.config, model.name_or_path, config.name_or_path = config, source, source
     embedding = model.get_input_embeddings()
     embedding.__class__, embedding.encoder = ImageEmbedding, Encoder(whole, processor)
-    model.save_whole = save_whole
+    model.save_whole, model.saved_base = save_whole, "model.text_model"
     return model
 
 
-def save_whole(model: Any, folder: Path) -> None:
-    """Write the vision-language model with `model`, which may be a copy, as its language model."""
+def save_whole(model: Any, folder: Path, **options: Any) -> None:
+    """Write the vision-language model of which `model` is the language model."""
     encoder = model.get_input_embeddings().encoder
-    whole = encoder.whole
-    own = whole.model.text_model, whole.lm_head
-    try:
-        whole.model.text_model, whole.lm_head = model.model, model.lm_head
-        whole.save_pretrained(folder)
-    finally:
-        whole.model.text_model, whole.lm_head = own
+    encoder.whole.save_pretrained(folder, **options)
     encoder.processor.save_pretrained(folder)

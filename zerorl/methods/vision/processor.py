@@ -35,10 +35,10 @@ class Vision:
         first, start = int(name, 16) << PLACE_BITS, self._marked.index(self.image_token)
         return [~(first + i - start) if token == self.image_token else token for i, token in enumerate(self._marked)]
 
-    def load(self, source: str, dtype: Any) -> Any:
+    def load(self, source: str, dtype: Any, device_map: Any) -> Any:
         from zerorl.methods.vision.language_model import load_language_model
 
-        return load_language_model(source, dtype, self.processor)
+        return load_language_model(source, dtype, device_map, self.processor)
 
     @cached_property
     def _marked(self) -> list[int]:

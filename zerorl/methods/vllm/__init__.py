@@ -27,6 +27,8 @@ class Vllm(Method):
     def validate(self, spec: RunSpec) -> None:
         if self.is_used(spec) and spec.vllm.overlap and not spec.vllm.url:
             raise ZerorlError("vllm.overlap needs a server on another device. Start one, and set vllm.url.")
+        if self.is_used(spec) and spec.lora.quantize and spec.grpo_steps:
+            raise ZerorlError("vLLM would sample from other weights than the 4-bit ones. Set generator=local.")
         if spec.vllm.overlap and (spec.grpo.sampler or spec.grpo.collect):
             raise ZerorlError(
                 "vllm.overlap samples a step ahead, which grpo.sampler and grpo.collect cannot. Unset it."

@@ -21,7 +21,7 @@ from torch import Tensor
 from zerorl.extend import RunSpec, Turn, ZerorlError, brief, derive
 from zerorl.extend.running import Progress, Prompt, Sampling, extend_until_stop, response_text
 from zerorl.extend.system import replacing
-from zerorl.extend.training import TOLERANCE, LocalGenerator, Policy, adapters, full_disk_as_oserror, to_bfloat16
+from zerorl.extend.training import TOLERANCE, LocalGenerator, Policy, adapters, full_disk_as_oserror, rounded
 from zerorl.methods.vllm.server import ServerError, connect, serving
 
 REQUESTS = 256  # This many are under way at once. Each is for all the samples of one prompt.
@@ -179,5 +179,5 @@ def _merged_weights(policy: Policy) -> dict[str, Tensor]:
         if name.endswith(".weight") and isinstance(getattr(layer, "base_layer", layer), torch.nn.Linear):
             a, b = adapters.active_factors(layer)
             merged = merged + b.float() @ a.float() if len(a) else merged
-        weights[name] = (to_bfloat16(merged) if policy.hardware.dtype == torch.bfloat16 else merged).cpu()
+        weights[name] = rounded(merged, policy.hardware.dtype).cpu()
     return weights

@@ -94,8 +94,7 @@ def _options(policy: "Policy", spec: RunSpec) -> tuple[list[str], dict[str, str]
     """Its arguments and its environment. Awake, it takes the part of the GPU that the trainer can do without."""
     import torch
 
-    from zerorl.extend.running import build
-    from zerorl.extend.training import capacity, footprint
+    from zerorl.extend.training import least_memory
 
     hardware = policy.hardware
     options = [policy.model.name_or_path, "--dtype", hardware.precision, "--max-model-len", "auto"]
@@ -104,7 +103,7 @@ def _options(policy: "Policy", spec: RunSpec) -> tuple[list[str], dict[str, str]
         options += ["--no-enable-chunked-prefill"]  # On a CPU, a seeded request fails if its prompt is read in parts.
         return [*options, "--enforce-eager", "--kv-cache-memory-bytes", str(2**30)], ENVIRONMENT
     torch.cuda.empty_cache()
-    share = max(0.1, 0.9 - sum(footprint(build.workload(spec), hardware).values()) / capacity(hardware))
+    share = max(0.1, 0.9 - least_memory(spec, hardware) / hardware.total_memory())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count()))))
     gpu = {"CUDA_VISIBLE_DEVICES": visible.split(",")[hardware.device.index or 0]}
     return [*options, "--enable-sleep-mode", "--gpu-memory-utilization", f"{share:.2f}"], ENVIRONMENT | gpu

@@ -4,7 +4,9 @@ The function in PyTorch is the definition: it runs where there is no kernel, and
 Triton comes with torch's CUDA builds. Both libraries are imported only when a kernel is first needed.
 """
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from importlib import import_module
 from typing import Any, TypeVar, cast
@@ -16,6 +18,23 @@ from zerorl.errors import brief
 from zerorl.system.progress import say
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Thread(threading.local):
+    only_allocates = False
+
+
+thread = _Thread()
+
+
+@contextmanager
+def only_allocating() -> Iterator[None]:
+    """Have a CPU's kernels make their outputs and compute nothing, as fake tensors need."""
+    thread.only_allocates = True
+    try:
+        yield
+    finally:
+        thread.only_allocates = False
 
 
 def has_kernel(module: str, on_gpu: bool = True) -> Callable[[Function], Function]:
@@ -31,11 +50,17 @@ def has_kernel(module: str, on_gpu: bool = True) -> Callable[[Function], Functio
             if on_gpu and run_on(first.device):
                 with torch.cuda.device_of(first):  # Triton launches on the current GPU, wherever its tensors are.
                     return kernel("cuda")(first, *rest)
-            return (kernel("cpu") if first.is_cpu else definition)(first, *rest)
+            return (kernel("cpu") if first.is_cpu and not _in_float16(first, *rest) else definition)(first, *rest)
 
         return cast(Function, call)
 
     return decorate
+
+
+def _in_float16(*arguments: Any) -> bool:
+    """Numba has no float16. A CPU then runs the definitions, as a T4 does."""
+    autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    return any(getattr(value, "dtype", value) is torch.float16 for value in (autocast, *arguments))
 
 
 @cache

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zerorl.model.kernels import thread
+
 MOST_THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 _current = threading.local()
 """Numba keeps its count for each calling thread."""
@@ -31,6 +33,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def call(*arguments: Any) -> None:
+        if thread.only_allocates:
+            return
         if getattr(_current, "threads", 0) != (threads := torch.get_num_threads()):
             numba.set_num_threads(min(threads, MOST_THREADS))
             torch.set_num_threads(threads)  # Numba's first use sets OpenMP's count, which is torch's too.
@@ -42,5 +46,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """It shares the memory of a contiguous tensor. Reshaping an array costs a fraction of what a tensor's does."""
+    if thread.only_allocates:
+        return np.broadcast_to(0, tensor.shape)
     tensor = (tensor.detach() if tensor.requires_grad else tensor).contiguous()
     return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

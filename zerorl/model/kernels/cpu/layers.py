@@ -8,6 +8,7 @@ from numba import prange
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
+from zerorl.model.kernels import thread
 from zerorl.model.kernels.cpu import as_array, compiled, kernel
 from zerorl.model.kernels.cpu.arithmetic import F32, dot, exp
 from zerorl.model.kernels.cpu.simd import load, read, store, stored, total
@@ -30,7 +31,8 @@ def swiglu(gate_up):
 
 def round_bits(bits, thresholds):
     out = torch.empty_like(bits, dtype=torch.int16)
-    _round_bits(np.from_dlpack(bits), thresholds, out)  # `Tensor.numpy` would pin storage that FSDP frees after use.
+    if not thread.only_allocates:  # `Tensor.numpy` would pin storage that FSDP frees after use.
+        _round_bits(np.from_dlpack(bits), thresholds, out)
     return out
 
 
