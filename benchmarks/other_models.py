@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 HYBRID = {"model_type": "qwen3_5_text", "layer_types": [*["linear_attention"] * 3, "full_attention"], "head_dim": 32}
@@ -24,12 +25,12 @@ EXPERTS = {"model_type": "qwen3_moe", "num_experts": 8, "num_experts_per_tok": 2
 def rate(model: str) -> float:
     """It uses only names that every release has."""
     import zerorl
-    from zerorl.model.prompt import Prompt
-    from zerorl.steps import load_policy, rollout
+    from zerorl.steps import load_policy, prepare_task, rollout
 
-    policy = load_policy(zerorl.load_spec("quickstart", {"model": model, "device": "cpu", "precision": "float32"}))
-    prompt = Prompt("plain", "Question: ", "\nAnswer:", (), tuple(range(0, policy.vocab_size, 40)))
-    problems, rates = list(zerorl.load_problems("stories"))[:32], []
+    spec = zerorl.load_spec("quickstart", {"model": model, "device": "cpu", "precision": "float32"})
+    task = prepare_task(spec, lambda: None)
+    policy, problems, rates = load_policy(spec), list(task.train)[:32], []
+    prompt = replace(task.prompt, stop=(), end_ids=tuple(range(0, policy.vocab_size, 40)))
     rollout(policy, prompt, problems[:2], samples=2, max_new_tokens=4, temperature=1.0, seed=0)
     for seed in range(int(os.environ.get("N",3))):
         start = time.process_time()
