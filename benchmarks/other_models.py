@@ -2,6 +2,7 @@
 
 With the folder of another release's checkout, that is timed too. 32 prompts get 8 responses each, of up to 128 tokens.
 One token in 40 ends a response, so their lengths are mixed. The figure is tokens for each second of one core.
+The prompts are generated stories, or those of `SOURCE`, as in `SOURCE=math500`.
 """
 
 import os
@@ -20,6 +21,7 @@ HYBRID |= {
     "linear_value_head_dim": 16,
 }
 EXPERTS = {"model_type": "qwen3_moe", "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+SOURCE = os.environ.get("SOURCE", "stories")
 
 
 def rate(model: str) -> float:
@@ -29,14 +31,12 @@ def rate(model: str) -> float:
 
     spec = zerorl.load_spec("quickstart", {"model": model, "device": "cpu", "precision": "float32"})
     task = prepare_task(spec, lambda: None)
-    policy, problems, rates = load_policy(spec), list(task.train)[:32], []
+    policy, problems = load_policy(spec), list(zerorl.load_problems(SOURCE))[:32]
     prompt = replace(task.prompt, stop=(), end_ids=tuple(range(0, policy.vocab_size, 40)))
     rollout(policy, prompt, problems[:2], samples=2, max_new_tokens=4, temperature=1.0, seed=0)
-    for seed in range(int(os.environ.get("N",3))):
-        start = time.process_time()
-        episodes = rollout(policy, prompt, problems, samples=8, max_new_tokens=128, temperature=1.0, seed=seed)
-        rates.append(sum(episode.tokens for episode in episodes) / (time.process_time() - start))
-    return sorted(rates)[len(rates)//2]
+    start = time.process_time()
+    episodes = rollout(policy, prompt, problems, samples=8, max_new_tokens=128, temperature=1.0, seed=0)
+    return sum(episode.tokens for episode in episodes) / (time.process_time() - start)
 
 
 def main(checkouts: list[str]) -> None:

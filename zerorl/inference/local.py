@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import torch
@@ -55,7 +55,8 @@ class LocalGenerator:
 
     def batch_size(self, length: int) -> int:
         """How many sequences of `length` tokens are decoded at once."""
-        return self.policy.hardware.sampling_rows(self.policy.model.config.get_text_config(), length)
+        policy = self.policy
+        return policy.hardware.sampling_rows(policy.model.config.get_text_config(), length, refills=policy.can_pack)
 
     def generate(
         self, prompts: Sequence[Sequence[int]], sampling: Sampling, stop_rules: Prompt, progress: Progress = None
@@ -95,7 +96,7 @@ class LocalGenerator:
                 if policy.can_pack:
                     batch = _with_prompt_tokens(turns[: MOST_REFILLS * size], size * (longest + limit // 2))
                 elif self._can_pad():
-                    batch = turns[:size]
+                    batch = _with_little_padding(turns[:size], limit // 2)
                 else:
                     batch = [turn for turn in turns[:size] if len(turn.prompt_ids) == len(turns[0].prompt_ids)]
                 for turn in batch:
@@ -178,6 +179,13 @@ def _with_prompt_tokens(turns: list[Turn], most: int) -> list[Turn]:
             return turns[:count]
         seen.add(prompt)
     return turns
+
+
+def _with_little_padding(turns: list[Turn], response_tokens: int) -> list[Turn]:
+    """The first of `turns`, which are in order of length, for as long as padding adds no more than half to them."""
+    lengths = [len(turn.prompt_ids) + response_tokens for turn in turns]
+    fitting = (count for count, total in enumerate(accumulate(lengths), 1) if count * lengths[count - 1] <= 1.5 * total)
+    return turns[: max(fitting)]
 
 
 def _uniform_numbers(sampling: Sampling, order: list[int]) -> Tensor:

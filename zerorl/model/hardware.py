@@ -106,11 +106,12 @@ class Hardware:
             return 0
         return self.free_memory() // 2 // (self.dtype.itemsize * activation_values(config) * tokens)
 
-    def sampling_rows(self, config: Any, length: int) -> int:
-        """How many sequences of `length` tokens to decode at once."""
+    def sampling_rows(self, config: Any, length: int, refills: bool = True) -> int:
+        """How many sequences of `length` tokens to decode at once. A batch that no new row joins begins larger."""
         if self.kind != "cuda":
             tokens = min(2**16, CPU_CACHE_BYTES // (4 * cache_values(config)))
-            return max(1, min(8, 2**16 // length), min(128, tokens // length)) * 4 // self.dtype.itemsize
+            most = 128 if refills else 512
+            return max(1, min(8, 2**16 // length), min(most, tokens // length)) * 4 // self.dtype.itemsize
         row_bytes = self.dtype.itemsize * cache_values(config) * length + 24 * config.vocab_size
         return max(1, min(1024, self.free_memory() // 2 // row_bytes))
 

@@ -77,8 +77,8 @@ class StandIn(Hardware):
     def batch_tokens(self, asked: int | None = None, max_new_tokens: int = 0) -> int:
         return 1 if self.is_frugal else super().batch_tokens(asked, max_new_tokens)
 
-    def sampling_rows(self, config: Any, length: int) -> int:
-        return FEWEST_ROWS if self.is_frugal else super().sampling_rows(config, length)
+    def sampling_rows(self, config: Any, length: int, refills: bool = True) -> int:
+        return FEWEST_ROWS if self.is_frugal else super().sampling_rows(config, length, refills)
 
     def tidy_memory(self) -> None:
         pass
