@@ -26,10 +26,16 @@ PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 END_OF_TEXT = 151_643
+
+
+def every_other(completions: list[str], **_: object) -> list[float]:
+    return [float(i % 2) for i in range(len(completions))]
+
+
 SMALL = {"device": "cpu", "max_new_tokens": 8, "eval.limit": 1, "eval.samples": 0, "eval.shots": 0}
 SMALL |= {"grpo.steps": 2, "grpo.prompts_per_step": 1, "grpo.samples_per_prompt": 4, "grpo.minibatches": 1}
 SMALL |= {
-    "reward.random": 0.5,
+    "reward.custom": every_other,
     "reward.pay_truncated": True,
     "reward.check": False,
 }  # Random weights solve nothing, and never stop.
@@ -56,7 +62,7 @@ def main(wheel: str, *names: str) -> None:
                 model = save_files(Path(out, "model"), zerorl.load_spec(name).model, tokenizer)
                 run = zerorl.run(zerorl.load_spec(name, SMALL | {"model": model}), Path(out, "run"))
                 norms = run.metrics["train/grad_norm"].dropna().tolist()
-                assert len(norms) == 2 and all(map(math.isfinite, norms)) and any(norms)
+                assert len(norms) == 2 and all(map(math.isfinite, norms)) and all(norms)
                 print(f"{name}: {run.status}, with gradient norms of {norms[0]:.3g} and {norms[1]:.3g}", flush=True)
 
 

@@ -1,12 +1,15 @@
 """Whether a run fits its machine, by a rehearsal, and the smallest change by which it would."""
 
+import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from zerorl.errors import ZerorlError, brief
 from zerorl.experiment import build
+from zerorl.model.fake_tensors import OverLimitError
 from zerorl.model.hardware import Hardware, activation_values
 from zerorl.model.machines import Machine, named_gpu, this_machine
 from zerorl.model.weights import skeleton
@@ -86,8 +89,8 @@ def rehearse(spec: RunSpec | str | os.PathLike[str], gpu: str | None = None) -> 
     if (spec := load_spec(spec)).is_served:
         raise ZerorlError("A server runs this model, so it takes no memory here, and there is nothing to rehearse.")
     machine = named_gpu(gpu, spec.precision) if gpu is not None else this_machine(build.hardware_for(spec))
-    usual = _plan(spec, machine, is_frugal=False)
-    return usual if usual.fits else _with_advice(spec, machine)
+    usual = None if machine.kind == "cpu" else _fitting(spec, machine, is_frugal=False)
+    return usual or _with_advice(spec, machine)
 
 
 def check_fit(spec: RunSpec, hardware: Hardware) -> None:
@@ -128,7 +131,7 @@ def _with_advice(spec: RunSpec, machine: Machine) -> MemoryPlan:
     """A GPU's batches shrink when its memory runs out. On a CPU, the system kills the process instead."""
     plan = _plan(spec, machine, is_frugal := machine.kind != "cpu")
     for change in () if plan.fits else _changes(spec, machine):
-        if _plan(_changed(spec, change), machine, is_frugal).fits:
+        if _fitting(_changed(spec, change), machine, is_frugal):
             return replace(plan, change=change)
     return plan
 
@@ -164,9 +167,16 @@ def _changed(spec: Any, changes: Changes) -> Any:
     return spec
 
 
-def _plan(spec: RunSpec, machine: Machine, is_frugal: bool) -> MemoryPlan:
+def _fitting(spec: RunSpec, machine: Machine, is_frugal: bool) -> MemoryPlan | None:
+    """This gives up early on a run that does not fit."""
+    with suppress(OverLimitError):
+        return plan if (plan := _plan(spec, machine, is_frugal, machine.usable_memory)).fits else None
+    return None
+
+
+def _plan(spec: RunSpec, machine: Machine, is_frugal: bool, limit: float = math.inf) -> MemoryPlan:
     try:
-        peaks = peak_memory(_scene(spec), machine, is_frugal)
+        peaks = peak_memory(_scene(spec), machine, is_frugal, limit)
     except (RuntimeError, NotImplementedError, TypeError, IndexError, AssertionError) as error:
         raise CannotRehearseError(f"{spec.model} cannot be rehearsed on fake tensors: {brief(error)}.") from error
     return MemoryPlan(spec.model, machine, peaks, is_frugal, _copies(spec, machine))

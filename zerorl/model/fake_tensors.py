@@ -4,6 +4,7 @@ Weights, and all that is computed from them, are torch's fake tensors. Token ids
 the code takes the turns that it would take. torch's own `MemTracker` follows one pass of one module, and not a run.
 """
 
+import math
 import weakref
 from typing import Any
 
@@ -18,11 +19,16 @@ META = torch.device("meta")
 READS_A_VALUE = (aten._local_scalar_dense.default, aten.item.default, aten.is_nonzero.default)
 
 
+class OverLimitError(Exception):
+    pass
+
+
 class MemoryMeter(TorchDispatchMode):
     """Within it, `torch.empty` of floats is fake. Any fake number reads as 0, and any fake condition as true."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float = math.inf) -> None:
         super().__init__()
+        self.limit = limit
         self.fake_mode = _SharedFakeMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self.held = self.peak = 0
         self._storages: set[int] = set()
@@ -65,6 +71,8 @@ class MemoryMeter(TorchDispatchMode):
             self.held += (size := storage.nbytes())
             self.peak = max(self.peak, self.held)
             weakref.finalize(storage, self._free, key, size).atexit = False
+            if self.held > self.limit:
+                raise OverLimitError
 
     def _free(self, key: int, size: int) -> None:
         self._storages.discard(key)

@@ -141,7 +141,7 @@ class Policy:
 
     def frozen_copy(self) -> "Policy":
         model = copy.deepcopy(self.model).requires_grad_(False)
-        return Policy(model, self.tokenizer, self.hardware)
+        return type(self)(model, self.tokenizer, self.hardware)
 
     @contextmanager
     def recomputing(self, kept: int = 0) -> Iterator[None]:

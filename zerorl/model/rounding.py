@@ -6,6 +6,7 @@ each weight has a fixed random threshold instead. One that has moved by a tenth 
 with a chance of a tenth, so a product, which sums hundreds of weights, sees the whole update.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -30,19 +31,24 @@ def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
 def round_bits(bits: Tensor, thresholds: Tensor) -> Tensor:
     """A bfloat16 number is the upper half of a float32's bits. A threshold added to the lower may carry into it."""
     out = torch.empty_like(bits, dtype=torch.int16)
-    thresholds = thresholds.repeat(64)  # Larger pieces save launches.
-    for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
-        target.copy_((piece + thresholds[: len(piece)]).bitwise_right_shift_(16))
+    for target, raised in _raised(out, bits, thresholds):
+        target.copy_(raised.bitwise_right_shift_(16))
     return out
 
 
 def _to_half(bits: Tensor, thresholds: Tensor) -> Tensor:
     """float16 lacks the lowest 13 bits of a float32's fraction. Once those are 0, the conversion is exact."""
     out = torch.empty_like(bits, dtype=torch.float16)
-    thresholds = (thresholds >> 3).repeat(64)
-    for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
-        target.copy_((piece + thresholds[: len(piece)]).bitwise_and_(-(2**13)).view(torch.float32))
+    for target, raised in _raised(out, bits, thresholds[: len(bits)] >> 3):
+        target.copy_(raised.bitwise_and_(-(2**13)).view(torch.float32))
     return out
+
+
+def _raised(out: Tensor, bits: Tensor, thresholds: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Piece by piece, the place in `out` and the bits plus their thresholds. Large pieces save launches."""
+    thresholds = thresholds.repeat(min(64, -(-len(bits) // len(thresholds))))
+    for piece, target in zip(bits.split(len(thresholds)), out.split(len(thresholds)), strict=True):
+        yield target, piece + thresholds[: len(piece)]
 
 
 class RoundingLinear(nn.Linear):

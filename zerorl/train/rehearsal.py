@@ -62,10 +62,18 @@ class Peaks:
         return max(self.phases.values())
 
 
-def peak_memory(scene: Scene, machine: Machine, is_frugal: bool = False) -> Peaks:
-    """Every response is as long as it may be. With `is_frugal`, batches are as small as they can become."""
+def peak_memory(scene: Scene, machine: Machine, is_frugal: bool, limit: float) -> Peaks:
+    """Every response is as long as it may be. With `is_frugal`, batches are as small as they can become.
+
+    It raises `OverLimitError` as soon as the tensors take more than `limit`.
+    """
     quietly = warnings.catch_warnings(action="ignore")  # torch warns when a fake tensor is copied.
-    with quietly, MemoryMeter() as meter, kernels.only_allocating(), torch.random.fork_rng(devices=()):
+    with (
+        quietly,
+        MemoryMeter(math.inf if scene.shards else limit) as meter,
+        kernels.only_allocating(),
+        torch.random.fork_rng(devices=()),
+    ):
         policy = _load(scene.work, StandIn(torch.device("cpu"), machine.dtype, machine, meter, is_frugal))
         _held = [policy.frozen_copy() for _ in range(scene.frozen_copies)]
         trainer = scene.make_trainer(policy) if scene.make_trainer else None
@@ -90,6 +98,12 @@ def peak_memory(scene: Scene, machine: Machine, is_frugal: bool = False) -> Peak
     return Peaks(phases, PROCESS_BYTES + TOKEN_BYTES * tokens + more, gaps)
 
 
+class _UnprobedPolicy(Policy):
+    def _agrees(self, decoder: object) -> bool:
+        """Fake numbers cannot be compared."""
+        return True
+
+
 def _load(work: Workload, hardware: StandIn) -> Policy:
     model = skeleton(work.model, weight_dtype(work, hardware))
     with torch.device("meta"):  # PEFT cannot move fake weights.
@@ -98,7 +112,7 @@ def _load(work: Workload, hardware: StandIn) -> Policy:
             replace_with_bnb_linear(model, [head], quantization(hardware)).is_loaded_in_4bit = True
         adapter = prepare(model, work)
     materialize(model)
-    return Policy(model, work.model.tokenizer(), hardware, adapter)
+    return _UnprobedPolicy(model, work.model.tokenizer(), hardware, adapter)
 
 
 def _sample(policy: Policy, scene: Scene, prompts: int, samples: int, tokens: int) -> None:
