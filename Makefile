@@ -17,7 +17,7 @@ test-slow: install
 	$(PYTEST) -m slow
 
 # The Colab notebook in a browser, with Colab's versions. Its own first cell installs the project there.
-test-colab: .venv-oldest/installed
+test-colab: install .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest --noconftest tests/colab_notebook.py
 
 # The tests of everything that touches torch, transformers or TRL. A CUDA build of torch brings Triton's interpreter.

@@ -12,7 +12,6 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import tiny
 from support.harness import ROOT, read_lines, wait_for, write_lines
 
 FLAGS = "--no-sandbox --disable-gpu --disable-quic --disable-background-networking --disable-component-update"
@@ -26,11 +25,15 @@ def address(tmp_path):
     """Of `colab.ipynb` in the classic Notebook, which is the server that Colab has."""
     write_lines(tmp_path / "gsm8k_train.jsonl", SUMS[8:])
     write_lines(tmp_path / "gsm8k_test.jsonl", SUMS[:8])
-    overrides = SMALL | {"model": tiny.save_guesser(tmp_path / "model"), "data.folder": str(tmp_path)}
+    make = "import pathlib, sys, support.tiny; support.tiny.save_guesser(pathlib.Path(sys.argv[1]))"
+    # This environment does not have the project yet.
+    subprocess.run([ROOT / ".venv/bin/python", "-c", make, tmp_path / "model"], cwd=ROOT / "tests", check=True)
+    overrides = SMALL | {"model": str(tmp_path / "model"), "data.folder": str(tmp_path)}
     notebook = nbformat.read(ROOT / "notebooks/19_colab.ipynb", 4)
     notebook.cells[1].source += f"\nproject, out, overrides = {str(ROOT)!r}, 'drive/aha', {overrides!r}"
     nbformat.write(notebook, tmp_path / "colab.ipynb")
-    env = os.environ | dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"), str(home := tmp_path / "jupyter"))
+    home = tmp_path / "jupyter"
+    env = os.environ | {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "RUNTIME", "DATA")}
     env |= dict.fromkeys(("XDG_DATA_HOME", "XDG_CACHE_HOME"), str(tmp_path / "machine"))
     env |= {"PATH": f"{os.path.dirname(sys.executable)}{os.pathsep}{env['PATH']}", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", "notebook", "--ip=127.0.0.1", "--no-browser", "--allow-root"]
@@ -68,12 +71,13 @@ def test_it_installs_beside_colabs_packages_resumes_on_a_new_machine_and_shows_i
         after = read_lines(run / "metrics.jsonl")
         assert (after[:3], len(after)) == (before[:3], SMALL["grpo.steps"] + 1)  # The times too are the same.
         assert "Was it there before training?" in (tmp_path / "drive/aha/report.html").read_text()
-        track, explorer = page.locator(".zerorl-view").all()
+        page.screenshot(path=tmp_path / "colab.png")
+        expect(views := page.locator(".zerorl-view")).to_have_count(2, timeout=60_000)
+        track, explorer = views.all()
         track.locator("input[type=text]").fill("banana")
         track.locator("input[type=text]").press("Enter")
         expect(track).to_contain_text("“banana”", timeout=60_000)
         expect(explorer).to_contain_text("pears")
-        page.screenshot(path=tmp_path / "colab.png")
 
     pins = [line.split("==") for line in (ROOT / "constraints-oldest.txt").read_text().splitlines() if "==" in line]
     assert [[name, metadata.version(name).partition("+")[0]] for name, _ in pins] == pins

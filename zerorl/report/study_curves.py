@@ -39,6 +39,8 @@ def entropy_against_accuracy(arms: Sequence[Arm], name: str, places: Mapping[str
     series = {}
     for arm in arms:
         entropy, accuracy = (arm.series(key).mean(axis=1) for key in ("train/entropy", f"eval/{name}/greedy"))
+        if entropy.empty:
+            continue
         entropy = entropy.set_axis(entropy.index - 1).combine_first(entropy.tail(1))
         if len(points := pd.DataFrame({"x": entropy, "y": accuracy}).dropna()) > 2:
             series[arm.name] = points

@@ -63,7 +63,8 @@ class View(ABC):
     def widget(self) -> Any:
         rows = [ui.HBox(row, layout={"flex_flow": "row wrap", "grid_gap": "0 0.6rem"}) for row in self.rows()]
         script = {"output_type": "display_data", "data": {"application/javascript": KEEP_ARROW_KEYS}, "metadata": {}}
-        hidden = [ui.Output(outputs=(script,), layout={"display": "none"})] if self.controls else []
+        is_needed = self.controls and not ui.__version__.startswith("7.")  # JupyterLab 4 cannot show version 7.
+        hidden = [ui.Output(outputs=(script,), layout={"display": "none"})] if is_needed else []
         self._show(made := ui.VBox([*rows, *hidden, ui.HTML()], layout={"max_width": "62rem"}))
         return made.add_class("zerorl-view")
 
