@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from shapes import PUBLISHED, QWEN3_17B, QWEN_05B, SHAPES, SMOLLM2_135M, save_random_model, save_shape
+from shapes import PUBLISHED, QWEN3_06B, QWEN3_17B, QWEN_05B, SHAPES, SMOLLM2_135M, save_random_model, save_shape
 
 import zerorl
 from zerorl.spec.loading import dump_spec, presets
@@ -19,6 +19,7 @@ RUNS = {
     "SmolLM2-135M": (SMOLLM2_135M, {"grpo.prompts_per_step": 2, "max_new_tokens": 48}),
     "Qwen2.5-0.5B": (QWEN_05B, {"grpo.prompts_per_step": 1, "max_new_tokens": 16}),
     "Qwen3-1.7B, 2 layers": (QWEN3_17B | {"num_hidden_layers": 2}, {"grpo.prompts_per_step": 1, "max_new_tokens": 32}),
+    "Qwen3-0.6B, 8 layers": (QWEN3_06B | {"num_hidden_layers": 8}, {"grpo.prompts_per_step": 1, "max_new_tokens": 40}),
 }
 # A random reward leaves no group out of the update, and random weights write to the length limit.
 SETTINGS = {"device": "cpu", "grpo.steps": 2, "grpo.minibatches": 1, "freeze_embeddings": False, "reward.random": 0.5}

@@ -90,6 +90,8 @@ def shrunk(here, models, monkeypatch):
             return 96  # The tiny tokenizer needs more tokens for an expert's reply.
         if key in ("sft.steps", "agent.demonstrations") and flat["agent.env"] == "scienceworld":
             return value  # Its expert wins few games in so few turns.
+        if key == "device":
+            return "cpu"
         if key == "miniwob.tasks":
             return ["click-button", "enter-text"]
         if key == "sft.samples":

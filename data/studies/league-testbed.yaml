@@ -1,5 +1,7 @@
 # Every arm samples the same tokens and chooses its own learning rate. The measure is pass@1 on the hardest problems,
-# which levels off near 53% after twice this budget. That was seen in one run of GRPO, on validation problems.
+# which the testbed's own recipe leaves near 55%, where greedy accuracy is already over 90%.
+# The budget cannot be halved: GRPO's tuned rate is then 2e-4, and its seeds vary by 4 points, too much to detect 3.
+# At that budget no arm chose 5e-5 or 4e-4, so this grid lies between them.
 question: Which published variant of GRPO learns most from the same sampled tokens?
 prediction: >-
   No variant will be best. Those that take several updates from a sample (DAPO, GSPO, CISPO, replay) will lead GRPO,
@@ -9,10 +11,10 @@ metric: pass@1
 margin: 3
 base: testbed
 set:
-  budget.tokens: 100000
-  eval: {shots: 0, every: 10, samples: 3}
+  budget.tokens: 200000
+  eval: {shots: 0, every: 20, samples: 2}
 tune:
-  grpo.learning_rate: [5e-5, 1e-4, 2e-4, 4e-4]
+  grpo.learning_rate: [7e-5, 1.4e-4, 2.8e-4]
 arms:
   grpo: {}
   dr-grpo: {recipe: dr-grpo}

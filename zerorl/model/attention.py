@@ -45,8 +45,9 @@ def _attention(layer: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Any, **o
 
 
 def _in_float32_on_a_cpu(attention: Callable[..., Tensor], *tensors: Any) -> Tensor:
-    """For training, since the backward pass through attention is faster so. The third tensor has the values."""
-    if not torch.is_autocast_enabled("cpu") or torch.is_inference_mode_enabled():
+    """For training in bfloat16, whose backward pass is faster so. The third tensor has the values."""
+    is_bfloat16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    if not is_bfloat16 or torch.is_inference_mode_enabled():
         return attention(*tensors)
     with torch.autocast("cpu", enabled=False):
         floats = [x.float() if x is not None and x.is_floating_point() else x for x in tensors]
@@ -87,6 +88,7 @@ class Tree:
 
     def __init__(self, pack: Pack, device: torch.device, block_tokens: int) -> None:
         self.pack, self.device, self.block_tokens = pack, device, block_tokens
+        self.most_kernel_keys: float = MOST_KERNEL_KEYS
         self.windows: set[int | None] = set()
         """The sizes of attention window that the layers have asked for."""
         self.masks: dict[int | None, list[Tensor | None]] = {}
@@ -133,7 +135,7 @@ class Tree:
     def tables(self) -> tuple[Tensor, Tensor] | None:
         """The blocks and their keys, as the CPU's kernel takes them."""
         counts = [len(block.above) + block.end - block.start for block in self.blocks]
-        if max(counts) > MOST_KERNEL_KEYS:
+        if max(counts) > self.most_kernel_keys:
             return None
         bounds = zip(self.blocks, pairwise([0, *accumulate(counts)]), strict=True)
         ends, positions = torch.tensor([self.pack.ends, self.pack.positions])[:, self.places]

@@ -11,8 +11,10 @@ from transformers.integrations import replace_with_bnb_linear
 from zerorl.inference.generator import Sampling
 from zerorl.inference.local import LocalGenerator
 from zerorl.model import adapters, kernels
+from zerorl.model.attention import Tree
 from zerorl.model.fake_tensors import MemoryMeter, materialize
 from zerorl.model.machines import Machine, StandIn
+from zerorl.model.packing import Pack
 from zerorl.model.policy import Policy
 from zerorl.model.prompt import Prompt
 from zerorl.model.saving import SHARD_BYTES
@@ -98,10 +100,17 @@ def peak_memory(scene: Scene, machine: Machine, is_frugal: bool, limit: float) -
     return Peaks(phases, PROCESS_BYTES + TOKEN_BYTES * tokens + more, gaps)
 
 
-class _UnprobedPolicy(Policy):
+class _FakePolicy(Policy):
     def _agrees(self, decoder: object) -> bool:
         """Fake numbers cannot be compared."""
         return True
+
+    def tree(self, pack: Pack) -> Tree:
+        """The CPU's kernel keeps what FlashAttention does, and so stands in for it at any length."""
+        tree = super().tree(pack)
+        if self.hardware.has_triton_kernels:
+            tree.most_kernel_keys = math.inf
+        return tree
 
 
 def _load(work: Workload, hardware: StandIn) -> Policy:
@@ -112,7 +121,7 @@ def _load(work: Workload, hardware: StandIn) -> Policy:
             replace_with_bnb_linear(model, [head], quantization(hardware)).is_loaded_in_4bit = True
         adapter = prepare(model, work)
     materialize(model)
-    return _UnprobedPolicy(model, work.model.tokenizer(), hardware, adapter)
+    return _FakePolicy(model, work.model.tokenizer(), hardware, adapter)
 
 
 def _sample(policy: Policy, scene: Scene, prompts: int, samples: int, tokens: int) -> None:
