@@ -4,6 +4,7 @@ import math
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -20,10 +21,11 @@ from zerorl.train.grpo import Term
 
 from support import tiny
 from support.gradients import assert_close, gradient, made_episodes, spec_of
-from support.harness import needs_bitsandbytes, needs_methods, wait_for
+from support.harness import needs_methods, wait_for
 from support.policies import WIDE, draw, largest_gap, policy_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+needs_bitsandbytes = pytest.mark.skipif(not find_spec("bitsandbytes"), reason="it is too large for `make wheels`")
 needs_kernels = pytest.mark.skipif(
     not (torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8), reason="the GPU is too old"
 )

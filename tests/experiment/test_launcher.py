@@ -63,6 +63,7 @@ def test_a_run_that_loses_a_process_says_so_and_resumes_to_the_result_of_one(
 
 
 def test_more_processes_than_gpus_are_refused(tiny_spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     with pytest.raises(ZerorlError, match="processes=2 needs a CUDA GPU for each, and this machine has 1"):

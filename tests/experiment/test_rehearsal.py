@@ -15,7 +15,7 @@ from zerorl.steps import Grpo, load_policy
 from zerorl.train import rehearsal
 
 from support import tiny
-from support.harness import cli, needs_bitsandbytes
+from support.harness import cli
 from support.policies import WIDE, largest_gap
 
 
@@ -66,7 +66,6 @@ def test_a_rehearsal_leaves_nothing_fake_behind_and_draws_no_random_number(tiny_
     assert largest_gap(Grpo(load_policy(spec), spec).policy) < 0.1
 
 
-@needs_bitsandbytes
 @pytest.mark.parametrize(
     ("gpu", "change"),
     [
@@ -105,7 +104,6 @@ def test_other_architectures_are_rehearsed(tiny_spec, tmp_path, kind, extra):
 
 
 @pytest.mark.slow
-@needs_bitsandbytes
 def test_the_command_prints_the_peaks_and_writes_no_run(large, tmp_path):
     arguments = ["run", "quickstart", "--set", f"model={large().model}", "--set", "device=gpu", "--gpu", "T4"]
     assert "--gpu goes with a SPEC and --dry-run" in cli(*arguments, cwd=tmp_path).stderr

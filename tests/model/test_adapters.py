@@ -15,7 +15,7 @@ from zerorl.steps import Grpo, load_policy
 
 from support import tiny
 from support.gradients import made_episodes, spec_of
-from support.harness import needs_bitsandbytes, needs_methods
+from support.harness import needs_methods
 from support.policies import WIDE, disturb, policy_of
 
 IDS = torch.arange(3, 20)[None]
@@ -48,7 +48,6 @@ def test_two_stages_of_lora_are_one_adapter_that_plain_peft_loads(tmp_path, kind
     assert_same(AutoModelForCausalLM.from_pretrained(tmp_path / "whole"), policy.model)
 
 
-@needs_bitsandbytes
 def test_a_4_bit_runs_adapter_loads_in_plain_peft(tmp_path):
     base = tiny.save_model(tmp_path / "base", "qwen2", **WIDE)
     disturb(policy := policy_of(base, lora={"rank": 2, "quantize": "4bit"}))

@@ -250,7 +250,7 @@ def test_a_faulty_plug_in_is_named(tiny_spec, tmp_path, settings, message):
     ("settings", "message"),
     [
         ({"grpo.collect": twice, "grpo.refills": 2}, "set grpo.refills=0"),
-        ({"grpo.optimizer": "adam"}, "adamw, sgd, muon or your own"),
+        ({"grpo.optimizer": "adam"}, "adamw, adamw_8bit, sgd, muon or your own"),
         ({"grpo.optimizer": "sgd", "grpo.betas": "0.9,0.9"}, "grpo.betas does nothing while grpo.optimizer is sgd"),
         ({"grpo.optimizer": "sgd", "sharded": True}, "Set grpo.optimizer=adamw"),
         ({"callbacks": "stop"}, "or its module:name"),

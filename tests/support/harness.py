@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,6 @@ ROOT = Path(__file__).parent.parent.parent
 HAS_METHODS = (ROOT / "zerorl/methods").is_dir()
 """The core's tests pass without that folder. Those that need it are in `methods/`, or have this mark."""
 needs_methods = pytest.mark.skipif(not HAS_METHODS, reason="zerorl/methods has been deleted")
-needs_bitsandbytes = pytest.mark.skipif(not find_spec("bitsandbytes"), reason="bitsandbytes is not installed")
 TINY = {
     "device": "cpu",
     "max_new_tokens": 4,

@@ -1,10 +1,12 @@
 """Interrupt a run, and look at its processes and weights."""
 
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
 from zerorl.train import grpo
@@ -13,7 +15,12 @@ SUMS = [{"question": f"What is {a} plus {b}?", "answer": a + b, "level": 3} for 
 
 
 def weights(folder):
-    return torch.nn.utils.parameters_to_vector(AutoModelForCausalLM.from_pretrained(folder).parameters())
+    """With any adapter merged in."""
+    if (Path(folder) / "adapter_config.json").exists():
+        model = AutoPeftModelForCausalLM.from_pretrained(folder).merge_and_unload()
+    else:
+        model = AutoModelForCausalLM.from_pretrained(folder)
+    return torch.nn.utils.parameters_to_vector(model.parameters())
 
 
 def interrupt_at(monkeypatch, at):

@@ -13,7 +13,7 @@ from zerorl.train.grpo import Term
 
 from support import tiny
 from support.gradients import assert_close, gradient, made_episodes, spec_of
-from support.harness import needs_bitsandbytes, write_lines
+from support.harness import write_lines
 from support.policies import WIDE, disturb, largest_gap, policy_of
 
 QLORA = {"lora.rank": 8, "lora.quantize": "4bit"}
@@ -24,8 +24,8 @@ QLORA = {"lora.rank": 8, "lora.quantize": "4bit"}
     "changes",
     [
         {"precision": "float16"},
-        pytest.param(QLORA, marks=needs_bitsandbytes),
-        pytest.param(QLORA | {"precision": "float16"}, marks=needs_bitsandbytes),
+        QLORA,
+        QLORA | {"precision": "float16"},
     ],
     ids=["float16", "4-bit LoRA", "both"],
 )
@@ -77,7 +77,6 @@ def test_a_model_that_overflows_float16_is_refused_as_it_loads(tmp_path):
         policy_of(folder, precision="float16")
 
 
-@needs_bitsandbytes
 def test_4_bit_weights_are_small_and_sample_through_the_fused_decoder(tmp_path):
     policy = policy_of(tiny.save_model(tmp_path, "qwen2", **WIDE), lora={"rank": 2, "quantize": "4bit"})
     assert policy.model.model.layers[0].mlp.up_proj.weight.nbytes == 256 * 256 // 2
@@ -87,7 +86,6 @@ def test_4_bit_weights_are_small_and_sample_through_the_fused_decoder(tmp_path):
     assert largest_gap(policy) < 1e-3
 
 
-@needs_bitsandbytes
 def test_sft_keeps_a_4_bit_runs_adapter_in_float32(tiny_spec, tmp_path):
     spec = tiny_spec(QLORA | {"stages": "sft", "sft.steps": 2, "max_new_tokens": 64})
     (experiment := zerorl.Experiment(spec, tmp_path)).evaluate_untrained()
@@ -96,7 +94,6 @@ def test_sft_keeps_a_4_bit_runs_adapter_in_float32(tiny_spec, tmp_path):
     assert {weight.dtype for weight in weights} == {torch.float32}
 
 
-@needs_bitsandbytes
 def test_the_8_bit_optimiser_follows_adamw_in_a_quarter_of_the_memory_and_resumes(tmp_path):
     folder, moved = tiny.save_model(tmp_path, "llama", **WIDE), {}
     for name in ("adamw", "adamw_8bit"):
@@ -115,9 +112,6 @@ def test_the_8_bit_optimiser_follows_adamw_in_a_quarter_of_the_memory_and_resume
     assert torch.equal(resumed.policy.model.model.layers[0].mlp.up_proj.weight, weight)
 
 
-def test_what_cannot_work_is_refused(tiny_spec, monkeypatch):
+def test_4_bit_weights_cannot_train_without_lora(tiny_spec):
     with pytest.raises(ZerorlError, match=r"Set a lora\.rank"):
         tiny_spec({"lora.quantize": "4bit"})
-    monkeypatch.setattr("zerorl.model.weights.find_spec", lambda name: None)
-    with pytest.raises(ZerorlError, match="pip install bitsandbytes"):
-        load_policy(tiny_spec(QLORA))

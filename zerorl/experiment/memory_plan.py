@@ -23,7 +23,7 @@ from zerorl.train.rehearsal import PROCESS_BYTES, Peaks, Scene, peak_memory
 USUAL_PROMPT, USUAL_SET = 64, 500
 """A prompt's tokens and a set's problems, where the spec does not limit them."""
 LORA_RANK, LORA_RATE = 32, 20
-"""LoRA learns as full tuning does at 10 to 20 times the rate (Schulman et al., LoRA Without Regret, 2025)."""
+"""What is advised: LoRA's rank, and its learning rate as a multiple of that of full tuning."""
 SHORTEST_RESPONSE = 256
 Changes = dict[str, Any]
 

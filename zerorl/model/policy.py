@@ -247,7 +247,8 @@ class Policy:
         (pack,) = pack_turns(turns, 4096)
         layout = SharedCache(2 * len(ids), self.hardware.device).filling(0, pack, tree := self.tree(pack))
         hidden = decoder.hidden(layout, *self._tensor([[pack.ids], [pack.positions]]))[0]
-        packed = self._score(hidden, decoder.head, pack)[0]
+        with self.hardware.autocast():
+            packed = self._score(hidden, decoder.head, pack)[0]
         if getattr(self.model.config.get_text_config(), "sliding_window", None) and not any(tree.windows):
             return False  # It keeps its window to its own masks, and this text is too short to show that.
         return self.agrees([turns[i] for i in pack.turns], packed)

@@ -1,7 +1,6 @@
 """Load a model's weights as a run needs them: in which precision, with which adapters, and which of them train."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -43,18 +42,12 @@ def weight_dtype(work: Workload, hardware: Hardware) -> torch.dtype:
 
 def quantization(hardware: Hardware) -> BitsAndBytesConfig:
     """QLoRA's (Dettmers et al., 2023): NF4, with its scales quantised too. The embeddings and the head stay whole."""
-    need_bitsandbytes("lora.quantize")
     return BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=hardware.dtype,
     )
-
-
-def need_bitsandbytes(setting: str) -> None:
-    if not find_spec("bitsandbytes"):
-        raise ZerorlError(f"{setting} needs bitsandbytes: pip install bitsandbytes")
 
 
 def load_weights(work: Workload, hardware: Hardware, seed: int) -> Policy:

@@ -152,4 +152,4 @@ class LoraSpec(Section):
     alpha: float = Field(32.0, gt=0)
     """LoRA's alpha. The adapters are scaled by `alpha / rank`."""
     quantize: Literal["4bit"] | None = None
-    """4bit holds the frozen weights in NF4, as QLoRA does. It needs bitsandbytes."""
+    """4bit holds the frozen weights in NF4, as QLoRA does."""

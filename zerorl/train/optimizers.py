@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from zerorl.errors import PluginError
-from zerorl.model.weights import need_bitsandbytes
 from zerorl.plugins import registry
 from zerorl.plugins.loading import blaming
 from zerorl.spec.training import GrpoSpec
@@ -32,7 +31,6 @@ def adamw(parameters: list[Tensor], lr: float, spec: GrpoSpec, **_: Any) -> Opti
 
 def adamw_8bit(parameters: list[Tensor], lr: float, spec: GrpoSpec, embeddings: Sequence[Tensor]) -> Optimizer:
     """AdamW with its moments in 8 bits (Dettmers et al., 2022). As in transformers, the embeddings' stay in 32."""
-    need_bitsandbytes("grpo.optimizer=adamw_8bit")
     from bitsandbytes.optim import AdamW8bit
 
     inner = [weight for weight in parameters if id(weight) not in map(id, embeddings)]

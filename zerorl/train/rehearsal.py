@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from transformers.integrations import replace_with_bnb_linear
 
 from zerorl.inference.generator import Sampling
 from zerorl.inference.local import LocalGenerator
@@ -117,6 +116,8 @@ def _load(work: Workload, hardware: StandIn) -> Policy:
     model = skeleton(work.model, weight_dtype(work, hardware))
     with torch.device("meta"):  # PEFT cannot move fake weights.
         if work.lora.quantize:
+            from transformers.integrations import replace_with_bnb_linear  # It imports bitsandbytes.
+
             head = next(name for name, layer in model.named_modules() if layer is model.get_output_embeddings())
             replace_with_bnb_linear(model, [head], quantization(hardware)).is_loaded_in_4bit = True
         adapter = prepare(model, work)
