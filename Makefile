@@ -23,7 +23,7 @@ test-colab: install .venv-oldest/installed
 # The tests of everything that touches torch, transformers or TRL. A CUDA build of torch brings Triton's interpreter.
 test-oldest: test-colab
 	.venv-oldest/bin/python -m pytest --numprocesses auto --maxprocesses 4 \
-		tests/test_gpu.py tests/model tests/inference tests/train $(addprefix tests/experiment/,test_stages.py test_launcher.py) \
+		tests/test_gpu.py tests/model tests/inference tests/train $(addprefix tests/experiment/,test_stages.py test_launcher.py test_rehearsal.py) \
 		$(wildcard tests/methods/test_ppo_dpo.py tests/methods/test_trl_engine.py)
 
 # With WHEELS=FOLDER, this uses the torch that $(PYTHON) has, takes the rest from the folder, and needs no network.

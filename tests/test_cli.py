@@ -90,7 +90,7 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
         (["run", "quikstart"], "Did you mean 'quickstart'?"),
         (["run", "quickstart", "--set", "grpo.stpes=5"], "nearest is 'grpo.steps'"),
         (["run", "quickstart", "--set", "grpo.steps=many"], "grpo.steps cannot be 'many'"),
-        (["run", "quickstart", "--set", "device=gpu"], "it should be auto, cpu, mps, cuda or cuda:N."),
+        (["run", "quickstart", "--set", "device=tpu"], "it should be auto, gpu, cpu, mps, cuda or cuda:N."),
         pytest.param(
             ["run", "quickstart", "--set", "agent.env=alfword"],
             "it should be household, alfworld, scienceworld",
@@ -102,8 +102,9 @@ def test_the_same_command_resumes(spec_file, finished, tmp_path, stop):
         (["report", "."], "not a run folder"),
     ],
 )
-def test_a_mistake_gets_a_short_message(tmp_path, arguments, message):
-    done = cli(*arguments, cwd=tmp_path)
+def test_a_mistake_gets_a_short_message(guesser, tmp_path, arguments, message):
+    offline = ["--set", f"model={guesser}"] if arguments[0] == "run" else []
+    done = cli(*arguments, *offline, cwd=tmp_path)
     assert done.returncode == 1
     assert message in done.stderr
     assert len(done.stderr.splitlines()) <= 2

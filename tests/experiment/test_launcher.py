@@ -35,7 +35,7 @@ def test_two_processes_give_the_gradient_of_one_also_when_one_has_nothing_to_do(
             trainer.update(made_episodes(spec))
             trainer.update(made_episodes(spec, [[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 1]]))
             for helper in helpers():
-                assert {link.laddr.ip for link in helper.net_connections()} == {"127.0.0.1"}
+                assert {link.laddr.ip for link in psutil.net_connections() if link.pid == helper.pid} == {"127.0.0.1"}
     assert len(found[1]) == 4
     for one, two in zip(*found.values(), strict=True):
         assert_close(one, two, 1e-3)

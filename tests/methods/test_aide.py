@@ -167,7 +167,7 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
     def answer(body):
         request = body["messages"][-1]["content"]
         if "best solution" in request and broken:
-            return 400, {}, {"error": {"message": "down"}}
+            return 403, {}, {"error": {"message": "down"}}
         code = GUESS if "NameError" in request else RULE if "Guess. Score" in request else "oops"
         return f"{'Guess.' if code == GUESS else '<script>A plan.</script>'}\n```python\n{code}\n```"
 

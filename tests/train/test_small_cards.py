@@ -115,3 +115,9 @@ def test_the_8_bit_optimiser_follows_adamw_in_a_quarter_of_the_memory_and_resume
 def test_4_bit_weights_cannot_train_without_lora(tiny_spec):
     with pytest.raises(ZerorlError, match=r"Set a lora\.rank"):
         tiny_spec({"lora.quantize": "4bit"})
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_sft_takes_steps_in_float16(tiny_spec, tmp_path, rank):
+    changes = {"stages": "sft", "sft.steps": 2, "max_new_tokens": 64, "precision": "float16", "lora.rank": rank}
+    assert zerorl.run(tiny_spec(changes), tmp_path).metrics["sft/grad_norm"].max() > 0

@@ -1,5 +1,6 @@
 """Load a model's weights as a run needs them: in which precision, with which adapters, and which of them train."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,9 @@ from zerorl.model.saving import Origin
 from zerorl.records import Turn
 from zerorl.spec.training import LoraSpec
 from zerorl.system.progress import say
+
+# On some CPUs, importing bitsandbytes warns that it lacks a kernel, which `prepare` turns off anyway.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,10 @@ def plain_lora(model: str) -> Path | None:
 
 def scaling(adapter: Path) -> float:
     config = adapter_config(adapter)
-    rank = config.get("r", 8)  # 8 is PEFT's default for both.
-    return config.get("lora_alpha", 8) / (math.sqrt(rank) if config.get("use_rslora") else rank)
+    rank, alpha = config.get("r", 8), config.get("lora_alpha", 8)  # PEFT's defaults
+    if not (isinstance(rank, int) and rank > 0 and isinstance(alpha, int | float)):
+        raise ZerorlError(f"{adapter / CONFIG} needs numbers for r and lora_alpha, and has {rank!r} and {alpha!r}.")
+    return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
 
 
 def base_of(adapter: Path) -> str:
