@@ -2,6 +2,7 @@
 
 import os
 
+import psutil
 import pytest
 import torch
 
