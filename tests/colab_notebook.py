@@ -1,6 +1,5 @@
 """The Colab notebook, in a browser and with Colab's versions. `make test-colab` runs this, since it installs things."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -12,9 +11,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.harness import ROOT, read_lines, wait_for, write_lines
+from support.harness import CHROMIUM_FLAGS, ROOT, jupyter_server, read_lines, write_lines
 
-FLAGS = "--no-sandbox --disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 SMALL = {"device": "cpu", "precision": "float16", "max_new_tokens": 4, "checkpoint_every": 2, "eval.limit": 6}
 SMALL |= {"grpo.steps": 30, "grpo.prompts_per_step": 2, "eval.every": 15, "reward.check": False}
 SUMS = [{"question": f"Tom has {n} pears and 1 more. How many?", "answer": n + 1} for n in range(1, 25)]
@@ -36,20 +34,14 @@ def address(tmp_path):
     env = os.environ | {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "RUNTIME", "DATA")}
     env |= dict.fromkeys(("XDG_DATA_HOME", "XDG_CACHE_HOME"), str(tmp_path / "machine"))
     env |= {"PATH": f"{os.path.dirname(sys.executable)}{os.pathsep}{env['PATH']}", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "notebook", "--ip=127.0.0.1", "--no-browser", "--allow-root"]
-    with subprocess.Popen(command, cwd=tmp_path, env=env) as server:
-        try:
-            wait_for(lambda: any(home.glob("nbserver-*-open.html")), server)
-            info = json.loads(next(home.glob("nbserver-*.json")).read_text())
-            yield f"{info['url']}notebooks/colab.ipynb?token={info['token']}"
-        finally:
-            server.terminate()
+    with jupyter_server(["notebook"], tmp_path, env, "notebooks/colab.ipynb") as url:
+        yield url
 
 
 def test_it_installs_beside_colabs_packages_resumes_on_a_new_machine_and_shows_its_widgets(address, tmp_path):
     run = tmp_path / "drive/aha/runs/rl/seed0"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS.split())
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS.split())
         page = browser.new_page(viewport={"width": 1200, "height": 4200})
         page.set_default_timeout(600_000)
         page.goto(address)

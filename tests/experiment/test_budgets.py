@@ -2,9 +2,9 @@ import pytest
 
 import zerorl
 from zerorl import ZerorlError
-from zerorl.store.run_folder import RunFolder
 
 from support.harness import untimed
+from support.runs import run_until_interrupted
 
 
 def discard_half(draw, rollout):
@@ -25,16 +25,7 @@ def test_a_budget_counts_discarded_tokens_and_the_schedule_follows_it(tiny_spec,
     assert run.status == "finished" and f"{len(steps)} GRPO steps" in repr(run)
     assert steps["eval/heldout/pass@1"].notna().iloc[-1]
 
-    log = RunFolder.log
-
-    def interrupted(self, *rows):
-        if rows[0]["step"] == 4:
-            raise KeyboardInterrupt
-        log(self, *rows)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunFolder, "log", interrupted)
-        zerorl.run(spec, tmp_path / "broken")
+    run_until_interrupted(spec, tmp_path / "broken", at=4)
     assert untimed(zerorl.run(spec, tmp_path / "broken").path) == untimed(run.path)
     with pytest.raises(ZerorlError, match=r"budget\.tokens is 1300 there"):
         zerorl.run(zerorl.load_spec(spec, {"budget.tokens": 1350}), run.path)

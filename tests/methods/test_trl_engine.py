@@ -9,7 +9,7 @@ from zerorl.store.run_folder import RunFolder
 
 from support.gradients import assert_close
 from support.harness import untimed
-from support.runs import weights
+from support.runs import run_until_interrupted, weights
 
 
 @pytest.mark.parametrize(
@@ -36,17 +36,9 @@ def test_trls_trainer_ends_where_ours_does_on_the_samples_that_it_stored(tiny_sp
     assert_close(weights(run.path / "model") - start, weights(tmp_path / "ours") - start, 0.05)
 
 
-def test_trls_trainer_resumes(tiny_spec, tmp_path, monkeypatch, capsys):
-    spec, log = tiny_spec({"engine": "trl", "grpo.minibatches": 2}), RunFolder.log
-
-    def interrupted(self, *rows):
-        if rows[0]["step"] == 4:
-            raise KeyboardInterrupt
-        log(self, *rows)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunFolder, "log", interrupted)
-        zerorl.run(spec, tmp_path / "broken")
+def test_trls_trainer_resumes(tiny_spec, tmp_path, capsys):
+    spec = tiny_spec({"engine": "trl", "grpo.minibatches": 2})
+    run_until_interrupted(spec, tmp_path / "broken", at=4)
     assert untimed(zerorl.run(spec, tmp_path / "broken").path) == untimed(zerorl.run(spec, tmp_path / "whole").path)
     assert "Resuming after step 2" in capsys.readouterr().err
 

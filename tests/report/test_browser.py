@@ -1,12 +1,9 @@
 """JupyterLab and the reports in headless Chromium."""
 
 import base64
-import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import accumulate
 
@@ -19,12 +16,11 @@ from zerorl.report.opening import stored_opening
 from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
 
-from support.harness import ROOT, needs_methods, read_lines, wait_for
+from support.harness import CHROMIUM_FLAGS, ROOT, jupyter_server, needs_methods, read_lines
 from support.notebooks import papermill
 from support.pages import ATTACK
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-FLAGS = "--no-sandbox --disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 expect.set_options(timeout=120_000)
 
@@ -48,7 +44,7 @@ with zerorl.widgets.watch("run"):
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS.split())
         page = browser.new_page(viewport={"width": 1200, "height": 2400})
         page.set_default_timeout(120_000)
         yield page
@@ -60,19 +56,14 @@ def lab(tmp_path):
     """The address of `test.ipynb` in a JupyterLab that has its own settings and asks the internet nothing."""
     home = tmp_path / "jupyter"
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR")
-    options = ["--ip=127.0.0.1", "--ServerApp.port=0", "--no-browser", "--allow-root", "--LabApp.news_url=None"]
+    options = ["--ServerApp.port=0", "--LabApp.news_url=None"]
     options += [
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
     ]
     env = os.environ | dict.fromkeys(folders, str(home))
-    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=env) as server:
-        try:
-            wait_for(lambda: any(home.glob("jpserver-*-open.html")), server)
-            info = json.loads(next(home.glob("jpserver-*.json")).read_text())
-            yield f"{info['url']}lab/tree/test.ipynb?token={info['token']}"
-        finally:
-            server.terminate()
+    with jupyter_server(["jupyterlab", *options], tmp_path, env, "lab/tree/test.ipynb") as url:
+        yield url
 
 
 @pytest.mark.slow

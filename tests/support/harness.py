@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ ROOT = Path(__file__).parent.parent.parent
 HAS_METHODS = (ROOT / "zerorl/methods").is_dir()
 """The core's tests pass without that folder. Those that need it are in `methods/`, or have this mark."""
 needs_methods = pytest.mark.skipif(not HAS_METHODS, reason="zerorl/methods has been deleted")
+CHROMIUM_FLAGS = "--no-sandbox --disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 TINY = {
     "device": "cpu",
     "max_new_tokens": 4,
@@ -34,6 +36,20 @@ def wait_for(condition, process=None, seconds=120):
         assert time.monotonic() < deadline
         assert process is None or process.poll() is None
         time.sleep(0.05)
+
+
+@contextmanager
+def jupyter_server(arguments, cwd, env, page):
+    """The address of `page` on a server that `python -m` starts. `env` must give it a JUPYTER_RUNTIME_DIR."""
+    runtime = Path(env["JUPYTER_RUNTIME_DIR"])
+    command = [sys.executable, "-m", *arguments, "--ip=127.0.0.1", "--no-browser", "--allow-root"]
+    with subprocess.Popen(command, cwd=cwd, env=env) as server:
+        try:
+            wait_for(lambda: any(runtime.glob("??server-*-open.html")), server)
+            info = json.loads(next(runtime.glob("??server-*.json")).read_text())
+            yield f"{info['url']}{page}?token={info['token']}"
+        finally:
+            server.terminate()
 
 
 def free_port():

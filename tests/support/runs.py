@@ -9,6 +9,8 @@ import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
+import zerorl
+from zerorl.store.run_folder import RunFolder
 from zerorl.train import grpo
 
 SUMS = [{"question": f"What is {a} plus {b}?", "answer": a + b, "level": 3} for a in range(1, 6) for b in range(5, 9)]
@@ -33,6 +35,20 @@ def interrupt_at(monkeypatch, at):
         return update(self, episodes, step, *spent)
 
     monkeypatch.setattr(grpo.GrpoTrainer, "update", interrupted)
+
+
+def run_until_interrupted(spec, out, at):
+    """The interrupt comes as that step is about to be logged, whichever engine has taken it."""
+    log = RunFolder.log
+
+    def interrupted(self, *rows):
+        if rows[0]["step"] == at:
+            raise KeyboardInterrupt
+        log(self, *rows)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "log", interrupted)
+        zerorl.run(spec, out)
 
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="the processes talk over a POSIX loopback interface")

@@ -8,13 +8,13 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.model.decoder import FusedDecoder
 from zerorl.steps import Grpo, load_policy
-from zerorl.store.run_folder import RunFolder
 from zerorl.train.grpo import Term
 
 from support import tiny
 from support.gradients import assert_close, gradient, made_episodes, spec_of
 from support.harness import write_lines
 from support.policies import WIDE, disturb, largest_gap, policy_of
+from support.runs import run_until_interrupted
 
 QLORA = {"lora.rank": 8, "lora.quantize": "4bit"}
 
@@ -29,23 +29,16 @@ QLORA = {"lora.rank": 8, "lora.quantize": "4bit"}
     ],
     ids=["float16", "4-bit LoRA", "both"],
 )
-def test_a_tiny_model_learns_and_resumes_exactly(tiny_spec, tmp_path, monkeypatch, changes):
+def test_a_tiny_model_learns_and_resumes_exactly(tiny_spec, tmp_path, changes):
     source = write_lines(tmp_path / "pairs.jsonl", [{"question": "Tom", "answer": 3}, {"question": "Mia", "answer": 7}])
     data = {"data.source": source, "data.levels": None, "data.drop_overlap": False, "eval.sets": [source]}
     steps = {"grpo.steps": 40, "grpo.samples_per_prompt": 16, "grpo.temperature": 0.5, "grpo.learning_rate": 3e-3}
     spec = tiny_spec(data | steps | changes | {"eval.every": 99, "checkpoint_every": 20, "freeze_embeddings": False})
-    unbroken, log = zerorl.run(spec, tmp_path / "unbroken").metrics, RunFolder.log
+    unbroken = zerorl.run(spec, tmp_path / "unbroken").metrics
     assert unbroken["train/reward"][1] < 0.35 and unbroken["train/reward"][-5:].mean() > 0.8
 
-    def crash(self, *rows):
-        if rows[0]["step"] == 3:
-            raise KeyboardInterrupt
-        log(self, *rows)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(RunFolder, "log", crash)
-        zerorl.run(spec := zerorl.load_spec(spec, {"checkpoint_every": 2}), tmp_path / "broken")
-    resumed = zerorl.run(zerorl.load_spec(spec, {"checkpoint_every": 20}), tmp_path / "broken").metrics
+    run_until_interrupted(zerorl.load_spec(spec, {"checkpoint_every": 2}), tmp_path / "broken", at=3)
+    resumed = zerorl.run(spec, tmp_path / "broken").metrics
     assert resumed["train/grad_norm"][1:].tolist() == unbroken["train/grad_norm"][1:].tolist()
 
 
