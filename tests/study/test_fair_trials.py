@@ -249,3 +249,14 @@ def test_many_arms_are_ranked_in_one_figure(plan):
     write_study_report(study.path)
     labels = [label.get_text() for label in zerorl.load_study(study.path).figure().axes[0].get_yticklabels()]
     assert labels == ["a1  100.0%", "a5  50.0%", "a3  31.2%", "a0  25.0%", "a4  18.8%", "a2  0.0%"]
+
+
+def test_an_untrained_arm_chooses_its_prompt_on_validation_problems(plan, capsys):
+    example = "Question: Tom has 2 pens, and then gets 3 more. How many has he?\nAnswer: 5\n\n"
+    templates = [example + "{question} Say nothing.", example + "Question: {question}\nAnswer:"]
+    study = zerorl.ablate(plan | {"arms": {"prompted": {"stages": "none"}}, "tune": {"prompt.template": templates}})
+    (arm,) = stored(study)["arms"]
+    scores = [trial["scores"][0] for trial in arm["tuning"]["trials"]]
+    best = scores.index(max(scores))
+    assert study.runs["prompted"][0].spec.prompt.template == templates[best]
+    assert f"prompted takes prompt.template number {best + 1}." in capsys.readouterr().err

@@ -1,13 +1,26 @@
-"""Whether tuning stopped at the edge of its grid."""
+"""What tuning chose, and whether that is at the edge of its grid."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from zerorl.analysis.summary import listed, quoted
 
+LONG_VALUE = 60  # characters
+
 
 def is_number(value: Any) -> bool:
     return type(value) in (int, float)
+
+
+def choice(values: Mapping[str, Any], grid: Mapping[str, Sequence[Any]]) -> str:
+    """One combination in a line. A long value, such as a prompt, goes by its place in the grid."""
+
+    def one(key: str, value: Any) -> str:
+        text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+        return f"{key}={text}" if len(text) <= LONG_VALUE else f"{key} number {grid[key].index(value) + 1}"
+
+    return ", ".join(one(key, value) for key, value in values.items())
 
 
 def at_edge(tuning: Mapping[str, Any]) -> dict[str, str]:

@@ -11,6 +11,7 @@ import pandas as pd
 from zerorl.analysis.answer import Evidence
 from zerorl.analysis.metrics import custom_metrics
 from zerorl.analysis.outcome import Outcome
+from zerorl.analysis.sensitivity import choice
 from zerorl.analysis.study_plots import bands, forest
 from zerorl.analysis.wording import report_parts
 from zerorl.plugins import registry
@@ -89,8 +90,7 @@ def _arm_descriptions(outcome: Outcome) -> dict[str, str]:
         settings = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm["settings"].items()]
         found[arm["name"]] = given.get(arm["name"]) or ", ".join(settings) or "the study's common settings"
         if given.get(arm["name"]) and (tuning := outcome.tunings.get(arm["name"])):
-            chosen = ", ".join(f"{key}={json.dumps(value)}" for key, value in tuning["chosen"].items())
-            found[arm["name"]] += f" (tuned to {chosen})"
+            found[arm["name"]] += f" (tuned to {choice(tuning['chosen'], tuning['grid'])})"
     return found
 
 

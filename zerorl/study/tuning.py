@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from zerorl.analysis.arms import Arm
 from zerorl.analysis.measures import MEASURES, find_measure
+from zerorl.analysis.sensitivity import choice
 from zerorl.analysis.summary import Summary
 from zerorl.errors import ZerorlError
 from zerorl.spec.budget import OPEN_ENDED, tokens_in
@@ -96,7 +97,7 @@ def _on_validation(candidate: PlannedArm, metric: str) -> PlannedArm:
 
 
 def _assignments(candidate: PlannedArm) -> str:
-    return ", ".join(f"{key}={value}" for key, value in candidate.tuned_values.items())
+    return choice(candidate.tuned_values, candidate.grid)
 
 
 def _has_diverged(folder: RunFolder) -> bool:
