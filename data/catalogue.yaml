@@ -12,6 +12,9 @@ aime24:
   test: {hub: "HuggingFaceH4/aime_2024:train", file: aime24}
 amc23:
   test: {hub: "knoveleng/AMC-23:train", file: amc23}
-# The hub's copy is a selection of MAWPS (1,089 problems), with fractions as text in its usual answer column.
+# The hub's copies of these two have numbers as text, such as 1_414, in their usual answer column. That of MAWPS is a
+# selection of 1,089 problems.
 mawps:
   train: {hub: "MU-NLPC/Calc-mawps:default:train", columns: {answer: result_float}, file: mawps}
+svamp:
+  test: {hub: "MU-NLPC/Calc-svamp:default:test", columns: {answer: result_float}, file: svamp}

@@ -19,7 +19,7 @@ from zerorl.plugins import registry
 from zerorl.plugins.loading import running
 from zerorl.plugins.methods import installed_methods
 from zerorl.plugins.state import keeping_states
-from zerorl.problems.filters import draw, limited
+from zerorl.problems.filters import draw, limited, without_templates
 from zerorl.problems.funnel import Problems
 from zerorl.records import Episode, Problem, Turn
 from zerorl.rewards.scoring import assign_rewards
@@ -75,7 +75,8 @@ def with_validation(task: Task, spec: RunSpec) -> Task:
     if not spec.eval.validation:
         return task
     size = min(spec.data.heldout, spec.eval.limit or spec.data.heldout)
-    train, validation = set_aside(task.train, task.train, size, spec.data.seed, "validation")
+    train, validation = set_aside(task.train, task.train, size, spec.data, "validation")
+    train = without_templates(train, [("validation", validation)]) if spec.data.drop_templates else train
     return replace(task, train=train, sets={"validation": validation}, loaded=task.loaded or (task.train, task.sets))
 
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 from zerorl.errors import ZerorlError
 from zerorl.model.pretrained import Pretrained
 from zerorl.problems.columns import NoGoldError
-from zerorl.problems.filters import apply_filters, by_level, collect, distinct, draw, usable, without_overlap
+from zerorl.problems.filters import apart_from, apply_filters, by_level, collect, distinct, draw, usable
 from zerorl.problems.funnel import Problems
 from zerorl.problems.sources import Split, read_source, set_name
+from zerorl.problems.templates import one_of_each_template
 from zerorl.spec.sources import FAMILIES, known_name
 from zerorl.spec.task import DataSpec, parse_levels
 from zerorl.store.lineage import question_key, trained_on
@@ -35,9 +36,9 @@ def load_problem_sets(
             generated = collect(name, read_source(known_name(data.source), data, "test"))
             sets[name] = _unseen(generated, model.name)
         else:
-            train, sets[name] = set_aside(train, _unseen(train, model.name), data.heldout, data.seed, "heldout")
+            train, sets[name] = set_aside(train, _unseen(train, model.name), data.heldout, data, "heldout")
     try:
-        return without_overlap(train, sets.items()) if data.drop_overlap else train, sets
+        return apart_from(train, sets.items(), data), sets
     except ZerorlError:
         if trains:
             raise
@@ -84,9 +85,12 @@ def _unseen(problems: Problems, model: str) -> Problems:
     )
 
 
-def set_aside(train: Problems, eligible: Problems, count: int, seed: int, name: str) -> tuple[Problems, Problems]:
+def set_aside(train: Problems, eligible: Problems, count: int, data: DataSpec, name: str) -> tuple[Problems, Problems]:
     """The training problems that are left, and a set of `count` of the `eligible` ones, or of a fifth of all."""
-    chosen = draw(eligible, min(count, max(1, len(train) // 5)), seed)
+    shuffled = draw(eligible, len(eligible), data.seed)
+    chosen = (one_of_each_template(shuffled) if data.drop_templates else shuffled)[
+        : min(count, max(1, len(train) // 5))
+    ]
     questions = {problem.question for problem in chosen}
     advice = "Add problems, or name another set in eval.sets."
     rest = train.sift("held out", lambda p: "held out" if p.question in questions else None, advice)

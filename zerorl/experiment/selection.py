@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from zerorl.problems.filters import apply_filters, collect, without_overlap
+from zerorl.problems.filters import apply_filters, collect, without_overlap, without_templates
 from zerorl.problems.funnel import Problems
 from zerorl.problems.sources import read_source
 from zerorl.spec.loading import KEYS, Overrides, load_spec
@@ -32,6 +32,7 @@ def select(source: Any, overrides: Overrides, exclude: Iterable[Any] = ()) -> Pr
     others = [(_label(other), read_source(other, whole, "test")) for other in exclude]
     if others:
         problems = without_overlap(problems, others)
+        problems = without_templates(problems, others) if spec.data.drop_templates else problems
     if not spec.data.pass_rate and not spec.data.max_prompt_tokens:
         return problems
     from zerorl.experiment.preparation import filtered_by_model

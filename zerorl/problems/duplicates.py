@@ -22,7 +22,7 @@ SKETCH = 6  # two near-repeats have none of their 6 lowest hashes in common abou
 BUCKET = 16  # problems remembered for each hash, which bounds the work for text that every problem shares
 LONG_ENDS = 40  # characters
 _LAYOUT = re.compile(r"\\(?:left|right|displaystyle|[,;:! ()\[\]])|\$")
-_NUMBER = re.compile(r"\d+|\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twice|half)\b")
+NUMBER = re.compile(r"\d+|\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twice|half)\b")
 _TOKEN = re.compile(r"[a-z]+|\d+|[^\s.,;:?!{}\\'\"]")
 
 
@@ -39,7 +39,8 @@ class Fingerprint(NamedTuple):
 class Index:
     """Problems seen so far. A long `opening` or `closing` that all have, such as a system message, is not compared."""
 
-    def __init__(self, opening: str = "", closing: str = "") -> None:
+    def __init__(self, opening: str = "", closing: str = "", similarity: float = SIMILARITY) -> None:
+        self.similarity = similarity
         self.ends = (opening, closing) if len(opening + closing) > LONG_ENDS else ("", "")
         self.texts: dict[object, Problem] = {}
         self.buckets: dict[object, list[tuple[Problem, Sequence[int]]]] = {}
@@ -60,7 +61,7 @@ class Index:
         for key in mark.buckets():
             for other, pairs in self.buckets.get(key, ()):
                 shared = len(mark.pairs.intersection(pairs))
-                if shared >= SIMILARITY * (len(mark.pairs) + len(pairs) - shared):
+                if shared >= self.similarity * (len(mark.pairs) + len(pairs) - shared):
                     return other
         return None
 
@@ -90,4 +91,4 @@ def _fingerprint(question: str, gold: str, opening: str, closing: str) -> Finger
     answer = identity(gold)
     texts = " ".join(text.split()), (re.sub(r"[\s{}]", "", text).rstrip(".?"), answer)
     pairs = frozenset(crc32(f"{a} {b}".encode()) for a, b in pairwise(["", *_TOKEN.findall(text), ""]))
-    return Fingerprint(texts, " ".join([str(answer), *sorted(_NUMBER.findall(text))]), pairs)
+    return Fingerprint(texts, " ".join([str(answer), *sorted(NUMBER.findall(text))]), pairs)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +10,7 @@ from zerorl.grading.gold import answer_type, gold_fault, needs_its_wording
 from zerorl.grading.marks import boxes
 from zerorl.problems.duplicates import Index, contained
 from zerorl.problems.funnel import Problems, Stage
+from zerorl.problems.templates import shared_templates
 from zerorl.problems.wrappers import shared_ends
 from zerorl.records import Problem
 from zerorl.seeds import derive
@@ -105,6 +106,17 @@ def draw(problems: Iterable[Problem], count: int, seed: int) -> list[Problem]:
 def limited(problems: Problems, limit: int | None, seed: int) -> Problems:
     chosen = set(draw(problems, limit or len(problems), seed))
     return problems.sift("limit", lambda p: None if p in chosen else "beyond eval.limit", "")
+
+
+def apart_from(problems: Problems, others: Collection[tuple[str, Sequence[Problem]]], data: DataSpec) -> Problems:
+    """The training problems that `data` allows beside the named evaluation sets."""
+    problems = without_overlap(problems, others) if data.drop_overlap else problems
+    return without_templates(problems, others) if data.drop_templates else problems
+
+
+def without_templates(problems: Problems, others: Iterable[tuple[str, Sequence[Problem]]]) -> Problems:
+    advice = "Lower data.heldout, evaluate on another kind of problem, or unset data.drop_templates."
+    return problems.sift("template", shared_templates(problems, others).get, advice)
 
 
 def without_overlap(problems: Problems, others: Iterable[tuple[str, Sequence[Problem]]]) -> Problems:

@@ -43,6 +43,7 @@ FILTERS = frozenset(
         "drop_diagrams",
         "drop_duplicates",
         "drop_overlap",
+        "drop_templates",
         "pass_rate",
     )
 )

@@ -63,6 +63,8 @@ class DataSpec(Section):
     """Drop repeats and near-repeats of an earlier problem."""
     drop_overlap: bool = True
     """Drop training problems that repeat one in an evaluation set."""
+    drop_templates: bool = False
+    """Drop those too that are one with other names and numbers. `heldout` then has one problem of each template."""
     pass_rate: Annotated[tuple[Fraction, Fraction] | None, Commas] = None
     """Keep problems that the untrained model solves this often, such as `[0.1, 0.9]`. Measured once, then cached."""
     pass_rate_samples: int = Field(8, ge=1, le=MAX_SAMPLES)

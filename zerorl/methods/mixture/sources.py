@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from zerorl.extend import Problem, RunSpec, ZerorlError
-from zerorl.extend.problems import Problems, Stage, set_name, without_overlap
+from zerorl.extend.problems import Problems, Stage, apart_from, set_name
 from zerorl.extend.running import build, load_problem_sets, with_levels
 from zerorl.methods.mixture import PART, SOURCE
 
@@ -44,8 +44,8 @@ def mixed(
     stages = _joined([stage for problems in each.values() for stage in problems.stages])
     notes = _joined([note for problems in each.values() for note in problems.notes])
     train = Problems(" + ".join(each), kept, stages, notes, tuple(remarks))
-    if data.mix and data.drop_overlap and spec.last_step:  # One source may repeat what another holds out.
-        train = without_overlap(train, sets.items())
+    if data.mix and spec.last_step:  # One source may repeat what another holds out.
+        train = apart_from(train, sets.items(), data)
         train = replace(train, stages=_joined(list(train.stages)))
     return train, sets
 
