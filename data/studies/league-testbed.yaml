@@ -39,4 +39,4 @@ descriptions:
   reinforce-ada: More samples until a group has mixed rewards (arXiv 2510.04996)
   replay: The last step's mixed groups once more (arXiv 2506.05316)
   high-entropy: The fifth of the tokens with the most entropy (arXiv 2506.01939)
-seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8]
