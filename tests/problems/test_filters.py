@@ -35,6 +35,13 @@ def test_each_filter():
     assert ids(exclude=[[{"question": STORY.format("Cy", 9), "answer": "07"}]]) == ["a", "drawn"]
 
 
+def test_remembered_repeats_follow_the_texts_and_name_todays_rows():
+    renamed = [row | {"id": f"new-{row['id']}"} for row in ROWS]
+    reasons = [list(load_problems(rows).dropped("duplicate").reason) for rows in (ROWS, renamed)]
+    assert reasons == [[f"repeats {name}, whose answer is 5"] * 2 for name in ("a", "new-a")]
+    assert "renamed" in [p.id for p in load_problems([*ROWS[:2], ROWS[2] | {"answer": "4"}, *ROWS[3:]])]
+
+
 def test_the_funnel_accounts_for_every_row():
     problems = load_problems(ROWS, "1-3,5")
     assert [tuple(row.values()) for row in problems.funnel()] == [

@@ -7,15 +7,17 @@ other numbers is therefore another problem.
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, wraps
 from heapq import nsmallest
 from itertools import pairwise
 from typing import NamedTuple
 from zlib import crc32
 
 from zerorl.grading.gold import identity
+from zerorl.problems.wrappers import shared_ends
 from zerorl.records import Problem
+from zerorl.system.digests import text_digest
 
 SIMILARITY = 0.7
 SKETCH = 6  # two near-repeats have none of their 6 lowest hashes in common about once in a thousand
@@ -24,6 +26,9 @@ LONG_ENDS = 40  # characters
 _LAYOUT = re.compile(r"\\(?:left|right|displaystyle|[,;:! ()\[\]])|\$")
 NUMBER = re.compile(r"\d+|\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twice|half)\b")
 _TOKEN = re.compile(r"[a-z]+|\d+|[^\s.,;:?!{}\\'\"]")
+
+Matches = Mapping[int, int]
+"""From the place of a problem to the place of the one that it repeats."""
 
 
 class Fingerprint(NamedTuple):
@@ -66,7 +71,46 @@ class Index:
         return None
 
 
-def contained(outer: Iterable[Problem], inner: Iterable[Problem]) -> Iterator[tuple[Problem, Problem]]:
+def _remembered(search: Callable[..., Matches]) -> Callable[..., Matches]:
+    """Every arm and seed of a study filters the same problems. Only a digest of them is kept, and the places found."""
+    known: dict[tuple[str, ...], Matches] = {}
+
+    @wraps(search)
+    def remembering(*sets: Sequence[Problem]) -> Matches:
+        key = tuple(text_digest("".join(text_digest(ascii((p.question, p.answer))) for p in own)) for own in sets)
+        if key not in known:
+            known[key] = search(*sets)
+        return known[key]
+
+    return remembering
+
+
+@_remembered
+def repeats(problems: Sequence[Problem]) -> Matches:
+    """Each problem that repeats an earlier one, which is itself no repeat."""
+    seen, places, found = Index(*shared_ends(p.question for p in problems)), {}, {}
+    for place, problem in enumerate(problems):
+        if (earlier := seen.match(problem)) is None:
+            seen.add(problem)
+            places[id(problem)] = place
+        else:
+            found[place] = places[id(earlier)]
+    return found
+
+
+@_remembered
+def overlaps(problems: Sequence[Problem], others: Sequence[Problem]) -> Matches:
+    """Each problem that repeats one of `others`, whatever text either of the two has around it."""
+    index = Index()
+    for other in others:
+        index.add(other)
+    pairs = [(problem, found) for problem in problems if (found := index.match(problem))]
+    pairs += [*_contained(problems, others), *((inner, outer) for outer, inner in _contained(others, problems))]
+    ours, theirs = ({id(problem): place for place, problem in enumerate(own)} for own in (problems, others))
+    return {ours[id(problem)]: theirs[id(other)] for problem, other in reversed(pairs)}
+
+
+def _contained(outer: Iterable[Problem], inner: Iterable[Problem]) -> Iterator[tuple[Problem, Problem]]:
     """Each problem of `outer` with each of `inner` that has its answer and stands in it word for word."""
     by_start: dict[object, dict[tuple[str, ...], list[tuple[list[str], Problem]]]] = {}
     for problem in inner:
@@ -85,7 +129,7 @@ def _words(problem: Problem) -> list[str]:
     return _LAYOUT.sub("", problem.question.casefold()).split()
 
 
-@lru_cache(maxsize=8192)  # A problem is looked up, added, and met again by the next filter or the next run.
+@lru_cache(maxsize=8192)  # A problem is looked up, added, and met again by the next filter.
 def _fingerprint(question: str, gold: str, opening: str, closing: str) -> Fingerprint:
     text = _LAYOUT.sub("", question.removeprefix(opening).removesuffix(closing).casefold())
     answer = identity(gold)

@@ -8,10 +8,9 @@ from functools import partial
 
 from zerorl.grading.gold import answer_type, gold_fault, needs_its_wording
 from zerorl.grading.marks import boxes
-from zerorl.problems.duplicates import Index, contained
+from zerorl.problems.duplicates import overlaps, repeats
 from zerorl.problems.funnel import Problems, Stage
 from zerorl.problems.templates import shared_templates
-from zerorl.problems.wrappers import shared_ends
 from zerorl.records import Problem
 from zerorl.seeds import derive
 from zerorl.spec.task import MAX_QUESTION, DataSpec
@@ -55,9 +54,7 @@ def apply_filters(problems: Problems, data: DataSpec, needs_gold: bool = True) -
         problems = problems.sift(
             "diagram", lambda p: "diagram code" if _DIAGRAM.search(p.question) else None, "Unset data.drop_diagrams."
         )
-    if data.drop_duplicates:
-        problems = problems.sift("duplicate", partial(_repeats, Index(*shared_ends(p.question for p in problems))), "")
-    return problems
+    return _without_repeats(problems) if data.drop_duplicates else problems
 
 
 def by_level(problems: Problems, levels: Sequence[int] | None) -> Problems:
@@ -123,13 +120,8 @@ def without_overlap(problems: Problems, others: Iterable[tuple[str, Sequence[Pro
     """Without the problems that repeat one of `others`, whatever text either of the two has around it."""
     reasons: dict[Problem, str] = {}
     for name, members in others:
-        index = Index()
-        for member in members:
-            index.add(member)
-        repeats = [(problem, other) for problem in problems if (other := index.match(problem))]
-        repeats += [*contained(problems, members), *((inner, outer) for outer, inner in contained(members, problems))]
-        for problem, other in repeats:
-            reasons.setdefault(problem, f"repeats {other.id} of {name}")
+        for place, other in overlaps(problems, members).items():
+            reasons.setdefault(problems[place], f"repeats {members[other].id} of {name}")
     return problems.sift(
         "overlap", reasons.get, "Evaluate on other problems, such as heldout, or set data.drop_overlap=false."
     )
@@ -152,12 +144,13 @@ def _fault(problem: Problem, needs_gold: bool) -> str | None:
     return "the solution's box is empty or unfinished" if found else "no gold answer"
 
 
-def _repeats(seen: Index, problem: Problem) -> str | None:
-    if (earlier := seen.match(problem)) is None:
-        seen.add(problem)
-        return None
-    conflict = "" if earlier.answer == problem.answer else f", whose answer is {earlier.answer}"
-    return f"repeats {earlier.id}{conflict}"
+def _without_repeats(problems: Problems) -> Problems:
+    reasons = {}
+    for place, first in repeats(problems).items():
+        problem, earlier = problems[place], problems[first]
+        conflict = "" if earlier.answer == problem.answer else f", whose answer is {earlier.answer}"
+        reasons[id(problem)] = f"repeats {earlier.id}{conflict}"
+    return problems.sift("duplicate", lambda problem: reasons.get(id(problem)), "")
 
 
 def _subject(name: str) -> str:
