@@ -251,10 +251,13 @@ def test_many_arms_are_ranked_in_one_figure(plan):
     assert labels == ["a1  100.0%", "a5  50.0%", "a3  31.2%", "a0  25.0%", "a4  18.8%", "a2  0.0%"]
 
 
-def test_an_untrained_arm_chooses_its_prompt_on_validation_problems(plan, capsys):
+@pytest.mark.parametrize("is_own", [False, True])
+def test_an_untrained_arm_chooses_its_prompt_on_validation_problems(plan, capsys, is_own):
     example = "Question: Tom has 2 pens, and then gets 3 more. How many has he?\nAnswer: 5\n\n"
     templates = [example + "{question} Say nothing.", example + "Question: {question}\nAnswer:"]
-    study = zerorl.ablate(plan | {"arms": {"prompted": {"stages": "none"}}, "tune": {"prompt.template": templates}})
+    tune = {"tune": {"prompt.template": templates}}
+    arms = {"prompted": {"stages": "none"} | (tune if is_own else {})}
+    study = zerorl.ablate(plan | {"arms": arms} | ({} if is_own else tune))
     (arm,) = stored(study)["arms"]
     scores = [trial["scores"][0] for trial in arm["tuning"]["trials"]]
     best = scores.index(max(scores))

@@ -204,10 +204,10 @@ def plan_of(path: Path, written: dict[str, Any], overrides: Overrides, is_stored
         except ZerorlError as error:
             raise ZerorlError(f"Arm '{name}': {error}") from None
         fixed = {*everywhere, *mine, *file.grid, *idle_settings(specs[name])}
+        # Of the keys that every arm tunes, only the prompt's change an arm that does not train.
+        shared = {key: values for key, values in tune.items() if specs[name].trains or key.startswith("prompt.")}
         grids[name] = {
-            key: values
-            for key, values in (tune | own_tune).items()
-            if specs[name].trains and not {key, key.partition(".")[0]} & fixed
+            key: values for key, values in (shared | own_tune).items() if not {key, key.partition(".")[0]} & fixed
         }
         if not is_stored and (replaced := sorted(changes.keys() & grids[name].keys())):
             say(f"Note: tune replaces the {', '.join(replaced)} that the arm '{name}' has of its own.")
