@@ -10,6 +10,7 @@ import argparse
 import json
 import tempfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import lm_eval
 import lm_eval.tasks
 import yaml
 from lm_eval.api.model import LM
+from lm_eval.models.huggingface import HFLM
 
 import zerorl
 from zerorl.analysis.intervals import proportion
@@ -41,14 +43,24 @@ class Scripted(LM):
     loglikelihood = loglikelihood_rolling = NotImplemented
 
 
-def harness(folder: Path, **options: Any) -> list[dict[str, Any]]:
+class OnSomeProblems(HFLM):
+    """The harness's own model, which answers only `chosen`. Its option `samples` would draw other examples for them."""
+
+    chosen: Collection[int] = ()
+
+    def generate_until(self, requests: list[Any]) -> list[str]:
+        answers = iter(super().generate_until([request for request in requests if request.doc_id in self.chosen]))
+        return [next(answers) if request.doc_id in self.chosen else "" for request in requests]
+
+
+def harness(folder: Path, model: LM) -> list[dict[str, Any]]:
     """The harness's record of each problem under each score. Only the place of its task's data is changed."""
     tasks = Path(lm_eval.tasks.__file__).parent
     task = yaml.safe_load((tasks / "gsm8k" / "gsm8k.yaml").read_text(encoding="utf-8"))
     files = {split: str(folder / f"gsm8k_{split}.jsonl") for split in gsm8k.ROWS}
     task |= {"dataset_path": "json", "dataset_name": None, "dataset_kwargs": {"data_files": files}}
     manager = lm_eval.tasks.TaskManager(include_defaults=False)
-    found = lm_eval.simple_evaluate(tasks=[task], task_manager=manager, log_samples=True, bootstrap_iters=0, **options)
+    found = lm_eval.simple_evaluate(model, tasks=[task], task_manager=manager, log_samples=True, bootstrap_iters=0)
     return found["samples"]["gsm8k"]
 
 
@@ -68,7 +80,7 @@ def without_a_model(folder: Path, problems: list[Problem]) -> None:
     if (folder / RECORDED).exists():
         rows = map(json.loads, (folder / RECORDED).read_text(encoding="utf-8").splitlines())
         responses = [row["175b_verification"]["solution"].replace("\nA: ", "\n#### ") for row in rows]
-    samples = harness(folder, model=Scripted(responses))
+    samples = harness(folder, Scripted(responses))
     requests = {s["doc_id"]: s["arguments"][0] for s in samples}
     same = sum(prompt == problems[i].source_columns["prompt"] for i, (prompt, _) in requests.items())
     print(f"The same prompt for {same:,} of {len(requests):,} problems.")
@@ -87,14 +99,9 @@ def with_a_model(folder: Path, problems: list[Problem], model: str, count: int, 
         dict(zip(episodes["problem"].astype(int), episodes["response"], strict=True)),
         time.perf_counter(),
     )
-    samples = harness(
-        folder,
-        model="hf",
-        model_args={"pretrained": model, "dtype": "float32"},
-        device="cpu",
-        batch_size=batch_size,
-        samples={"gsm8k": sorted(responses)},
-    )
+    theirs = OnSomeProblems(model, dtype="float32", device="cpu", batch_size=batch_size)
+    theirs.chosen = set(responses)
+    samples = [sample for sample in harness(folder, theirs) if sample["doc_id"] in responses]
     same = len({s["doc_id"] for s in samples if s["resps"][0][0] == responses[s["doc_id"]]})
     print(f"{model} gives both the same response to {same:,} of {len(responses):,} problems.")
     agreement(samples, problems, responses)

@@ -42,6 +42,7 @@ AT_MOST = {
 STOPS = {
     "agentbench.folder=~/AgentBench": "AgentBench",
     "THUDM/AgentInstruct": "has no games|from the hub",
+    "lm-eval:gsm8k": "needs GSM8K's 7,473 train rows",
     "vllm.url=": "vLLM",
     "agent.scaffolded=teacher": "SFT has nothing to learn from",
 }
