@@ -1,7 +1,8 @@
 # Every arm samples the same tokens and chooses its own learning rate. The measure is pass@1 on the hardest problems,
-# which the testbed's own recipe leaves near 55%, where greedy accuracy is already over 90%.
-# The budget cannot be halved: GRPO's tuned rate is then 2e-4, and its seeds vary by 4 points, too much to detect 3.
-# At that budget no arm chose 5e-5 or 4e-4, so this grid lies between them.
+# where greedy accuracy is near the ceiling.
+# The budget, the grid, the warm-up and the number of seeds were chosen from pilots on validation problems, and from
+# GRPO alone at half the budget, where seeds vary too much. Without a warm-up, Adam's first steps at the higher rates
+# undo some of the base's arithmetic, and seeds end as much as 20 points apart.
 question: Which published variant of GRPO learns most from the same sampled tokens?
 prediction: >-
   No variant will be best. Those that take several updates from a sample (DAPO, GSPO, CISPO, replay) will lead GRPO,
@@ -12,9 +13,11 @@ margin: 3
 base: testbed
 set:
   budget.tokens: 200000
-  eval: {shots: 0, every: 20, samples: 2}
+  grpo.warmup_steps: 5
+  data.heldout: 500
+  eval: {shots: 0, every: 15, samples: 2}
 tune:
-  grpo.learning_rate: [7e-5, 1.4e-4, 2.8e-4]
+  grpo.learning_rate: [1e-4, 2e-4, 4e-4]
 arms:
   grpo: {}
   dr-grpo: {recipe: dr-grpo}
@@ -39,4 +42,4 @@ descriptions:
   reinforce-ada: More samples until a group has mixed rewards (arXiv 2510.04996)
   replay: The last step's mixed groups once more (arXiv 2506.05316)
   high-entropy: The fifth of the tokens with the most entropy (arXiv 2506.01939)
-seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27]
