@@ -27,7 +27,7 @@ from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
 
 from support import tiny
-from support.harness import read_lines, untimed
+from support.harness import read_lines, untimed, write_lines
 from support.pages import ATTACK, Page
 from support.studies import headline, run_study, study_file, table
 
@@ -236,6 +236,22 @@ def test_a_study_may_vary_the_strategy_and_searches_the_untrained_model_once(tin
     text = Page((tmp_path / "out/report.html").read_text()).text
     for said in (text, headline(outcome)):
         assert "That is greedy decoding. Against vote with majority vote: rl with one greedy answer" in said
+
+
+def test_a_verdict_on_search_compares_each_arms_own_way_of_decoding(tiny_spec, guesser, tmp_path):
+    arms = {"greedy": {}, "mcts": {"search.strategies": "mcts", "search.budgets": [6, 18], "verifier.problems": 30}}
+    common = {k: v for k, v in tiny_spec({"stages": "none", "eval.shots": 0}).flat().items() if k != "seed"}
+    sums = [{"question": f"Tom has {n} pears and eats {n - 4}. How many?", "answer": 4} for n in range(10, 70)]
+    write_lines(tmp_path / "fours.jsonl", sums)
+    common |= {"data.source": str(tmp_path / "fours.jsonl"), "data.levels": None, "data.heldout": 16}
+    file = study_file(tmp_path, set=common, arms=arms, seeds=[0, 1], metric="search")
+    outcome = run_study(file, tmp_path / "out")
+    for arm, key in (("greedy", "eval/heldout/greedy"), ("mcts", "search/mcts/18")):
+        scores = outcome.measure.scores(outcome.arms[arm], "heldout", False)
+        assert scores.mean(axis=1).tolist() == pytest.approx(outcome.arms[arm].series(key).iloc[-1].tolist())
+    assert scores.to_numpy().any()
+    assert "accuracy within the token budget" in headline(outcome).lower()
+    assert "That is greedy decoding" not in headline(outcome)
 
 
 def test_the_verifier_as_a_reward_stays_frozen_through_a_resume(tiny_spec, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from zerorl.analysis.markers import choose_markers
 from zerorl.analysis.metrics import accuracy
 from zerorl.analysis.reflection import own_hits
 from zerorl.analysis.summary import ends
+from zerorl.plugins import registry
 from zerorl.records import Episode
 
 Scores = Callable[[Arm, str, bool], pd.DataFrame]
@@ -132,8 +133,15 @@ MEASURES = {
 }
 
 
+def measure_names() -> list[str]:
+    """The core's and the methods'."""
+    return [*MEASURES, *registry.names("measure")]
+
+
 def find_measure(key: str) -> Measure:
-    """One of `MEASURES`, or else the first or the last value that each run logged under this key of `metrics.jsonl`."""
+    """A named measure, or else the first or the last value that each run logged under this key of `metrics.jsonl`."""
+    if key in registry.names("measure"):
+        return registry.find("measure", key)
 
     def logged(arm: Arm, _: str, at_start: bool) -> pd.DataFrame:
         series = arm.series(key).replace([math.inf, -math.inf], math.nan)

@@ -3,6 +3,7 @@
 from zerorl.analysis.arms import Arm, by_problem, paired, problem_key
 from zerorl.analysis.crossed import Judgement, judge, mean_change, mean_score
 from zerorl.analysis.intervals import Estimate, proportion
+from zerorl.analysis.measures import Measure
 from zerorl.analysis.metrics import accuracy
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.plots import COLOURS, chart, curves, short_labels

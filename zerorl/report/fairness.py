@@ -11,7 +11,7 @@ from zerorl.analysis.arms import Arm, paired
 from zerorl.analysis.costs import against_cost, cost_to_reach, mean_cost
 from zerorl.analysis.crossed import mean_change
 from zerorl.analysis.edits import edits
-from zerorl.analysis.measures import MEASURES, Measure
+from zerorl.analysis.measures import MEASURES, Measure, find_measure
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.sensitivity import at_edge, is_number
 from zerorl.analysis.study_plots import bands, over_cost
@@ -100,7 +100,7 @@ def _difference(outcome: Outcome, measure: Measure, arm: Arm, against: Arm) -> C
 def tuning_rows(outcome: Outcome) -> Rows:
     rows = []
     for name, tuning in outcome.tunings.items():
-        is_plain = not MEASURES[tuning["metric"]].is_share
+        is_plain = not find_measure(tuning["metric"]).is_share
         for trial in tuning["trials"]:
             row: dict[str, Cell] = {"Arm": name} | {key: json.dumps(value) for key, value in trial["values"].items()}
             for number, score in enumerate(trial["scores"], 1):
@@ -119,7 +119,7 @@ def sensitivity_charts(outcome: Outcome) -> Iterator[Chart]:
     for key in dict.fromkeys(key for tuning in tunings.values() for key in tuning["grid"]):
         lines = {arm: _along(tuning, key) for arm, tuning in tunings.items() if key in tuning["grid"]}
         if lines := {arm: line for arm, line in lines.items() if not line.empty}:
-            measure = MEASURES[tunings[next(iter(lines))]["metric"]]
+            measure = find_measure(tunings[next(iter(lines))]["metric"])
             caption = f"On validation problems, {measure.label} in the first round, with any other key as chosen."
             figure = bands(lines, outcome.places, measure.is_share and not measure.is_change, key, from_zero=False)
             yield Chart(f"Sensitivity to {key}", caption, figure)

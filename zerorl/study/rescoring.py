@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from zerorl.analysis.arms import Arm
-from zerorl.analysis.measures import MEASURES
+from zerorl.analysis.measures import measure_names
 from zerorl.analysis.outcome import Outcome
 from zerorl.analysis.summary import Summary
 from zerorl.errors import ZerorlError
@@ -119,9 +119,9 @@ def _spec(run: Summary, changes: dict[str, Any]) -> Any:
 def _question_on(sets: set[str], info: Mapping[str, Any]) -> dict[str, Any]:
     """A prediction about a set that is not scored, or about a key of the runs' metrics, cannot be tested here."""
     metric = info.get("metric", "accuracy")
-    changes: dict[str, Any] = {} if metric in MEASURES else {"metric": "accuracy", "margin": None}
+    changes: dict[str, Any] = {} if metric in measure_names() else {"metric": "accuracy", "margin": None}
     for each in info.get("expect", ()):
-        if each.get("set") not in (None, *sets) or (each.get("metric") or metric) not in MEASURES:
+        if each.get("set") not in (None, *sets) or (each.get("metric") or metric) not in measure_names():
             say("Note: these scores cannot test the study's claim, so the report names the best arm instead.")
             return changes | {"expect": [], "claim": "", "prediction": ""}
     return changes

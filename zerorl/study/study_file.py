@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from zerorl.analysis.claims import Expectation
-from zerorl.analysis.measures import MEASURES, find_measure
+from zerorl.analysis.measures import find_measure, measure_names
 from zerorl.errors import ZerorlError, nearest
 from zerorl.plugins.loading import name_of
 from zerorl.spec.loading import KEYS, flatten, reworded
@@ -41,7 +41,7 @@ class StudyFile(BaseModel):
     margin: float | None = Field(None, gt=0, allow_inf_nan=False)
     """The smallest difference that matters, in points or in the metric's own unit. Default: 5 points."""
     metric: str = "accuracy"
-    """What the verdict is about: one of `MEASURES`, or a key of `metrics.jsonl` such as `train/entropy`."""
+    """What the verdict is about: a measure's name, or a key of `metrics.jsonl` such as `train/entropy`."""
     base: str = "quickstart"
     """A preset, or a spec file beside the study file."""
     set: dict[str, Any] | None = None
@@ -81,9 +81,9 @@ def read_study_file(path: Path, values: dict[str, Any]) -> StudyFile:
             ) from None
         raise ZerorlError(f"{path}: {where} cannot be {error['input']!r:.60}: {reworded(error['msg'])}.") from None
     for metric in (file.metric, *(expected.metric for expected in file.expect if expected.metric)):
-        if metric not in MEASURES and "/" not in metric:
+        if metric not in measure_names() and "/" not in metric:
             raise ZerorlError(
-                f"{path}: there is no metric '{metric}'. {nearest(metric, MEASURES)} "
+                f"{path}: there is no metric '{metric}'. {nearest(metric, measure_names())} "
                 "A key of the runs' metrics, such as train/entropy or custom/NAME, works too."
             )
     for expected in file.expect:

@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from zerorl.analysis.arms import Arm
-from zerorl.analysis.measures import MEASURES, find_measure
+from zerorl.analysis.measures import find_measure
 from zerorl.analysis.sensitivity import choice
 from zerorl.analysis.summary import Summary
 from zerorl.errors import ZerorlError
@@ -63,7 +63,7 @@ def tune(plan: Plan, out: Path, run_batch: RunBatch) -> tuple[list[PlannedArm], 
     They are tuned for the study's metric. If that has no better end, as a length has not, they are for accuracy.
     """
     metric = plan.file.metric if find_measure(plan.file.metric).best else "accuracy"
-    sign = -1 if MEASURES[metric].best == "lowest" else 1
+    sign = -1 if find_measure(metric).best == "lowest" else 1
     trials: dict[PlannedArm, list[RunFolder]] = {}
 
     def score(candidates: list[PlannedArm], number: int) -> list[float]:
@@ -107,9 +107,10 @@ def _has_diverged(folder: RunFolder) -> bool:
 def _score(folder: RunFolder, metric: str) -> float | None:
     if _has_diverged(folder):
         return None
-    scores = MEASURES[metric].scores(Arm("", {0: Summary(folder)}), "validation", False).to_numpy(float)
+    measure = find_measure(metric)
+    scores = measure.scores(Arm("", {0: Summary(folder)}), "validation", False).to_numpy(float)
     if not scores.size:
-        raise ZerorlError(f"The validation problems give no {MEASURES[metric].label} to tune for. Set metric=reward.")
+        raise ZerorlError(f"The validation problems give no {measure.label} to tune for. Set metric=reward.")
     return fmean(scores.ravel())
 
 

@@ -9,6 +9,7 @@ class Search(Method):
     provides = {
         "reward": {"verifier": ".stage:verifier_reward"},
         "traces": {"search": ".stage:searched_attempts"},
+        "measure": {"search": ".analysis:SEARCH_ACCURACY"},
         "widget": {"searches": ".widget:searches"},
         "evaluation": ".stage:evaluate_search",
         "report": ".report",

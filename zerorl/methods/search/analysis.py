@@ -11,7 +11,9 @@ from scipy.stats import rankdata
 
 from zerorl.extend import Episode, RunSpec
 from zerorl.extend.reporting import (
+    Arm,
     Judgement,
+    Measure,
     Outcome,
     Summary,
     accuracy,
@@ -110,6 +112,19 @@ def models_of_study(outcome: Outcome) -> list[Model]:
     """Each arm at its end, with the baseline first."""
     arms = sorted(outcome.arms.values(), key=lambda arm: arm is not outcome.baseline)
     return [Model(arm.name, arm.runs, arm.first.spec.last_step) for arm in arms]
+
+
+def _search_scores(arm: Arm, name: str, at_start: bool) -> pd.DataFrame:
+    """Of the arm's first strategy at its largest budget. An arm without one decodes greedily."""
+    spec = arm.first.spec
+    if name != arm.first.primary_set:
+        return pd.DataFrame()
+    if not spec.search.strategies:
+        return arm.scores(name, at_start=at_start).astype(float)
+    return Model(arm.name, arm.runs, 0 if at_start else spec.last_step).scores(spec.search.strategies[0])
+
+
+SEARCH_ACCURACY = Measure("accuracy within the token budget", _search_scores)
 
 
 def mean(scores: pd.DataFrame) -> float:

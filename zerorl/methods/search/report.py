@@ -23,6 +23,7 @@ from zerorl.extend.reporting import (
 )
 from zerorl.methods.search.analysis import (
     NAMES,
+    SEARCH_ACCURACY,
     Model,
     auc,
     calibration,
@@ -46,6 +47,8 @@ def of_study(outcome: Outcome) -> Addition:
 
 
 def caveat(outcome: Outcome) -> str:
+    if outcome.measure is SEARCH_ACCURACY:
+        return ""
     return "".join(f"That is greedy decoding. {said}" for said in findings(models_of_study(outcome))[-1:])
 
 
