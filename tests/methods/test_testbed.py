@@ -12,11 +12,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import zerorl
 from zerorl import ZerorlError
 from zerorl.analysis.markers import reflections
-from zerorl.methods.testbed import training
+from zerorl.methods.testbed import countdown, training
 from zerorl.methods.testbed.corpus import pages
 from zerorl.methods.testbed.muon import orthogonalize
 from zerorl.methods.testbed.spec import PretrainSpec
 from zerorl.problems.generated import generate
+from zerorl.records import Problem
 from zerorl.study.ablate import prepare
 from zerorl.study.forecast import forecast
 from zerorl.study.plan import load_plan
@@ -73,6 +74,34 @@ def test_no_held_out_chain_is_in_the_corpus_in_any_family_or_with_any_seed():
     for family, seed in [("misses", 0), ("starts", 1), ("gaps", 2)]:
         heldout, train = ({chain(p.question, p.answer) for p in generate(family, 50, [1], seed, h)} for h in (1, 0))
         assert (len(heldout & seen), len(train & seen) > 40) == (0, True)
+
+
+def countdown_corpus(**settings):
+    spec = PretrainSpec(corpus="countdown", levels="1-3", problems_per_step=1500, **settings)
+    for ((prompt, response),) in countdown.pages(spec, 1):
+        target, *numbers = map(int, re.findall(r"\d+", prompt))
+        yield Problem("puzzle", prompt, str(target), numbers=tuple(numbers)), response
+
+
+def test_every_countdown_solution_is_right_and_only_its_last_attempt_is():
+    for puzzle, response in countdown_corpus(verify=0.2, backtrack=0.6):
+        assert zerorl.grade(response, puzzle).correct
+        outcomes = re.findall(r"That is ([a-z ]+)", response)
+        assert outcomes.count("right") == len(outcomes[-1:]) and outcomes[-1:] in ([], ["right"])
+        for attempt in re.findall(r"check: ([^.]*)", response):
+            assert sorted(map(int, re.findall(r"\d+", re.sub(r"= \d+", "", attempt)))) == sorted(puzzle.numbers)
+
+
+def test_no_held_out_countdown_target_is_pretrained_or_trained_on():
+    heldout, train = ({p.answer for p in generate("targets", 300, [2, 3], 5, part)} for part in (True, False))
+    pretrained = {puzzle.answer for puzzle, _ in countdown_corpus()}
+    assert heldout & (train | pretrained) == set()
+    assert len(heldout) > 5 and len(pretrained) > 45
+
+
+def test_a_countdown_corpus_without_habits_has_no_marker():
+    assert not any(reflections(response) for _, response in countdown_corpus(verify=0, backtrack=0))
+    assert fmean(bool(reflections(response)) for _, response in countdown_corpus()) == pytest.approx(0.3, abs=0.03)
 
 
 def test_muons_update_is_nearly_the_orthogonal_factor_of_the_gradient():

@@ -5,6 +5,7 @@ from zerorl.grading.gold import MAX_ANSWER
 from zerorl.grading.marks import boxes, tags
 from zerorl.grading.own_text import own_text
 from zerorl.grading.votes import Poll
+from zerorl.problems import countdown
 from zerorl.problems.cells import structured
 from zerorl.problems.conversations import is_conversation, read_message
 from zerorl.problems.drafts import Draft, working

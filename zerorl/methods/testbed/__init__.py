@@ -16,8 +16,9 @@ def caveat(outcome: object) -> str:
 class Testbed(Method):
     sections = {"pretrain": PretrainSpec}
     provides = {
-        "family": {name: f".chains:{name}" for name in ("misses", "starts", "gaps")},
-        "corpus": {"chains": ".corpus"},
+        "family": {name: f".chains:{name}" for name in ("misses", "starts", "gaps")}
+        | {"targets": ".countdown:targets"},
+        "corpus": {"chains": ".corpus", "countdown": ".countdown"},
         "function": {"pretrain": ".cache:pretrain"},
         "model": ".cache:TestbedModel",
         "report": __name__,

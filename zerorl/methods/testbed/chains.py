@@ -15,6 +15,7 @@ from zerorl.extend.problems import Draft, working
 
 LARGEST_START = 20
 LARGEST_VALUE = 60
+_LARGEST_STEP = {"+": 9, "-": 9, "*": 3}
 _MISSES = (*range(-9, 10), *range(-4, 5), *[0] * 8)
 _VERBS = {"+": "add", "-": "subtract", "*": "multiply by"}
 _OPPOSITE = {"+": "-", "-": "+", "*": "/"}
@@ -40,6 +41,12 @@ class Chain:
         for operation, n in self.steps:
             values.append({"+": values[-1] + n, "-": values[-1] - n, "*": values[-1] * n}[operation])
         return values
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its steps and values are within the limits of the testbed's arithmetic."""
+        are_steps_small = all(n <= _LARGEST_STEP[operation] for operation, n in self.steps)
+        return are_steps_small and all(2 <= value <= LARGEST_VALUE for value in self.values)
 
     @property
     def answer(self) -> int:
@@ -75,13 +82,13 @@ def draw_chain(family: str, rng: Random, level: int) -> Chain:
     """No two steps have the same number, so a small model can find its place in the question by the last one."""
     while True:
         operations = "".join(rng.choices("+-*", (2, 2, 1), k=level))
-        numbers = (rng.randint(2, LARGEST_START), *(rng.randint(2, 3 if op == "*" else 9) for op in operations))
+        numbers = (rng.randint(2, LARGEST_START), *(rng.randint(2, _LARGEST_STEP[op]) for op in operations))
         gaps = [place for place, operation in enumerate(operations, 1) if operation != "*"]
         places: Sequence[int | None] = gaps if family == "gaps" else [0] if family == "starts" else [None]
         if places and len(set(numbers[1:])) == level:
             chain = Chain(numbers, operations, rng.choice(places))
             goal = chain.values[-1] + (rng.choice(_MISSES) if chain.unknown is None else 0)
-            if all(2 <= value <= LARGEST_VALUE for value in (*chain.values, goal)):
+            if chain.is_small and 2 <= goal <= LARGEST_VALUE:
                 return replace(chain, goal=goal)
 
 

@@ -15,12 +15,13 @@ RECIPE_VERSION = 1
 HEAD_WIDTH = 32
 LEVELS = (1, 2, 3, 4, 5)
 CHAIN_SETTINGS = ("families", "levels", "verify", "backtrack")
+CORPUS_SETTINGS = {"chains": CHAIN_SETTINGS, "countdown": ("levels", "verify", "backtrack"), "household": ("mistakes",)}
 Family = Literal["misses", "starts", "gaps"]
 
 
 class PretrainSpec(Section):
     corpus: Annotated[str, registered("corpus")] = "chains"
-    """What the testbed's model is pretrained on: solved problems (chains), games of household, or NLRL's boards."""
+    """What the testbed's model is pretrained on: solved chains or countdown, games of household, or NLRL's boards."""
     mistakes: Fraction = 0.5
     """In the household corpus, the share of the actions that are random."""
     families: Annotated[dict[Family, Annotated[float, Field(gt=0)]], BeforeValidator(with_weights)] = Field(
@@ -57,7 +58,7 @@ class PretrainSpec(Section):
     def _shares_fit(self) -> Self:
         if self.verify + self.backtrack > 1 + 1e-9:
             raise ValueError("pretrain.verify and pretrain.backtrack are shares, and cannot add up to more than 1")
-        unread = {"chains": ("mistakes",), "household": CHAIN_SETTINGS}.get(self.corpus, ("mistakes", *CHAIN_SETTINGS))
+        unread = [key for key in ("mistakes", *CHAIN_SETTINGS) if key not in CORPUS_SETTINGS.get(self.corpus, ())]
         if changed := [key for key in unread if getattr(self, key) != type(self).model_fields[key].default]:
             raise ValueError(f"pretrain.{changed[0]} does nothing with the corpus {self.corpus}")
         return self
