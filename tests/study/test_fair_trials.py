@@ -249,6 +249,7 @@ def test_many_arms_are_ranked_in_one_figure(plan):
     write_study_report(study.path)
     labels = [label.get_text() for label in zerorl.load_study(study.path).figure().axes[0].get_yticklabels()]
     assert labels == ["a1  100.0%", "a5  50.0%", "a3  31.2%", "a0  25.0%", "a4  18.8%", "a2  0.0%"]
+    assert "a band is their range. Intervals" not in (study.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("is_own", [False, True])
