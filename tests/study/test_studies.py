@@ -233,7 +233,7 @@ def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
     if name == "teachers":
         teacher = shutil.copytree(guesser, tmp_path / "teacher", ignore=shutil.ignore_patterns("chat_template.*"))
         small |= {"arms.sft.sft.teacher": teacher, "arms.distilled.distill.teacher": teacher, "data.levels": 1}
-    if name == "league-testbed":  # Tuning eleven arms is slow, and tuning-testbed covers it.
+    if name.startswith("league-"):  # Tuning is slow, and tuning-testbed covers it.
         small["tune"] = {}
     if name == "search":
         small |= {"verifier.problems": 10, "search.budgets": 8, "data.heldout": 10}
