@@ -18,8 +18,9 @@ def generate(
 ) -> list[Problem]:
     """`count` distinct problems, spread evenly over the levels; fewer if the levels hold no more.
 
-    A quarter of all contents are held out. A story's or a riddle's sum that is asked in one part is never asked in the
-    other, in any wording or order. The same holds for a chain, whichever of its numbers is asked for.
+    A quarter of all contents are held out, unless the family has a split of its own. A story's or a riddle's sum that
+    is asked in one part is never asked in the other, in any wording or order. The same holds for a chain, whichever of
+    its numbers is asked for.
     """
     usable = [level for level in levels or LEVELS if level in LEVELS]
     if not usable:
