@@ -14,17 +14,19 @@ MOST_PARTS = 50
 def mixed(
     spec: RunSpec, train: Problems, sets: dict[str, Problems], needs_gold: bool
 ) -> tuple[Problems, dict[str, Problems]]:
-    """The levels, subjects and columns in `spec` are those of `data.source` alone."""
+    """The levels, subjects and columns in `spec` are those of `data.source` alone, and so are the unseen templates."""
     data: Any = spec.data
-    sources, sets = {set_name(data.source): (data.source, train)}, dict(sets)
+    sources, added_sets = {set_name(data.source): (data.source, train)}, {}
+    # A generated family has so few templates that holding them out would leave next to none of its problems.
+    added = data.model_copy(update={"subjects": None, "columns": {}, "drop_templates": False})
     for entry in data.mix:
         source, levels = with_levels(entry)
         if (name := set_name(source) + entry.removeprefix(source)) in sources or entry == data.source:
             raise ZerorlError(f"Two sources of the mixture would both be called '{name}'. Rename or leave out one.")
-        own: dict[str, Any] = {"source": source, "levels": levels, "subjects": None, "columns": {}}
+        own = added.model_copy(update={"source": source, "levels": levels})
         model, trains = build.pretrained(spec), bool(spec.last_step or spec.prompt.shots)
-        problems, heldout = load_problem_sets(data.model_copy(update=own), ["heldout"], model, needs_gold, trains)
-        sources[name], sets[f"heldout-{name}"] = (entry, problems), heldout["heldout"]
+        problems, heldout = load_problem_sets(own, ["heldout"], model, needs_gold, trains)
+        sources[name], added_sets[f"heldout-{name}"] = (entry, problems), heldout["heldout"]
 
     def tagged(problem: Problem, name: str, entry: str) -> Problem:
         level = f"level {problem.level:g}" if data.curriculum and problem.level is not None else ""
@@ -45,9 +47,9 @@ def mixed(
     notes = _joined([note for problems in each.values() for note in problems.notes])
     train = Problems(" + ".join(each), kept, stages, notes, tuple(remarks))
     if data.mix and spec.last_step:  # One source may repeat what another holds out.
-        train = apart_from(train, sets.items(), data)
+        train = apart_from(apart_from(train, sets.items(), data), added_sets.items(), added)
         train = replace(train, stages=_joined(list(train.stages)))
-    return train, sets
+    return train, sets | added_sets
 
 
 def _joined(stages: list[Stage]) -> tuple[Stage, ...]:
