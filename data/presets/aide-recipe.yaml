@@ -5,7 +5,7 @@ max_new_tokens: 160
 prompt: {style: chat, template: "{question}"}
 aide:
   recipe: testbed
-  fixed: {grpo.steps: 8, data.heldout: 400}
+  fixed: {budget.tokens: 50000, data.heldout: 400}
   space:
     grpo.learning_rate: [0.00003, 0.0001, 0.0003, 0.001]
     grpo.temperature: [0.7, 1.0, 1.3]

@@ -12,7 +12,8 @@ from zerorl import ZerorlError
 from zerorl.experiment import build
 from zerorl.methods.aide import AideSpec
 from zerorl.methods.aide.recipe import RecipeJob
-from zerorl.methods.aide.search import split_reply
+from zerorl.methods.aide.report import comparison
+from zerorl.methods.aide.search import MOST_DRAWS, Slot, propose, split_reply
 from zerorl.methods.aide.table import TableJob, read_table
 from zerorl.methods.aide.tree import Node, read_tree, select
 
@@ -178,7 +179,7 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
             zerorl.run(spec, tmp_path / "run")
         broken, asked = False, len(server.bodies)
         run = zerorl.run(spec, tmp_path / "run")
-        assert len(server.bodies) == asked + 1 + 3
+        assert len(server.bodies) == asked + 1 + (1 + 2 * MOST_DRAWS)  # All but the first draft repeat it.
         assert untimed(run.path) == untimed(zerorl.run(spec, tmp_path / "unbroken").path)
     tree = read_tree(run.path, "search")
     assert [(node.kind, node.parent) for node in tree] == [("draft", None), ("debug", 1), ("improve", 2)]
@@ -198,7 +199,7 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
 @needs_sandbox
 def test_solutions_of_one_round_are_written_from_the_same_tree(table, tmp_path):
     settings = {"steps": 4, "drafts": 1, "parallel": 2, "baseline": False}
-    with closing(Scripted(lambda _: f"Guess.\n```\n{GUESS}\n```", ["writer"])) as server:
+    with closing(Scripted(lambda body: f"Guess.\n```\n{GUESS}; {body['seed']}\n```", ["writer"])) as server:
         zerorl.run(zerorl.load_spec("aide-table", table | served(server) | {"aide": settings}), tmp_path / "run")
     assert [node.parent for node in read_tree(tmp_path / "run", "search")] == [None, None, 1, 1]
     assert sorted(str(body).count("Score:") for body in server.bodies) == [0, 0, 2, 2]
@@ -236,6 +237,57 @@ def test_a_change_to_a_recipe_stays_within_the_space_and_is_scored_on_validation
     assert node.score == scored.correct.mean()
     assert set(scored.question) == {p.question for p in job.halves["validation"]}
     assert not set(scored.question) & {p.question for p in job.halves["test"]}
+
+
+def test_a_proposal_that_is_invalid_or_a_repeat_is_drawn_again(recipe):
+    job = RecipeJob(zerorl.load_spec("aide-recipe", recipe))
+    known = [Node(1, None, "draft", "", "advantage: centered")]
+    rounds = iter([
+        ["advantage: constant", "grpo.advantage: Centered", "advantage: centered"],
+        ["learning_rate: 1e30", "learning_rate: 1.0e30"],
+        ["advantage: normalized\nlearning_rate: 1e30"],
+        ["nonsense"],
+    ])  # fmt: skip
+    slots = [Slot("a", 2, None, known, 0), Slot("a", 3, None, known, 1), Slot("b", 1, None, [], 2)]
+    nodes = propose(job, slots, lambda _: [f"```\n{code}\n```" for code in next(rounds)])
+    assert [node.code for node in nodes] == [
+        "learning_rate: 1e30",
+        "advantage: normalized\nlearning_rate: 1e30",
+        "advantage: centered",
+    ]
+
+
+@needs_sandbox
+def test_scripts_that_differ_only_in_comments_are_one_solution(job):
+    assert job.fingerprint("x = '\\d'  # one") == job.fingerprint("x='\\d'") != job.fingerprint("x = 2")
+    assert [job.fingerprint(code) for code in ("x = (", "\0", "(" * 9999)] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "metric", "said"),
+    [
+        ([1, 2, 3], [11, 12, 13], "RMSE", "AIDE is ahead: -10, with a 95% interval over searches from -12 to -7.7."),
+        ([0.5, 0.5, 0.5], [0.8, 0.81, 0.82], "accuracy", "AIDE is behind"),
+        ([0.5, 0.9], [0.6, 0.7], "accuracy", "cannot be told apart"),
+        ([0.5, 0.5], [0.6, 0.6], "accuracy", "all ended on one score"),
+        ([0.9], [0.1], "accuracy", "too few searches"),
+    ],
+)
+def test_the_winners_of_several_searches_are_compared(ours, theirs, metric, said):
+    assert said in comparison(ours, theirs, metric)
+
+
+@pytest.mark.slow
+def test_each_of_several_searches_has_its_own_tree_and_its_winner_confirmed(recipe, tmp_path):
+    recipe["aide"] |= {"steps": 2, "searches": 2, "space": {"grpo.temperature": "0.5,0.6,0.7,0.8"}}
+    with closing(Scripted(lambda body: f"```\ntemperature: 0.{5 + body['seed'] % 4}\n```", ["writer"])) as server:
+        run = zerorl.run(zerorl.load_spec("aide-recipe", recipe | served(server)), tmp_path / "run")
+    runs = zerorl.load_study(run.path / "confirmation").runs
+    assert set(runs) == {"unchanged", "aide", "aide-2", "random", "random-2"}
+    for name in ("search", "search-2", "baseline", "baseline-2"):
+        assert len({node.code for node in read_tree(run.path, name)}) == 2
+    scores = [one.metrics["eval/test/greedy"].iloc[-1] for arm in ("aide", "aide-2") for one in runs[arm].values()]
+    assert f"The 2 winners' mean accuracy on test problems is {sum(scores) / 4:.3g}," in repr(run)
 
 
 @pytest.mark.slow

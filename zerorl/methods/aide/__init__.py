@@ -36,6 +36,8 @@ class AideSpec(Section):
     """The new seeds with which the winning recipes are run again, on test problems."""
     steps: int = Field(20, ge=1, le=500)
     """The budget: solutions that are written and run."""
+    searches: int = Field(1, ge=1, le=20)
+    """Independent searches, each with that budget and its own baseline."""
     drafts: int = Field(5, ge=1)
     """Solutions that are written from nothing before any is debugged or improved."""
     parallel: int = Field(1, ge=1)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Hashable
 from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from io import StringIO
@@ -36,14 +37,22 @@ class RecipeJob:
         self.halves, self.digest = {"validation": problems[::2], "test": problems[1::2]}, f"{derive(problems):x}"
         current, algorithm = self.base.flat(), phrases(self.base)["algorithm"]
         choices = "".join(f"\n- {key} is {current[key]}, and may be {' or '.join(v)}" for key, v in self.space.items())
+        budget = self.base.budget
+        length = "on a fixed budget" if budget.tokens or budget.seconds else f"for {self.base.last_step} steps"
         self.description = (
-            f"A small language model is trained by {algorithm} for {self.base.last_step} steps. Choose settings "
-            f"that give the highest accuracy afterwards. Only these keys and values are allowed:{choices}"
+            f"A small language model is trained by {algorithm} {length}. Choose settings that give the highest "
+            f"accuracy afterwards. Only these keys and values are allowed:{choices}"
         )
 
     def summary(self, node: Node) -> str:
         """A change is as short as its plan, and says more."""
         return ", ".join(f"{key}: {value}" for key, value in self.changes(node.code).items()) + "."
+
+    def fingerprint(self, code: str) -> Hashable | None:
+        """Equal for changes that give the same recipe, and None for one that leaves the space."""
+        with suppress(ZerorlError):
+            return derive(zerorl.load_spec(self.base, self.changes(code)).identity())
+        return None
 
     def random_reply(self, rng: Random) -> str:
         lines = "".join(f"{key}: {rng.choice(values)}\n" for key, values in self.space.items())
@@ -86,7 +95,8 @@ class RecipeJob:
         arms = {name: self.changes(node.code) for name, node in winners.items() if node}
         study = {"question": "Do the recipes that won on validation problems hold up?", "base": self.settings.recipe}
         study |= {"set": self.settings.fixed | self._scored_on("test", run), "arms": {"unchanged": {}, **arms}}
-        study |= {"seeds": self.settings.confirm_seeds, "compare": [["aide", "random"]] * (len(arms) == 2)}
+        pairs = [["aide", "random"]] if set(arms) == {"aide", "random"} else []
+        study |= {"seeds": self.settings.confirm_seeds, "compare": pairs}
         study |= {"in_distribution": ["test" if self.base.eval.sets[0] == "heldout" else "heldout"]}
         if arms:
             zerorl.ablate(study, run / "confirmation")

@@ -1,46 +1,95 @@
-"""The report of a search: its tree, and its winner beside the baseline's."""
+"""The report of the searches: their trees, and their winners beside the baseline's."""
 
 from difflib import unified_diff
-from typing import Any
+from statistics import fmean, variance
+from typing import Any, NamedTuple
+from warnings import catch_warnings
+
+import pandas as pd
+from scipy import stats
 
 import zerorl
-from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, chart
-from zerorl.methods.aide.tree import Node, best, read_tree
+from zerorl.extend.reporting import Addition, Chart, Share, Summary, Table, bands
+from zerorl.methods.aide.tree import CONFIRMED_AS, Node, best, numbered, read_tree
+
+
+class Search(NamedTuple):
+    tree: list[Node]
+    winner: Node | None
+    test: float | None
+    """The winner's score on test data. For a recipe, it is the mean over the confirming seeds."""
 
 
 def headline(run: Summary) -> str:
-    settings, tree = run.spec.aide, read_tree(run.folder.path, "search")
-    if not (winner := best(tree, settings)):
-        return f"None of the {len(tree)} solutions that {run.model} has written works."
-    working, opening = sum(node.score is not None for node in tree), f"{run.model} wrote {len(tree)} solutions"
-    where, score = ("validation problems", "score") if settings.recipe else ("test rows", "test")
-    said = f"{opening}, of which {working} ran. The winner's {_metric(run)} on {where} is {getattr(winner, score):.3g}"
-    rival = best(read_tree(run.folder.path, "baseline"), settings)
-    return f"{said}, against {getattr(rival, score):.3g} for {_baseline(run).lower()}." if rival else f"{said}."
+    searches, rivals = _searches(run).values()
+    nodes = [node for search in searches for node in search.tree]
+    if not (working := sum(node.score is not None for node in nodes)):
+        return f"None of the {len(nodes)} solutions that {run.model} has written works."
+    opening = f"{run.model} wrote {len(nodes)} solutions, of which {working} ran."
+    ours, theirs = ([search.test for search in group if search.test is not None] for group in (searches, rivals))
+    if not ours:
+        return opening
+    whose = f"The {len(ours)} winners' mean" if len(ours) > 1 else "The winner's"
+    said = f"{whose} {_metric(run)} on test {'problems' if run.spec.aide.recipe else 'rows'} is {fmean(ours):.3g}"
+    return f"{opening} {said}" + (f", against {fmean(theirs):.3g} for {_baseline(run).lower()}." if theirs else ".")
+
+
+def comparison(ours: list[float], theirs: list[float], metric: str) -> str:
+    """Welch's interval for the difference between the winners' test scores."""
+    if min(len(ours), len(theirs)) < 2:
+        return "That is too few searches to compare, and another seed may end elsewhere."
+    if not variance(ours) + variance(theirs):
+        return "The searches of each kind all ended on one score."
+    with catch_warnings(action="ignore"):  # SciPy warns if the searches of one kind all ended on one score.
+        low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    difference = fmean(ours) - fmean(theirs)
+    is_ahead = (difference > 0) != (metric == "RMSE")
+    finding = "The two cannot be told apart" if low <= 0 <= high else f"AIDE is {'ahead' if is_ahead else 'behind'}"
+    return f"{finding}: {difference:+.2g}, with a 95% interval over searches from {low:+.2g} to {high:+.2g}."
 
 
 def of_run(run: Summary) -> Addition:
-    settings, rows = run.spec.aide, list[dict[str, Any]]()
-    names = {"search": "AIDE", "baseline": _baseline(run)}
-    trees = {label: tree for name, label in names.items() if (tree := read_tree(run.folder.path, name))}
-    for label, tree in trees.items():
-        row = {"Search": label, "Solutions": len(tree), "Working": sum(node.score is not None for node in tree)}
-        if winner := best(tree, settings):
-            scores = {"Validation": winner.score, "Test": winner.test}
-            row["Winner"], is_plain = winner.number, _metric(run) == "RMSE"
-            row |= {half: Share(score, is_plain=is_plain) for half, score in scores.items() if score is not None}
-        rows.append(row)
-    with chart("solution") as (figure, axes):
-        for label, tree in trees.items():
-            working = {node.number: node.score for node in tree if node.score is not None}
-            axes.plot(list(working), list(working.values()), "o", label=label)
-        axes.locator_params("x", integer=True)
-    progress = Chart("Each solution's score", f"Validation {_metric(run)}. A buggy solution has none.", figure)
-    confirmation = run.folder.path / "confirmation"
-    study = zerorl.load_study(confirmation) if (confirmation / "report.html").exists() else None
-    context = {"trees": trees, "results": Table("searches", rows), "progress": progress, "metric": _metric(run)}
-    context |= {"winners": [best(tree, settings) for tree in trees.values()], "changes": _changes, "study": study}
-    return Addition("aide.html", context)
+    settings, metric, rows = run.spec.aide, _metric(run), list[dict[str, Any]]()
+    groups, labelled, leaders = _searches(run), {}, {}
+    for label, searches in groups.items():
+        for name, search in zip(numbered(label, settings), searches, strict=False):
+            labelled[name] = search
+            working = sum(node.score is not None for node in search.tree)
+            row: dict[str, Any] = {"Search": name, "Solutions": len(search.tree), "Working": working}
+            if search.winner:
+                scores = {"Validation": search.winner.score, "Test": search.test}
+                row["Winner"] = search.winner.number
+                row |= {half: Share(s, is_plain=metric == "RMSE") for half, s in scores.items() if s is not None}
+            rows.append(row)
+        scored = pd.DataFrame([{node.number: node.score for node in s.tree} for s in searches], dtype=float).T
+        scored = scored.dropna(axis="columns", how="all")
+        leaders[label] = (scored.cummin() if metric == "RMSE" else scored.cummax()).ffill().dropna()
+    places = {label: place for place, label in enumerate(groups)}
+    figure = bands(leaders, places, metric != "RMSE", "solutions", from_zero=metric != "RMSE")
+    progress = Chart("The best solution so far", f"Validation {metric}: the searches' mean and range.", figure)
+    tests = ([search.test for search in group if search.test is not None] for group in groups.values())
+    context = {"searches": labelled, "results": Table("searches", rows), "progress": progress, "metric": metric}
+    context |= {"comparison": comparison(next(tests), next(tests), metric), "changes": _changes}
+    context["drafts_won"] = all(search.winner and not search.winner.parent for search in groups["AIDE"])
+    return Addition("aide.html", context | {"study": _confirmation(run)})
+
+
+def _searches(run: Summary) -> dict[str, list[Search]]:
+    """AIDE's searches, and then the baseline's."""
+    settings, study, groups = run.spec.aide, _confirmation(run), dict[str, list[Search]]()
+    for label, (name, arm) in zip(("AIDE", _baseline(run)), CONFIRMED_AS.items(), strict=True):
+        groups[label] = []
+        for search, own_arm in zip(numbered(name, settings), numbered(arm, settings), strict=True):
+            if tree := read_tree(run.folder.path, search):
+                winner, again = best(tree, settings), study.runs.get(own_arm, {}) if study else {}
+                scores = [one.metrics["eval/test/greedy"].iloc[-1] for one in again.values()]
+                groups[label].append(Search(tree, winner, fmean(scores) if scores else winner and winner.test))
+    return groups
+
+
+def _confirmation(run: Summary) -> Any:
+    folder = run.folder.path / "confirmation"
+    return zerorl.load_study(folder) if (folder / "report.html").exists() else None
 
 
 def _baseline(run: Summary) -> str:

@@ -1,18 +1,23 @@
 """The search: draft, debug and improve, with the plans and scores of earlier solutions as the only memory."""
 
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from random import Random
+from typing import NamedTuple
 
 from zerorl import Experiment
 from zerorl.extend import Problem, RunSpec, derive
 from zerorl.extend.problems import Problems
 from zerorl.extend.running import Sampling, Task, Writer, build
-from zerorl.extend.system import say, write_lines
+from zerorl.extend.system import say
 from zerorl.methods.aide.recipe import RecipeJob
 from zerorl.methods.aide.table import TableJob
-from zerorl.methods.aide.tree import Node, best, read_tree, select
+from zerorl.methods.aide.tree import CONFIRMED_AS, Node, best, numbered, read_tree, select, write_tree
 
+Job = TableJob | RecipeJob
+MOST_DRAWS = 4
 REMEMBERED = 8
 PLAN_CHARS = 300
 INSTRUCTIONS = {
@@ -24,7 +29,7 @@ INSTRUCTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class AideTask(Task):
-    job: TableJob | RecipeJob
+    job: Job
 
 
 def prepare(spec: RunSpec) -> AideTask:
@@ -34,53 +39,96 @@ def prepare(spec: RunSpec) -> AideTask:
     return AideTask(problems, {}, *build.pretrained(spec).prompt(spec.prompt), job=job)
 
 
+class Slot(NamedTuple):
+    """The place of one solution in one of the searches."""
+
+    search: str
+    number: int
+    parent: Node | None
+    known: list[Node]
+    """The solutions of the earlier rounds, which are all that the writer is told of."""
+    seed: int
+
+
+Draw = Callable[[list[Slot]], list[str]]
+
+
 def run_aide(experiment: Experiment) -> None:
     spec, settings, folder = experiment.spec, experiment.spec.aide, experiment.folder
     assert isinstance(experiment.task, AideTask)
     job, writer = experiment.task.job, Writer(spec, lambda: experiment.policy, folder.path)
 
-    def write(requests: list[str], seeds: list[int]) -> list[str]:
-        return writer(requests, Sampling(spec.max_new_tokens, settings.temperature, seeds))
+    def write(slots: list[Slot]) -> list[str]:
+        sampling = Sampling(spec.max_new_tokens, settings.temperature, [slot.seed for slot in slots])
+        return writer([request(job, slot.known, slot.parent) for slot in slots], sampling)
 
-    def add(tree: list[Node], name: str, parent: Node | None, reply: str) -> None:
-        node = Node(len(tree) + 1, parent.number if parent else None, _kind(parent), *split_reply(reply))
-        no_code = replace(node, output="The reply has no finished block of code.")
-        tree.append(node := job.run(node, folder.path) if node.code else no_code)
-        if name == "search":
-            leader = best(tree, settings)
-            scores = {"aide/score": node.score, "aide/best": leader and leader.score}
-            folder.log({"step": node.number} | {key: score for key, score in scores.items() if score is not None})
-        write_lines(folder.path / "tree" / f"{name}.jsonl", map(asdict, tree))
-        outcome = "buggy" if node.score is None else f"{node.score:.4g}"
-        say(f"AIDE, {name} {node.number}/{settings.steps}: {node.kind}, {outcome}")
+    folder.rewind(len(read_tree(folder.path, "search")))
+    grow(experiment, job, numbered("search", settings), settings.parallel, write)
+    if settings.baseline:  # In a single round, every solution is a draft that knows of no other.
+        draw = partial(_at_random, job) if isinstance(job, RecipeJob) else write
+        grow(experiment, job, numbered("baseline", settings), settings.steps, draw)
+    if isinstance(job, RecipeJob):
+        winners = {}
+        for name, arm in CONFIRMED_AS.items():
+            for search, own_arm in zip(numbered(name, settings), numbered(arm, settings), strict=True):
+                winners[own_arm] = best(read_tree(folder.path, search), settings)
+        job.confirm(winners, folder.path)
 
-    tree = read_tree(folder.path, "search")
-    folder.rewind(len(tree))
-    while len(tree) < settings.steps:
-        known = tree[: len(tree) - len(tree) % settings.parallel]  # A resumed round begins from the same tree.
-        numbers = range(len(tree), min(len(known) + settings.parallel, settings.steps))
-        seeds = [derive("aide", spec.seed, number) for number in numbers]
-        parents = [
-            select(known, settings, Random(s)) if n >= settings.drafts else None
-            for n, s in zip(numbers, seeds, strict=True)
-        ]
-        for parent, reply in zip(parents, write([request(job, known, p) for p in parents], seeds), strict=True):
-            add(tree, "search", parent, reply)
+
+def grow(experiment: Experiment, job: Job, searches: list[str], per_round: int, draw: Draw) -> None:
+    """Take the searches through their rounds side by side, so that a local writer has large batches."""
+    spec, settings, folder = experiment.spec, experiment.spec.aide, experiment.folder
+    trees = {search: read_tree(folder.path, search) for search in searches}
+    for done in range(0, settings.steps, per_round):
+        end, slots = min(done + per_round, settings.steps), []
+        for search, tree in trees.items():
+            for number in range(done + 1, end + 1) if len(tree) < end else ():  # A resumed round is written whole.
+                seed = derive(search, spec.seed, number)
+                parent = select(tree[:done], settings, Random(seed)) if number > settings.drafts else None
+                slots.append(Slot(search, number, parent, tree[:done], seed))
+        for slot, node in zip(slots, propose(job, slots, draw), strict=True):
+            if node.number <= len(tree := trees[slot.search]):
+                continue
+            no_code = replace(node, output="The reply has no finished block of code.")
+            tree.append(node := job.run(node, folder.path) if node.code else no_code)
+            if slot.search == "search":
+                leader = best(tree, settings)
+                scores = {"aide/score": node.score, "aide/best": leader and leader.score}
+                folder.log({"step": node.number} | {key: score for key, score in scores.items() if score is not None})
+            write_tree(folder.path, slot.search, tree)
+            outcome = "buggy" if node.score is None else f"{node.score:.4g}"
+            say(f"AIDE, {slot.search} {node.number}/{settings.steps}: {node.kind}, {outcome}")
         experiment.track()
 
-    others = read_tree(folder.path, "baseline")
-    seeds = [derive("baseline", spec.seed, number) for number in range(len(others), settings.steps * settings.baseline)]
-    if isinstance(job, RecipeJob):
-        replies = [job.random_reply(Random(seed)) for seed in seeds]
-    else:
-        replies = write([request(job, [], None)] * len(seeds), seeds)
-    for reply in replies:
-        add(others, "baseline", None, reply)
-    if isinstance(job, RecipeJob):
-        job.confirm({"aide": best(tree, settings), "random": best(others, settings)}, folder.path)
+
+def propose(job: Job, slots: list[Slot], draw: Draw) -> list[Node]:
+    """A solution for each slot. One that cannot be run, or that its search has had, is drawn again for nothing."""
+    nodes: dict[int, Node] = {}
+    taken = {(slot.search, job.fingerprint(node.code)) for slot in slots for node in slot.known if node.code}
+    waiting = list(range(len(slots)))
+    for attempt in range(MOST_DRAWS):
+        if not waiting:
+            break
+        again = []
+        replies = draw([slots[place]._replace(seed=derive(slots[place].seed, attempt)) for place in waiting])
+        for place, reply in zip(waiting, replies, strict=True):
+            search, number, parent, *_ = slots[place]
+            node = Node(number, parent.number if parent else None, _kind(parent), *split_reply(reply))
+            fingerprint = job.fingerprint(node.code) if node.code else None
+            if fingerprint is not None or place not in nodes:  # At worst, a repeat is better than what cannot run.
+                nodes[place] = node
+            if fingerprint is None or (search, fingerprint) in taken:
+                again.append(place)
+            taken.add((search, fingerprint))
+        waiting = again
+    return [nodes[place] for place in range(len(slots))]
 
 
-def request(job: TableJob | RecipeJob, tree: list[Node], parent: Node | None) -> str:
+def _at_random(job: RecipeJob, slots: list[Slot]) -> list[str]:
+    return [job.random_reply(Random(slot.seed)) for slot in slots]
+
+
+def request(job: Job, tree: list[Node], parent: Node | None) -> str:
     working = [node for node in tree if node.score is not None][-REMEMBERED:]
     memory = "".join(f"- {job.summary(node)[:PLAN_CHARS]} Score: {node.score:.4g}\n" for node in working)
     remembered = f"Earlier solutions:\n{memory}\n" if memory and _kind(parent) != "debug" else ""

@@ -1,12 +1,16 @@
 """Predict a column of a table. A script runs in the sandbox, and never sees the targets that it is scored on."""
 
+import ast
 import json
 import re
+from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
@@ -35,6 +39,7 @@ except Exception as error:
 print("\npredictions:", json.dumps(numpy.ravel(eval("predictions", names)).tolist()))"""
 # Without an outline, a small writer seldom gets a script to run.
 OUTLINE = """```python
+import numpy as np
 import pandas as pd
 train, X_test = pd.read_csv("/data/train.csv"), pd.read_csv("/data/test.csv")
 X, y = train.drop(columns={target!r}), train[{target!r}]
@@ -61,11 +66,18 @@ class TableJob:
             f"Predict the column {settings.target!r} of a table, which is {goal}. The columns are {columns}. "
             f"/data/train.csv has {len(self.train)} rows. /data/test.csv has other rows, without {settings.target!r}. "
             f"Write a short script with scikit-learn that takes under {settings.seconds} seconds, and ends when it has "
-            f"set the variable predictions:\n{OUTLINE.format(target=settings.target)}"
+            "set the variable predictions. It must not split the rows or compute a score, which is done for you:\n"
+            f"{OUTLINE.format(target=settings.target)}"
         )
 
     def summary(self, node: Node) -> str:
         return node.plan
+
+    def fingerprint(self, code: str) -> Hashable | None:
+        """Equal for scripts that differ only in comments and layout, and None for one that is not Python."""
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError), catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(code))
+        return None
 
     def run(self, node: Node, run: Path) -> Node:
         features = self.held_out.drop(columns=self.settings.target)

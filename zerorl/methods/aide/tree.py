@@ -1,11 +1,14 @@
 """The tree of solutions, and AIDE's rule for which to work on next."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from random import Random
 
-from zerorl.extend.system import read_lines
+from zerorl.extend.system import read_lines, write_lines
 from zerorl.methods.aide import AideSpec
+
+CONFIRMED_AS = {"search": "aide", "baseline": "random"}
+"""The two kinds of tree, each with its winner's arm in the study that confirms a recipe."""
 
 
 @dataclass
@@ -21,6 +24,15 @@ class Node:
     """On validation data, computed outside the solution. None marks a buggy node."""
     test: float | None = None
     """On a table's test rows. The search never reads it."""
+
+
+def numbered(name: str, settings: AideSpec) -> list[str]:
+    """A name for each of the searches: `search`, `search-2` and so on."""
+    return [name, *(f"{name}-{number}" for number in range(2, settings.searches + 1))]
+
+
+def write_tree(run: Path, name: str, tree: list[Node]) -> None:
+    write_lines(run / "tree" / f"{name}.jsonl", map(asdict, tree))
 
 
 def read_tree(run: Path, name: str) -> list[Node]:
