@@ -1,4 +1,7 @@
-"""Training time until quickstart first reaches a held-out accuracy, with each engine: python benchmarks/accuracy.py"""
+"""Training time until quickstart first reaches a held-out accuracy, with each engine: python benchmarks/accuracy.py
+
+It looks every second step. The engines learn from different samples, so one seed does not show that either needs fewer.
+"""
 
 import signal
 import subprocess

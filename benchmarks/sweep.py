@@ -5,6 +5,10 @@
 The folder holds checkouts of QwenLM/Qwen2.5-Math, GAIR-NLP/LIMO and TIGER-AI-Lab/TheoremQA. `rewrites.py` makes the
 answers. The file of misses quotes those data sets, so keep it out of the repository.
 
+A rewrite keeps a gold's value, as a model's usual spellings do, or changes it by a sign, a digit, a dropped factor, an
+order or an open end. Each label follows from the rewrite, and no grader is asked. Files are set aside by a hash of
+their names. Golds that the loader drops as unusable are left out, as are Qwen2.5-Math's files of MATH and TabMWP.
+
 False accepts remain for a gold that runs several equations together, and for the bars of ln|x| where the rest of the
 formula is not real for negative x. False rejects remain for a unit in brackets with no space, a function of a bracketed
 power, an option's text that differs from another only in case, is only signs or follows a program, and a gold that is
