@@ -1,11 +1,19 @@
-# The budget is enough to check a writer's work against the evidence, and too small to train a player.
-# The request is the second of two wordings that were tried.
-question: Can a small chat model write the targets of natural-language RL?
+# The writer is the base itself, whose corpus has the control's replies to made-up evidence. Both arms have that base.
+# The prediction follows one pilot with another seed, which went from 54% to 94%.
+question: Can a language model write the targets of natural-language RL?
+claim: A policy improves on the assessments and choices that a model writes, as it does on a program's.
+paper: arXiv:2411.14251
+prediction: With the model as its writer, the policy will gain over 15 points, and end within 5 of the control.
+expect:
+  - {arm: model, direction: higher, against: step 0, metric: accuracy}
+  - {arm: model, direction: not-lower, against: exact, metric: accuracy}
 base: nlrl
 set:
-  nlrl: {steps: 4, games: 8, rollouts: 5, assessment_tokens: 48}
+  pretrain.corpus: boards-and-writing
 arms:
   exact: {}
-  360M: {nlrl.writer: HuggingFaceTB/SmolLM2-360M-Instruct}
-  1.7B: {nlrl.writer: HuggingFaceTB/SmolLM2-1.7B-Instruct}
-seeds: [0]
+  model: {nlrl.writer: "zerorl:testbed"}
+descriptions:
+  exact: A program averages the evidence and chooses the move
+  model: The base model does, having been trained to
+seeds: [0, 1, 2, 3, 4]

@@ -13,6 +13,7 @@ from zerorl.methods.nlrl.boards import DRAWN, GAMES, LOST, WON
 from zerorl.methods.nlrl.corpus import question
 from zerorl.methods.nlrl.loop import ActorCritic
 from zerorl.methods.nlrl.writers import ExactWriter, ModelWriter, Sequel, audit, verdict
+from zerorl.methods.testbed.spec import PretrainSpec
 from zerorl.store.run_folder import RunFolder
 
 from support.harness import untimed
@@ -22,6 +23,7 @@ from support.servers import Scripted
 NOUGHTS, LAKE = GAMES["tic-tac-toe"], GAMES["frozen-lake"]
 ASKED = re.compile(r"(?s)Board:\n(.*)\n(?:My move|Assess the move (\w+)):")
 SMALL = {"nlrl.games": 8, "nlrl.steps": 2, "nlrl.rollouts": 2, "data.heldout": 10, "device": "cpu"}
+TINY_WRITER = {"width": 32, "layers": 2, "steps": 120, "problems_per_step": 8, "learning_rate": 0.01}
 
 
 @pytest.fixture(scope="module")
@@ -253,8 +255,34 @@ def test_the_study_labels_its_control(base, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_study_of_writers_says_that_one_has_failed(base, guesser, tmp_path):
-    writers = {f"arms.{arm}.nlrl.writer": guesser for arm in ("360M", "1.7B")}
-    study = zerorl.ablate("nlrl-writers", tmp_path / "study", SMALL | {"model": base} | writers)
-    assert study.table("critics")["Within 10 points of the evidence"].tolist() == [1, 0, 0]
-    assert "The writer in “360M” fails: 0% of its" in (study.path / "report.html").read_text()
+def test_the_study_of_writers_says_that_one_has_failed(guesser, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZERORL_CACHE", str(tmp_path / "cache"))
+    settings = SMALL | {"pretrain": TINY_WRITER, "arms.model.nlrl.writer": guesser, "seeds": [0]}
+    study = zerorl.ablate("nlrl-writers", tmp_path / "study", settings)
+    assert study.table("critics")["Within 10 points of the evidence"].tolist() == [1, 0]
+    assert "The writer in “model” fails: 0% of its" in (study.path / "report.html").read_text()
+
+
+def test_the_writers_lessons_follow_from_their_requests_and_tell_nothing_of_good_play():
+    spec, best_moves, chance_level = PretrainSpec(corpus="boards-and-writing", problems_per_step=400), [], []
+    for ((request, reply),) in (page for page in spec.text.pages(spec, 1) if page[0][0].startswith("Question:")):
+        if listed := dict(re.findall(r"Move (\w+): (.*)", request)):
+            move = reply.removeprefix(" Best move: ").removesuffix("<|endoftext|>")
+            assert verdict(listed[move]) == max(map(verdict, listed.values()))
+            game, state = LAKE if "lake" in request else NOUGHTS, re.search(r"(?s)is:\n(.*?)\nMove ", request)[1]
+            is_best = {one: game.value(state, one) == max(game.value(state, m) for m in listed) for one in listed}
+            best_moves.append(is_best[move])
+            chance_level.append(sum(is_best.values()) / len(listed))
+        else:
+            tries = [verdict(line) or line.endswith("won.") for line in re.findall(r"Try \d+: (.*)", request)]
+            assert verdict(reply) == pytest.approx(sum(tries) / len(tries), abs=0.0501)
+    assert sum(best_moves) / 300 == pytest.approx(sum(chance_level) / 300, abs=0.06)
+
+
+@pytest.mark.slow
+def test_a_testbed_base_can_be_its_own_writer(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZERORL_CACHE", str(tmp_path / "cache"))
+    pretrain = TINY_WRITER | {"corpus": "boards-and-writing"}
+    settings = {"pretrain": pretrain, "nlrl.writer": "zerorl:testbed", "nlrl.steps": 1}
+    last = zerorl.run(zerorl.load_spec("nlrl", SMALL | settings), tmp_path / "run").metrics.iloc[-1]
+    assert last["nlrl/readable"] == last["nlrl/assessments"] > 0

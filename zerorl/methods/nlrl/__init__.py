@@ -46,7 +46,7 @@ class Nlrl(Method):
     sections = {"nlrl": NlrlSpec}
     provides = {
         "stage": {"nlrl": ".loop:run_nlrl"},
-        "corpus": {"boards": ".corpus"},
+        "corpus": {"boards": ".corpus", "boards-and-writing": ".writing"},
         "task": ".task:prepare",
         "report": ".report",
         "phrases": phrases,

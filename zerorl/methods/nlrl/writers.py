@@ -30,11 +30,16 @@ def verdict(assessment: str) -> float | None:
     return said / 100 if found and (said := float("".join(found[-1]))) <= 100 else None
 
 
+def stating(chance: float) -> str:
+    """The shortest assessment with that verdict, to the nearest 10%."""
+    return f"Chance of winning: {10 * round(10 * chance)}%"
+
+
 class ExactWriter:
     """The control. It averages and compares what it is shown, without a slip, and knows nothing else of the game."""
 
     def assess(self, evidence: Evidence) -> list[str]:
-        return [f"Chance of winning: {10 * round(10 * _mean(sequels))}%" for sequels in evidence.values()]
+        return [stating(_mean(sequels)) for sequels in evidence.values()]
 
     def choose(self, options: Options) -> list[str | None]:
         return [max(moves, key=lambda move: verdict(moves[move]) or 0) for moves in options.values()]
@@ -45,22 +50,29 @@ class ModelWriter:
         self.rules, self.write = rules, write
 
     def assess(self, evidence: Evidence) -> list[str]:
-        return self.write([
-            f"{self.rules}\nThe board was:\n{state}\nI tried the move {move} there {len(sequels)} times.\n"
-            + "".join(f"Try {number}: {_told(sequel)}\n" for number, sequel in enumerate(sequels, 1))
-            + 'How many of the tries went well? Answer in one sentence, and then add "Chance of winning: N%".'
-            for (state, move), sequels in evidence.items()
-        ])  # fmt: skip
+        return self.write([assessment_request(self.rules, pair, sequels) for pair, sequels in evidence.items()])
 
     def choose(self, options: Options) -> list[str | None]:
-        replies = self.write([
-            f"{self.rules}\nThe board is:\n{state}\n"
-            + "".join(f"Move {move}: {assessment}\n" for move, assessment in moves.items())
-            + 'Which of these moves has the highest chance of winning? Answer with "Best move: M".'
-            for state, moves in options.items()
-        ])  # fmt: skip
+        replies = self.write([choice_request(self.rules, state, moves) for state, moves in options.items()])
         named = ["".join(re.findall(r"best move(?:\W|is|move)+(\w+)", reply.lower())[-1:]) for reply in replies]
         return [move if move in moves else None for move, moves in zip(named, options.values(), strict=True)]
+
+
+def assessment_request(rules: str, pair: Pair, sequels: list[Sequel]) -> str:
+    state, move = pair
+    return (
+        f"{rules}\nThe board was:\n{state}\nI tried the move {move} there {len(sequels)} times.\n"
+        + "".join(f"Try {number}: {_told(sequel)}\n" for number, sequel in enumerate(sequels, 1))
+        + 'How many of the tries went well? Answer in one sentence, and then add "Chance of winning: N%".'
+    )
+
+
+def choice_request(rules: str, state: str, assessments: dict[str, str]) -> str:
+    return (
+        f"{rules}\nThe board is:\n{state}\n"
+        + "".join(f"Move {move}: {assessment}\n" for move, assessment in assessments.items())
+        + 'Which of these moves has the highest chance of winning? Answer with "Best move: M".'
+    )
 
 
 def audit(evidence: Evidence, texts: dict[Pair, str], options: Options, chosen: dict[str, Any]) -> dict[str, int]:

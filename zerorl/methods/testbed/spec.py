@@ -21,7 +21,7 @@ Family = Literal["misses", "starts", "gaps"]
 
 class PretrainSpec(Section):
     corpus: Annotated[str, registered("corpus")] = "chains"
-    """What the testbed's model is pretrained on: solved chains or countdown, games of household, or NLRL's boards."""
+    """What the testbed's model is pretrained on: chains, countdown, household, boards or boards-and-writing."""
     mistakes: Fraction = 0.5
     """In the household corpus, the share of the actions that are random."""
     families: Annotated[dict[Family, Annotated[float, Field(gt=0)]], BeforeValidator(with_weights)] = Field(
