@@ -1,16 +1,21 @@
-# The examples are our own. The recipe is the better of two that were tried on about 150 validation problems, with one seed:
-# SmolLM2-135M gained 3 points, since it cannot do the sums, and this one 5 over the best prompt. Its training accuracy
-# reached 70% where validation stayed at 50%, so it needs more problems before it needs more steps.
+# The examples are our own. The recipe is the best of five that were tried on 147 validation problems, with one seed. The
+# best prompt scores 45% there, and so many steps gave:
+#
+#   52%  30  this recipe
+#   51%  12  the same without stories
+#   50%  48  MAWPS alone, after eight equations. Few of its problems take two steps, so it learns to stop after one
+#   42%   8  the worded examples, whose steps take four times as long
+#   18%      SmolLM2-135M, which cannot do the sums
 question: Does RL teach a public base model more than the best prompt can?
 claim: RL beats the best few-shot prompt on word problems whose wording it has not seen.
-prediction: RL will lead by about 5 points on MAWPS, and by less on SVAMP.
+prediction: RL will lead by about 7 points on MAWPS, and by less on SVAMP.
 expect:
   - {arm: rl, direction: higher, against: best-prompt, metric: accuracy, set: heldout}
   - {arm: rl, direction: higher, against: best-prompt, metric: accuracy, set: svamp}
 base: word-problems
 set:
   data.drop_templates: true
-  eval: {sets: [heldout, svamp], shots: 0, every: 48}
+  eval: {sets: [heldout, svamp], limit: 500, shots: 0, every: 30}
 arms:
   best-prompt:
     stages: none
@@ -31,7 +36,7 @@ arms:
 
           Question: {question}
           Answer:
-        - &eight-equations |-
+        - |-
           Question: A farmer has 14 goats and buys 9 more. How many goats does she have now?
           Answer: 14 + 9 = 23
 
@@ -85,13 +90,39 @@ arms:
 
           Question: {question}
           Answer:
+        - &seven-equations |-
+          Question: A ferry had 28 passengers. At the pier 11 got off and 7 got on. How many are aboard now?
+          Answer: 28 - 11 = 17. 17 + 7 = 24
+
+          Question: A library lent out 26 atlases and still has 31. How many did it have at first?
+          Answer: 26 + 31 = 57
+
+          Question: A potter made 15 mugs, but 3 cracked. She sold the rest for 4 dollars each. How much did she earn?
+          Answer: 15 - 3 = 12. 12 x 4 = 48
+
+          Question: 45 stamps are shared equally among 5 albums. How many stamps go in each album?
+          Answer: 45 / 5 = 9
+
+          Question: A choir has 19 altos and 23 tenors, who stand in rows of 6. How many rows are there?
+          Answer: 19 + 23 = 42. 42 / 6 = 7
+
+          Question: A jar held 52 buttons. After some were used, 37 are left. How many were used?
+          Answer: 52 - 37 = 15
+
+          Question: A van carries 6 crates of melons and 2 crates of pumpkins. Each crate weighs 9 kg. How heavy is the load?
+          Answer: 6 + 2 = 8. 8 x 9 = 72
+
+          Question: {question}
+          Answer:
   rl:
-    prompt.template: *eight-equations
-    grpo: {steps: 48, prompts_per_step: 36, learning_rate: 1.5e-5, warmup_steps: 4, temperature: 0.7}
+    prompt.template: *seven-equations
+    batch_tokens: 2048  # Each pass reads the examples again.
+    data.mix: {stories@3-4: 0.5, "gsm8k_plugins:two_steps": 0.5}
+    grpo: {steps: 30, prompts_per_step: 32, learning_rate: 1.5e-5, warmup_steps: 3, temperature: 0.7}
 descriptions:
   best-prompt: The untrained model, with the examples that score best on validation problems
-  rl: GRPO after eight examples with equations
+  rl: GRPO after seven examples, on MAWPS and on problems of several steps
   heldout: MAWPS problems with unseen templates
-  svamp: SVAMP, which nothing trained on
+  svamp: SVAMP problems, which nothing trained on
 seeds: [0, 1, 2]
 in_distribution: [heldout]

@@ -127,6 +127,7 @@ def test_without_its_baseline_a_study_says_so(study):
 
 def test_arms_evaluated_differently_are_flagged(guesser, tmp_path):
     arms = {"a": None, "shots": {"prompt.shots": 1}, "short": {"max_new_tokens": 3, "eval.limit": 5}}
+    arms["shots"]["eval.sets"] = "heldout,riddles"  # A further set is no mismatch.
     file = study_file(tmp_path, set=TINY | {"model": guesser, "stages": "none"}, arms=arms, seeds=[0])
     outcome = run_study(file, tmp_path / "out")
     assert outcome.mismatches() == {"short": ["the problems"]}  # With the same weights, the rest is what is compared.
@@ -208,13 +209,16 @@ def test_each_worker_gets_its_own_gpu_or_cores(monkeypatch):
     ],
 )
 @pytest.mark.slow
-def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path):
+def test_every_shipped_study_runs_with_a_tiny_model(name, guesser, tmp_path, monkeypatch):
+    monkeypatch.setenv("ZERORL_DATA", str(tmp_path))  # A plug-in does not see data.folder.
     files = ["math_train", "math500", "gsm8k_train", "gsm8k_test", "aime24", "amc23", "mawps", "svamp"]
     for i, file in enumerate(files):
         rows = [
             {"question": f"{file} {i}: {n}?", "answer": 2 + n % 8, "solution": "So.", "level": 1 + n % 5}
             for n in range(20)
         ]
+        if name == "beyond-format":  # Its plug-in keeps the solutions of three lines.
+            rows = [row | {"solution": "So.\nSo.\nSo."} for row in rows]
         write_lines(tmp_path / f"{file}.jsonl", rows)
     small = {"model": guesser, "device": "cpu", "seeds": 0, "data.folder": tmp_path, "data.size": 40, "eval.limit": 2}
     small |= {

@@ -265,7 +265,8 @@ class Outcome:
                 for key in run.differing_conditions(usual, name)
                 if key == "the problems" or not has_same_weights
             ]
-            differing += ["the evaluation sets"] if arm.first.sizes.keys() != usual.sizes.keys() else []
+            # A further set, such as a mixture brings, changes no comparison.
+            differing += ["the evaluation sets"] if usual.sizes.keys() - arm.first.sizes.keys() else []
             if differing:
                 found[arm.name] = sorted(set(differing))
         return found
