@@ -184,7 +184,7 @@ def test_a_search_mends_and_improves_resumes_and_draws_its_tree(table, tmp_path)
     tree = read_tree(run.path, "search")
     assert [(node.kind, node.parent) for node in tree] == [("draft", None), ("debug", 1), ("improve", 2)]
     assert [node.score for node in read_tree(run.path, "baseline")] == [None] * 3
-    assert "of which 2 ran. The winner's accuracy on test rows is 1." in repr(run)
+    assert "of which 2 ran. The winner's accuracy on test rows is 100.0%." in repr(run)
     page = Page((run.path / "report.html").read_text())
     assert "script" not in page.tags
     assert all(text in page.text for text in ("<script>A plan.", "-oops", "NameError", "Independent drafts"))
@@ -266,8 +266,8 @@ def test_scripts_that_differ_only_in_comments_are_one_solution(job):
 @pytest.mark.parametrize(
     ("ours", "theirs", "metric", "said"),
     [
-        ([1, 2, 3], [11, 12, 13], "RMSE", "AIDE is ahead: -10, with a 95% interval over searches from -12 to -7.7."),
-        ([0.5, 0.5, 0.5], [0.8, 0.81, 0.82], "accuracy", "AIDE is behind"),
+        ([1, 2, 3], [11, 12, 13], "RMSE", "ahead: −10, with a 95% interval over searches from −12.3 to −7.73."),
+        ([0.5, 0.5, 0.5], [0.8, 0.81, 0.82], "accuracy", "AIDE is behind: −31 points"),
         ([0.5, 0.9], [0.6, 0.7], "accuracy", "cannot be told apart"),
         ([0.5, 0.5], [0.6, 0.6], "accuracy", "all ended on one score"),
         ([0.9], [0.1], "accuracy", "too few searches"),
@@ -287,7 +287,7 @@ def test_each_of_several_searches_has_its_own_tree_and_its_winner_confirmed(reci
     for name in ("search", "search-2", "baseline", "baseline-2"):
         assert len({node.code for node in read_tree(run.path, name)}) == 2
     scores = [one.metrics["eval/test/greedy"].iloc[-1] for arm in ("aide", "aide-2") for one in runs[arm].values()]
-    assert f"The 2 winners' mean accuracy on test problems is {sum(scores) / 4:.3g}," in repr(run)
+    assert f"The 2 winners' mean accuracy on test problems is {sum(scores) / 4:.1%}," in repr(run)
 
 
 @pytest.mark.slow
@@ -311,4 +311,4 @@ def test_the_notebook_and_the_command_search_a_users_table(table, tmp_path):
         settings = [f"--set={key}={value}" for key, value in (table | served(server) | {"aide.steps": 1}).items()]
         done = cli("run", "aide-table", "--out", tmp_path / "run", *settings)
     assert done.returncode == 0, done.stderr
-    assert "is 1, against 1 for independent drafts." in (tmp_path / "run/report.html").read_text()
+    assert "is 100.0%, against 100.0% for independent drafts." in (tmp_path / "run/report.html").read_text()

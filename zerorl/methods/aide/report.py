@@ -30,8 +30,9 @@ def headline(run: Summary) -> str:
     if not ours:
         return opening
     whose = f"The {len(ours)} winners' mean" if len(ours) > 1 else "The winner's"
-    said = f"{whose} {_metric(run)} on test {'problems' if run.spec.aide.recipe else 'rows'} is {fmean(ours):.3g}"
-    return f"{opening} {said}" + (f", against {fmean(theirs):.3g} for {_baseline(run).lower()}." if theirs else ".")
+    mean, where = "{:.3g}" if _metric(run) == "RMSE" else "{:.1%}", "problems" if run.spec.aide.recipe else "rows"
+    against = f", against {mean.format(fmean(theirs))} for {_baseline(run).lower()}" if theirs else ""
+    return f"{opening} {whose} {_metric(run)} on test {where} is {mean.format(fmean(ours))}{against}."
 
 
 def comparison(ours: list[float], theirs: list[float], metric: str) -> str:
@@ -45,7 +46,9 @@ def comparison(ours: list[float], theirs: list[float], metric: str) -> str:
     difference = fmean(ours) - fmean(theirs)
     is_ahead = (difference > 0) != (metric == "RMSE")
     finding = "The two cannot be told apart" if low <= 0 <= high else f"AIDE is {'ahead' if is_ahead else 'behind'}"
-    return f"{finding}: {difference:+.2g}, with a 95% interval over searches from {low:+.2g} to {high:+.2g}."
+    scale, unit = (1, "") if metric == "RMSE" else (100, " points")
+    said = [f"{scale * value:+.3g}".replace("-", "\N{MINUS SIGN}") for value in (difference, low, high)]
+    return f"{finding}: {said[0]}{unit}, with a 95% interval over searches from {said[1]} to {said[2]}."
 
 
 def of_run(run: Summary) -> Addition:
