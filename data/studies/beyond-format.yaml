@@ -125,4 +125,4 @@ descriptions:
   heldout: MAWPS problems with unseen templates
   svamp: SVAMP problems, which nothing trained on
 seeds: [0, 1, 2]
-in_distribution: [heldout]
+in_distribution: [heldout, heldout-stories@3-4, heldout-two_steps]
