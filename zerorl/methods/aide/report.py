@@ -86,7 +86,8 @@ def _searches(run: Summary) -> dict[str, list[Search]]:
             if tree := read_tree(run.folder.path, search):
                 winner, again = best(tree, settings), study.runs.get(own_arm, {}) if study else {}
                 scores = [one.metrics["eval/test/greedy"].iloc[-1] for one in again.values()]
-                groups[label].append(Search(tree, winner, fmean(scores) if scores else winner and winner.test))
+                own_test = winner.test if winner else None
+                groups[label].append(Search(tree, winner, fmean(scores) if scores else own_test))
     return groups
 
 
