@@ -132,9 +132,6 @@ predictions = LinearRegression().fit(train, y).predict(pd.read_csv('/data/test.c
     model = LinearRegression().fit(train.drop(columns="target"), train.target)
     expected = root_mean_squared_error(test.target, model.predict(test.drop(columns="target")))
     assert attempt(job, script).test == pytest.approx(expected)
-    short = "from sklearn.linear_model import *\npredictions = LinearRegression().fit(X, y).predict(X_test)"
-    assert attempt(job, short).test == pytest.approx(expected)
-    assert attempt(job, split_reply(job.description)[1]).test > expected  # the request's example
     assert "finite" in attempt(job, "predictions = [float('nan')] * 176").output
 
 

@@ -26,11 +26,9 @@ PACKAGES: tuple[str, ...] = ("numpy", "pandas", "scipy", "sklearn")
 PACKAGES += ("cloudpickle", "dateutil", "joblib", "narwhals", "pytz", "six", "threadpoolctl")  # what those import
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 # Nothing rests on this being run as it is: a script that prints such a line of its own has only made its predictions.
-HARNESS = r"""import json, numpy, pandas, traceback, warnings
+HARNESS = r"""import json, numpy, traceback, warnings
 numpy.random.seed(0); warnings.simplefilter("ignore")
-script, train, X_test = {code!r}, pandas.read_csv("/data/train.csv"), pandas.read_csv("/data/test.csv")
-X, y = train.drop(columns={target!r}), train[{target!r}]
-names = dict(__name__="__main__", np=numpy, pd=pandas, X=X, y=y, X_test=X_test)
+script, names = {code!r}, dict(__name__="__main__")
 try:
     exec(compile(script, "script", "exec"), names)
 except Exception as error:
@@ -39,10 +37,13 @@ except Exception as error:
             print(f"Error in line {{frame.lineno}}:", script.split("\n")[frame.lineno - 1].strip())
     raise
 print("\npredictions:", json.dumps(numpy.ravel(eval("predictions", names)).tolist()))"""
-# Without an example, or if it must load the rows itself, a small writer seldom gets a script to run.
-EXAMPLE = """```python
-from sklearn.dummy import {model}
-model = {model}().fit(X, y)
+# Without an outline, a small writer seldom gets a script to run.
+OUTLINE = """```python
+import numpy as np
+import pandas as pd
+train, X_test = pd.read_csv("/data/train.csv"), pd.read_csv("/data/test.csv")
+X, y = train.drop(columns={target!r}), train[{target!r}]
+# Import a model here, and fit it to X and y.
 predictions = model.predict(X_test)
 ```"""
 
@@ -61,13 +62,11 @@ class TableJob:
         self.held_out, self.train = rows[: 2 * self.fifth], rows[2 * self.fifth :]
         goal = "a number, with a low RMSE" if settings.metric == "rmse" else "a class, with a high accuracy"
         columns = ", ".join(f"{name!r}{' (text)' if _words(rows[name]) else ''}" for name in rows)
-        dummy = "DummyRegressor" if settings.metric == "rmse" else "DummyClassifier"
         self.description = (
             f"Predict the column {settings.target!r} of a table, which is {goal}. The columns are {columns}. "
-            f"The DataFrame X and the Series y already hold {len(self.train)} rows, and X_test those to predict. "
+            f"/data/train.csv has {len(self.train)} rows. /data/test.csv has other rows, without {settings.target!r}. "
             f"Write a short script with scikit-learn that takes under {settings.seconds} seconds, and ends when it has "
-            "set the variable predictions. It must not load or split rows, or compute a score. This one runs, but "
-            f"learns nothing:\n{EXAMPLE.format(model=dummy)}"
+            f"set the variable predictions:\n{OUTLINE.format(target=settings.target)}"
         )
 
     def summary(self, node: Node) -> str:
@@ -82,7 +81,7 @@ class TableJob:
     def run(self, node: Node, run: Path) -> Node:
         features = self.held_out.drop(columns=self.settings.target)
         tables = {"train.csv": self.train, "test.csv": features}
-        printed, error = self._execute(HARNESS.format(code=node.code, target=self.settings.target), tables)
+        printed, error = self._execute(HARNESS.format(code=node.code), tables)
         if error:
             return replace(node, output=f"{printed}{error}"[-OUTPUT_CHARS:])
         printed, _, listed = printed.rpartition("\npredictions:")
@@ -96,7 +95,7 @@ class TableJob:
         """On the first half of the held-out rows, which is for validation, and on the second, which is the test."""
         truth = self.held_out[self.settings.target]
         if not isinstance(predictions, list) or len(predictions) != len(truth):
-            raise ValueError(f"there must be one for each of the {len(truth)} rows of X_test.")
+            raise ValueError(f"there must be one for each of the {len(truth)} rows of /data/test.csv.")
         if self.settings.metric == "accuracy":
             by_row = np.array([_label(a) == _label(b) for a, b in zip(predictions, truth, strict=True)])
         elif not np.isfinite(by_row := (np.array(predictions, float) - truth.to_numpy(float)) ** 2).all():
