@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from zerorl.extend import Problem, RunSpec, ZerorlError
+from zerorl.extend import Problem, RunSpec, ZerorlError, registry
 from zerorl.extend.problems import Problems, Stage, apart_from, set_name
 from zerorl.extend.running import build, load_problem_sets, with_levels
 from zerorl.methods.mixture import PART, SOURCE
@@ -14,19 +14,22 @@ MOST_PARTS = 50
 def mixed(
     spec: RunSpec, train: Problems, sets: dict[str, Problems], needs_gold: bool
 ) -> tuple[Problems, dict[str, Problems]]:
-    """The levels, subjects and columns in `spec` are those of `data.source` alone, and so are the unseen templates."""
+    """The levels, subjects and columns in `spec` are those of `data.source` alone."""
     data: Any = spec.data
-    sources, added_sets = {set_name(data.source): (data.source, train)}, {}
+    sources, sets, generated = {set_name(data.source): (data.source, train)}, dict(sets), set()
     # A generated family has so few templates that holding them out would leave next to none of its problems.
-    added = data.model_copy(update={"subjects": None, "columns": {}, "drop_templates": False})
+    with_templates = data.model_copy(update={"drop_templates": False})
     for entry in data.mix:
         source, levels = with_levels(entry)
         if (name := set_name(source) + entry.removeprefix(source)) in sources or entry == data.source:
             raise ZerorlError(f"Two sources of the mixture would both be called '{name}'. Rename or leave out one.")
-        own = added.model_copy(update={"source": source, "levels": levels})
+        if is_family := source in registry.names("family"):
+            generated.add(f"heldout-{name}")
+        changes = {"source": source, "levels": levels, "subjects": None, "columns": {}}
+        own = (with_templates if is_family else data).model_copy(update=changes)
         model, trains = build.pretrained(spec), bool(spec.last_step or spec.prompt.shots)
         problems, heldout = load_problem_sets(own, ["heldout"], model, needs_gold, trains)
-        sources[name], added_sets[f"heldout-{name}"] = (entry, problems), heldout["heldout"]
+        sources[name], sets[f"heldout-{name}"] = (entry, problems), heldout["heldout"]
 
     def tagged(problem: Problem, name: str, entry: str) -> Problem:
         level = f"level {problem.level:g}" if data.curriculum and problem.level is not None else ""
@@ -47,9 +50,10 @@ def mixed(
     notes = _joined([note for problems in each.values() for note in problems.notes])
     train = Problems(" + ".join(each), kept, stages, notes, tuple(remarks))
     if data.mix and spec.last_step:  # One source may repeat what another holds out.
-        train = apart_from(apart_from(train, sets.items(), data), added_sets.items(), added)
+        train = apart_from(train, [(name, sets[name]) for name in sets if name not in generated], data)
+        train = apart_from(train, [(name, sets[name]) for name in sets if name in generated], with_templates)
         train = replace(train, stages=_joined(list(train.stages)))
-    return train, sets | added_sets
+    return train, sets
 
 
 def _joined(stages: list[Stage]) -> tuple[Stage, ...]:
