@@ -225,7 +225,7 @@ def test_pass_rates_filter_and_are_measured_once(guesser, tmp_path, monkeypatch)
         *sorted(
             {*presets()}
             - {"household", "alfworld", "scienceworld", "endpoint", "mixture", "teacher", "tools", "two-step"}
-            - {"household-testbed", "aide-table", "aide-recipe", "nlrl", "passkey"}
+            - {"household-testbed", "aide-table", "aide-recipe", "nlrl", "passkey", "miniwob-screenshots"}
             - {"counting", "numberline", "miniwob", "webshop", "agentbench-db", "agentbench-os", "gaia", "osworld"}
         ),
         pytest.param("tools", marks=needs_methods),

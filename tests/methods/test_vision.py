@@ -27,6 +27,7 @@ from zerorl.system.images import REFERENCE, open_image, with_images
 from support import tiny
 from support.gradients import assert_close
 from support.harness import untimed
+from support.playing import needs
 
 RED, BLUE = (Image.new("RGB", (40, 30), colour) for colour in ("red", "blue"))
 COUNTING = {"data.source": "images:counting", "data.size": 40, "data.heldout": 6, "grpo.steps": 2}
@@ -153,6 +154,17 @@ def test_the_presets_run_with_a_tiny_model(seer, tmp_path, preset, small):
     small |= {"model": seer, "device": "cpu", "grpo.steps": 1, "grpo.prompts_per_step": 2, "eval.limit": 2}
     run = zerorl.run(zerorl.load_spec(preset, small), tmp_path / "run")
     assert run.status == "finished" and run.episodes.question.str.match(REFERENCE).all()
+
+
+@pytest.mark.slow
+@needs("miniwob", "playwright")
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
+def test_a_model_is_shown_a_web_page_as_its_goal_and_a_screenshot(seer, tmp_path):
+    small = {"model": seer, "device": "cpu", "sft.steps": 1, "max_new_tokens": 80, "eval.limit": 2, "agent.parallel": 2}
+    run = zerorl.run(zerorl.load_spec("miniwob-screenshots", small), tmp_path / "run")
+    assert run.episodes.question.str.match(REFERENCE).all()
+    assert not run.episodes.question.str.contains("1 button").any()
+    assert run.episodes.query("mode == 'sft'").response.str.contains("mouse click").all()
 
 
 def test_the_expert_wins_every_number_line_and_the_text_tells_nothing():
