@@ -42,15 +42,15 @@ def test_every_step_has_the_sources_in_proportion_and_a_small_one_goes_round_eve
     assert task.train.funnel()[0]["left"] == 225
 
 
-def test_an_added_family_keeps_its_templates_and_no_source_has_those_of_an_evaluation_set(tiny_spec, tmp_path):
-    scored = write_lines(tmp_path / "scored.jsonl", [{"question": "What is 7 plus 2?", "answer": 9}])
-    rows = [{"question": f"What is {n} plus 1?", "answer": n + 1} for n in range(100, 120)]
-    rows += [{"question": f"Name the number that follows {n} directly.", "answer": n + 1} for n in range(20)]
-    settings = {"data.mix": ["riddles@1", str(write_lines(tmp_path / "both.jsonl", rows))], "eval.sets": str(scored)}
-    usual, task = (prepare_task(tiny_spec(settings | {"data.drop_templates": drop}), None) for drop in (False, True))
-    riddles = [[problem for problem in one.train if problem.id.startswith("riddles")] for one in (usual, task)]
-    assert riddles[0] == riddles[1] != []
-    assert [any("plus 1?" in problem.question for problem in one.train) for one in (usual, task)] == [True, False]
+def test_an_added_family_keeps_its_templates_but_for_those_of_an_evaluation_set(tiny_spec, tmp_path):
+    def riddles(question, drop):
+        scored = write_lines(tmp_path / "scored.jsonl", [{"question": question, "answer": 9}])
+        settings = {"data.mix": "riddles@1", "eval.sets": str(scored), "data.drop_templates": drop}
+        return [p.question for p in prepare_task(tiny_spec(settings), None).train if p.id.startswith("riddles")]
+
+    usual = riddles("What is 7 plus 2?", False)
+    assert riddles("What is 7 plus 2?", True) == usual
+    assert 0 < len(riddles(usual[0], True)) < len(riddles(usual[0], False))
 
 
 def test_one_source_does_not_train_on_what_another_holds_out(tiny_spec, sums, tmp_path):
