@@ -25,7 +25,7 @@ def mixed(
             raise ZerorlError(f"Two sources of the mixture would both be called '{name}'. Rename or leave out one.")
         if is_family := source in registry.names("family"):
             generated.add(f"heldout-{name}")
-        changes = {"source": source, "levels": levels, "subjects": None, "columns": {}}
+        changes: dict[str, Any] = {"source": source, "levels": levels, "subjects": None, "columns": {}}
         own = (with_templates if is_family else data).model_copy(update=changes)
         model, trains = build.pretrained(spec), bool(spec.last_step or spec.prompt.shots)
         problems, heldout = load_problem_sets(own, ["heldout"], model, needs_gold, trains)
