@@ -39,7 +39,12 @@ SHAPES = {"0.5B": QWEN_05B, "1.5B": QWEN_15B, "7B": QWEN_7B, "Qwen3-0.6B": QWEN3
 PRESETS = {"qwen2.5-0.5b": "0.5B", "qwen2.5-math-1.5b": "1.5B", "qwen2.5-math-7b": "7B"}
 PRESETS |= {"qwen3-0.6b": "Qwen3-0.6B", "qwen-t4": "0.5B"}
 STEP = step.QWEN | {"max_new_tokens": 1024, "grpo.prompts_per_step": 32, "grpo.samples_per_prompt": 8, "eval.shots": 0}
-WORKLOADS = {"0.5B": step.Workload(STEP, 1.0, 16), "1.5B": step.Workload(STEP, 1.0, 8)}
+RANDOM_STOPS = {"prompt.stop": ["w771", "w772", "w773", "w774"]}  # One token in 340 holds one of these.
+WORKLOADS = {
+    ("0.5B", "full"): step.Workload(STEP, 1.0, 16, has_weights=False),
+    ("0.5B", "varied"): step.Workload(STEP | RANDOM_STOPS, 0.6, 16, has_weights=False),
+    ("1.5B", "full"): step.Workload(STEP, 1.0, 8, has_weights=False),
+}
 NOTEBOOK = Path(__file__).parent.parent / "notebooks/06_aha_moment.ipynb"
 SCRATCH = tempfile.TemporaryDirectory()
 Figures = Iterator[tuple[str, Any]]
@@ -117,12 +122,13 @@ def agreement() -> Figures:
         yield f"0.5B in {precision}", alone(gaps, precision)
 
 
-def time_steps(side: Callable[..., list[dict[str, float]]], size: str, steps: int) -> dict[str, Any]:
+def time_steps(side: Callable[..., list[dict[str, float]]], size: str, kind: str, steps: int) -> dict[str, Any]:
     """Medians of the steps after the first, which also compiles kernels and starts the grader."""
-    workload = WORKLOADS[size]
+    workload = WORKLOADS[size, kind]
     first, *later = side(spec_of("quickstart", size, workload.settings | {"grpo.steps": steps}), workload)
     found: dict[str, Any] = {part: median(s[part] for s in later) for part in ("step", "sampling", "grading", "update")}
     responses = STEP["grpo.prompts_per_step"] * STEP["grpo.samples_per_prompt"]
+    found["tokens a response"] = median(s["tokens"] for s in later)
     found["tokens a second"] = median(responses * s["tokens"] / s["sampling"] for s in later)
     if "bytes" in first:
         found["share of the bandwidth"] = median(s["bytes"] / s["sampling"] for s in later) / bandwidth()
@@ -130,12 +136,12 @@ def time_steps(side: Callable[..., list[dict[str, float]]], size: str, steps: in
 
 
 def speed() -> Figures:
-    """Steps of 256 responses of 1,024 tokens, in which every group has mixed rewards, so that none is skipped."""
-    for size in WORKLOADS:
-        yield f"{size}, zerorl", (ours := alone(time_steps, step.ours, size, 4))
-        yield f"{size}, TRL", (theirs := alone(time_steps, step.trl, size, 2))
+    """Steps of 256 responses. If `full`, each has 1,024 tokens and no group is skipped for its equal rewards."""
+    for size, kind in WORKLOADS:
+        yield f"{size}, {kind}, zerorl", (ours := alone(time_steps, step.ours, size, kind, 4))
+        yield f"{size}, {kind}, TRL", (theirs := alone(time_steps, step.trl, size, kind, 2))
         if "step" in ours.keys() & theirs.keys():
-            yield f"{size}, times as fast", theirs["step"] / ours["step"]
+            yield f"{size}, {kind}, times as fast", theirs["step"] / ours["step"]
 
 
 def memory() -> Figures:

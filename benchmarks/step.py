@@ -47,6 +47,8 @@ class Workload(NamedTuple):
     """The share of groups to which a synthetic reward gives mixed rewards. None pays for right answers."""
     micro_batch: int
     """The one from which TRL's search begins."""
+    has_weights: bool = True
+    """Whether the model's folder holds them. If not, each side makes random ones."""
 
 
 LONG = {
@@ -141,11 +143,16 @@ def ours(spec: RunSpec, workload: Workload) -> list[dict[str, float]]:
     return meter.steps
 
 
-def trl(spec: RunSpec, workload: Workload, precision: str = "autocast", micro_batch: int = 0) -> list[dict[str, float]]:
+def trl(
+    spec: RunSpec, workload: Workload, precision: str = "bfloat16", micro_batch: int = 0, **options: Any
+) -> list[dict[str, float]]:
+    """`options` go to its `GRPOConfig`."""
     task, grpo = prepare_task(spec, None), spec.grpo
     problems = [problem for step in range(1, grpo.steps + 1) for problem in task.batch(spec, step)]
     job = {
         "model": spec.model,
+        "has_weights": workload.has_weights,
+        "options": options,
         "device": choose_hardware(spec.device).device.type,
         "precision": precision,
         "micro_batch": micro_batch or workload.micro_batch,

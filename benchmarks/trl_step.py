@@ -15,7 +15,14 @@ from typing import Any
 import torch
 from datasets import Dataset
 from meter import Meter
-from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback, TrainingArguments
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PrinterCallback,
+    TrainerCallback,
+    TrainingArguments,
+)
 from trl import GRPOConfig, GRPOTrainer
 
 job = json.load(sys.stdin)
@@ -45,9 +52,13 @@ def reward(completions: list[str], completion_ids: list[list[int]], answer: list
         return [float(re.findall(r"\d+", text)[-1:] == [gold]) for text, gold in zip(completions, answer, strict=True)]
 
 
-model = AutoModelForCausalLM.from_pretrained(
-    job["model"], dtype=torch.bfloat16 if job["precision"] == "bfloat16" else torch.float32
-)
+dtype = torch.bfloat16 if job["precision"] == "bfloat16" else torch.float32
+if job["has_weights"]:
+    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype)
+else:
+    with torch.device(job["device"]):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(job["model"]), dtype=dtype)
+torch.backends.cuda.enable_cudnn_sdp(False)  # It would plan anew for every decoded token.
 tokenizer = AutoTokenizer.from_pretrained(job["model"])
 for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
     layer.requires_grad_(not job["freeze_embeddings"])
@@ -73,7 +84,7 @@ with tempfile.TemporaryDirectory() as scratch:
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
-        **{f"{checkpointing}_checkpointing": False},
+        **{f"{checkpointing}_checkpointing": False} | job["options"],
     )
     config._n_gpu = min(config.n_gpu, 1)
     trainer = Trainer(model, reward, config, Dataset.from_list(job["rows"]), None, tokenizer, callbacks=[Steps()])

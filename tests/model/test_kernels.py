@@ -180,25 +180,29 @@ def assert_same_with_gradients(kernel, definition, inputs, dtype):
     results = []
     for function, own in ((kernel, inputs), (definition, [x.float() for x in inputs])):
         own = [x.detach().requires_grad_() for x in own]
-        out, seeded = function(*own).float(), torch.Generator().manual_seed(0)
-        results.append((out, *torch.autograd.grad(out, own, torch.randn(out.shape, generator=seeded))))
+        out = function(*own).float()
+        torch.manual_seed(0)
+        results.append((out, *torch.autograd.grad(out, own, torch.randn(out.shape))))
     for found, expected in zip(*results, strict=True):
         assert_near(found, expected, dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_the_gradients_of_a_cpus_layers(dtype):
-    torch.manual_seed(0)
-    qk, (cos, sin) = randn(2, 35, 7, 24, dtype=dtype), randn(2, 2, 35, 1, 24, dtype=dtype)
+def test_the_gradients_of_the_layers(dtype):
+    qk, (cos, sin) = randn(2, 35, 9, 24, dtype=dtype), randn(2, 2, 35, 1, 24, dtype=dtype)
 
     def normalized(function, stream, change, weight):
         return torch.cat(function(stream, change, weight, 1e-2, change.dtype))
 
-    def rotated(function, qk, norms=None):
+    def first_normalized(function, stream, weight):
+        return function(stream, None, weight, 1e-2, dtype)[1]
+
+    def rotated(function, qkv, norms=None):
+        qk = qkv[:, :, :7]
         return function(qk, cos.to(qk.dtype), sin.to(qk.dtype), norms, 1e-2)
 
     for call, function, inputs in [
         (normalized, add_and_normalize, [randn(2, 35, 100), randn(2, 35, 100, dtype=dtype), randn(100)]),
+        (first_normalized, add_and_normalize, [randn(2, 35, 100), randn(100)]),
         (rotated, rotate, [qk]),
         (rotated, rotate, [qk, randn(7, 24)]),
         (lambda function, x: function(x), swiglu, [3 * randn(2, 35, 2 * 110, dtype=dtype)]),
@@ -235,7 +239,7 @@ turns = [turn for group in draw(policy, samples=3, temperature=1.0) for turn in 
 sum(scores.sum() for scores in policy.logprobs(policy.pack(turns)[0], entropy=True)).backward()
 print(hash((*(turn.entropy for turn in turns), *gradient(policy.model).tolist())))
 """
-    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     compiled, cached = (subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(2))
     assert compiled == cached
     assert list(tmp_path.rglob("*.nbc"))
@@ -250,7 +254,6 @@ def test_a_model_samples_and_trains_through_tritons_kernels_as_it_does_without(r
         policy = policy_of(random_model, device=device)
         turns = draw(policy, replace(PROMPT, before=""), ["Tom has"], samples=2, max_new_tokens=3, temperature=0.8)[0]
         assert bool(policy.graphs_agree) == has_kernels
-        policy.fuses_training = not has_kernels  # As on a GPU, where training uses the model's own modules.
         sum(scores.sum() for scores in policy.logprobs(policy.pack(turns)[0], 0.8, entropy=True)).backward()
         found.append(([turn.ids for turn in turns], turns[1].logprobs, gradient(policy.model).cpu()))
     assert found[0][:2] == (found[1][0], pytest.approx(found[1][1], abs=1e-4))

@@ -35,9 +35,11 @@ if __name__ == "__main__":
     for rows, heads, width, window in [(256, 14, 64, None), (8, 12, 128, 4096)]:
         new, spans = half(rows, 2, width), torch.zeros(rows, 4, dtype=torch.long)
         attention.attend_to_spans(half(rows, heads, width), new, new, half(2, 2, 1000, width), spans, 0.1, window)
-    layers.add_and_normalize(torch.zeros(2, 896), half(2, 896), half(896), 1e-6, torch.bfloat16)
-    layers.rotate(half(2, 1, 16, 64), half(2, 1, 1, 64), half(2, 1, 1, 64), torch.zeros(16, 64), 1e-6)
-    layers.swiglu(half(2, 2 * 4864))
+    for change, norms in [(None, None), (half(2, 896), torch.zeros(16, 64))]:
+        stream, qk = torch.zeros(2, 896, requires_grad=True), half(2, 1, 16, 64).requires_grad_()
+        layers.add_and_normalize(stream, change, half(896), 1e-6, torch.bfloat16)[1].sum().backward()
+        layers.rotate(qk, half(2, 1, 1, 64), half(2, 1, 1, 64), norms, 1e-6).sum().backward()
+    layers.swiglu(half(2, 2 * 4864).requires_grad_()).sum().backward()
     layers.round_bits(torch.zeros(5000, dtype=torch.int32), torch.zeros(131_071, dtype=torch.int32))
     for temperature in (0, 1):
         vocabulary.draw_tokens(half(2, 151_936), torch.zeros(2), temperature)

@@ -58,7 +58,7 @@ def saved_factors(model: Any) -> dict[str, Tensor]:
     factors = {
         PREFIX + _saved_name(model, name): active_factors(layer)
         for name, layer in model.named_modules()
-        if (hasattr(layer, "lora_A") or hasattr(layer, "frozen_a")) and not name.endswith(".base_layer")
+        if is_adapted(layer) and not name.endswith(".base_layer")
     }
     rank, tensors = max((len(a) for a, _ in factors.values()), default=0), {}
     for name, (a, b) in factors.items():
@@ -77,6 +77,10 @@ def write_adapter(tensors: dict[str, Tensor], folder: Path, base: str, revision:
     config.target_modules = layers  # PEFT would make a set of them, whose order differs from process to process.
     config.save_pretrained(str(folder))
     save_file(tensors, folder / WEIGHTS, {"format": "pt"})
+
+
+def is_adapted(layer: Any) -> bool:
+    return hasattr(layer, "lora_A") or hasattr(layer, "frozen_a")
 
 
 def active_factors(layer: Any) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 For sampling, the fused decoder computes the queries, keys and values in one product, and the gate and its input in
 another. It holds its weights in the precision of the arithmetic, so that nothing is cast or repacked for each token.
-For training on a CPU, whose kernels have gradients, it calls the model's own linear layers.
+For training, a GPU joins the weights in each pass. A CPU's passes are short, so it joins the layers' outputs instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -73,6 +73,8 @@ class FusedDecoder:
         """For one pass. The first `recomputed` layers make their activations again in the backward pass."""
 
         def project(layers: list[Any], x: Tensor) -> Tensor:
+            if hardware.kind == "cuda":
+                return _Projection(layers, hardware)(x)
             with hardware.autocast():
                 return torch.cat([layer(x) for layer in layers], -1) if len(layers) > 1 else layers[0](x)
 
@@ -129,7 +131,7 @@ class _Layer:
 def add_and_normalize(
     stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    """The residual stream with `change` added, which may be done in place, and its RMS norm."""
+    """The residual stream with `change` added, and its RMS norm."""
     stream = stream if change is None else stream + change
     return stream, functional.rms_norm(stream, stream.shape[-1:], weight.float(), eps).to(dtype)
 
@@ -153,12 +155,16 @@ class _Projection:
 
     def __init__(self, layers: list[Any], hardware: Hardware) -> None:
         self.product = _joined_product([getattr(layer, "base_layer", layer) for layer in layers], hardware)
-        factors = list(map(adapters.active_factors, layers))
-        self.a = torch.cat([a for a, _ in factors]).to(hardware.dtype)
-        self.b = torch.block_diag(*(b for _, b in factors)).to(hardware.dtype)
+        self.factors = None
+        if any(map(adapters.is_adapted, layers)):
+            a, b = zip(*map(adapters.active_factors, layers), strict=True)
+            self.factors = torch.cat(a).to(hardware.dtype), torch.block_diag(*b).to(hardware.dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.product(x).add_(x @ self.a.T @ self.b.T) if len(self.a) else self.product(x)
+        if not self.factors:
+            return self.product(x)
+        (a, b), rows = self.factors, x.flatten(0, -2)
+        return self.product(rows).addmm_(rows @ a.T, b.T).unflatten(0, x.shape[:-1])
 
 
 def can_fuse(model: Any) -> bool:
@@ -179,7 +185,7 @@ def own_decoder(model: Any, hardware: Hardware) -> Iterator[OwnDecoder]:
     try:
         for layer in layers:
             bias = None if layer.bias is None else layer.bias.detach().to(hardware.dtype)
-            product = _product(rounded(layer.weight, hardware.dtype), bias, hardware)
+            product = _product(rounded(layer.weight.detach(), hardware.dtype), bias, hardware)
             vars(layer)["forward"] = lambda x, product=product: product(x.to(hardware.dtype))
         yield OwnDecoder(model, hardware)
     finally:
@@ -194,9 +200,8 @@ def _joined_product(layers: list[Any], hardware: Hardware) -> Callable[[Tensor],
     if len(layers) == 1:
         weight = rounded(weights[0], hardware.dtype)
     else:
-        weight = weights[0].new_empty(sum(sizes), layers[0].in_features, dtype=hardware.dtype)
-        for own, part in zip(weights, weight.split(sizes), strict=True):
-            part.copy_(rounded(own, hardware.dtype))
+        weight = torch.cat([rounded(own, hardware.dtype) for own in weights])
+        for own, part in zip(weights, weight.detach().split(sizes), strict=True):
             if not own.requires_grad and own.dtype == part.dtype:
                 own.data = part  # A frozen weight then takes no more memory than before.
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]).to(hardware.dtype)

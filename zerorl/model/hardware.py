@@ -61,13 +61,13 @@ class Hardware:
 
     @property
     def fuses_training(self) -> bool:
-        """Only a CPU's kernels have gradients, and they do not read float16."""
-        return self.kind == "cpu" and self.dtype != torch.float16
+        """Whether there are kernels for it. A CPU's do not read float16."""
+        return self.has_triton_kernels or (self.kind == "cpu" and self.dtype != torch.float16)
 
     @property
     def head_logits(self) -> int:
-        """The logits that training holds at once. With Qwen's vocabulary, that is 3,533 tokens or 441."""
-        return 2**29 if self.has_triton_kernels else 2**26
+        """The logits that training holds at once. With Qwen's vocabulary, that is a whole pass or 441 tokens."""
+        return 160_000 * self.batch_tokens() if self.has_triton_kernels else 2**26
 
     @property
     def block_tokens(self) -> int:

@@ -37,7 +37,7 @@ class Policy:
     """The model, its tokenizer and the hardware that they run on. Dropout is always off."""
 
     fuses_training = True
-    """Whether training on a CPU may go through the fused decoder."""
+    """Whether training may go through the fused decoder."""
 
     def __init__(self, model: Any, tokenizer: Any, hardware: Hardware, adapter: Any = None) -> None:
         self.model = model.eval()

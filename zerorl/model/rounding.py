@@ -20,11 +20,13 @@ PERIOD = 131_071  # The thresholds repeat after this many weights. It is prime, 
 
 
 def rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """The same weight always gives the same result, so sampling and training compute with the same model."""
+    """The same weight always gives the same result, so sampling and training compute with the same model.
+
+    The gradient passes straight through.
+    """
     if weight.dtype != torch.float32 or dtype == torch.float32:
-        return weight.detach().to(dtype)
-    bits, round_to = weight.detach().reshape(-1).view(torch.int32), round_bits if dtype == torch.bfloat16 else _to_half
-    return round_to(bits, _thresholds(weight.device)).view(dtype).view(weight.shape)
+        return weight.to(dtype)
+    return _Rounded.apply(weight, dtype)
 
 
 @has_kernel("layers")
@@ -55,8 +57,9 @@ class RoundingLinear(nn.Linear):
     """Under autocast, its weight is `rounded`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        is_rounded = torch.is_autocast_enabled(input.device.type) and self.weight.dtype == torch.float32
-        return functional.linear(input, _Rounded.apply(self.weight) if is_rounded else self.weight, self.bias)
+        kind = input.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.weight.dtype
+        return functional.linear(input, rounded(self.weight, dtype), self.bias)
 
 
 def use_rounding_layers(model: nn.Module) -> None:
@@ -67,12 +70,14 @@ def use_rounding_layers(model: nn.Module) -> None:
 
 class _Rounded(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, weight: Tensor) -> Tensor:
-        return rounded(weight, torch.get_autocast_dtype(weight.device.type))
+    def forward(context: Any, weight: Tensor, dtype: torch.dtype) -> Tensor:
+        bits = weight.detach().reshape(-1).view(torch.int32)
+        round_to = round_bits if dtype == torch.bfloat16 else _to_half
+        return round_to(bits, _thresholds(weight.device)).view(dtype).view(weight.shape)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return gradients[0]
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0], None
 
 
 @cache
