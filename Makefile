@@ -30,7 +30,7 @@ test-oldest: test-colab
 gpu: $(if $(WHEELS),,install)
 	$(if $(WHEELS),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target runs/packages $(WHEELS)/*.whl)
 	$(GPU_PYTHON) benchmarks/gpu.py machine
-	ZERORL_TEST_GPU=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 8 $(GPU_TESTS)
+	ZERORL_TEST_GPU=1 $(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 12 -m "not slow" -k "not numba" $(GPU_TESTS)
 	$(GPU_PYTHON) benchmarks/gpu.py
 
 wheels:

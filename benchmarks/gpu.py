@@ -14,8 +14,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from importlib.metadata import version
+from multiprocessing import get_context
+from operator import or_
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -39,7 +42,7 @@ SHAPES = {"0.5B": QWEN_05B, "1.5B": QWEN_15B, "7B": QWEN_7B, "Qwen3-0.6B": QWEN3
 PRESETS = {"qwen2.5-0.5b": "0.5B", "qwen2.5-math-1.5b": "1.5B", "qwen2.5-math-7b": "7B"}
 PRESETS |= {"qwen3-0.6b": "Qwen3-0.6B", "qwen-t4": "0.5B"}
 STEP = step.QWEN | {"max_new_tokens": 1024, "grpo.prompts_per_step": 32, "grpo.samples_per_prompt": 8, "eval.shots": 0}
-RANDOM_STOPS = {"prompt.stop": ["w771", "w772", "w773", "w774"]}  # One token in 340 holds one of these.
+RANDOM_STOPS = {"prompt.stop": ["qz"]}  # One token in 340 holds it.
 WORKLOADS = {
     ("0.5B", "full"): step.Workload(STEP, 1.0, 16, has_weights=False),
     ("0.5B", "varied"): step.Workload(STEP | RANDOM_STOPS, 0.6, 16, has_weights=False),
@@ -153,7 +156,7 @@ def memory() -> Figures:
 
     def peaks(spec: RunSpec) -> dict[str, Any]:
         grpo, longest = spec.grpo, spec.data.max_prompt_tokens
-        rehearsed, trainer = zerorl.rehearse(spec).peaks.phases, Grpo(load_policy(spec), spec)
+        trainer = Grpo(load_policy(spec), spec)
         episodes, groups = [], 1 + 2 * trainer.learner.budget // (grpo.samples_per_prompt * spec.max_new_tokens)
         for i, prompt in enumerate(random_prompts(groups, longest, grpo.samples_per_prompt)):
             turn = Turn(prompt, Random(i).choices(range(1000), k=spec.max_new_tokens), "", "length", 0.0, i - 0.5)
@@ -169,7 +172,6 @@ def memory() -> Figures:
 
         trainer.update(episodes[:1])  # Adam's moments now exist.
         return {
-            "rehearsed GB": {phase: rehearsed[phase] / 1e9 for phase in ("sampling", "update")},
             "sampling GB": peak(
                 lambda: trainer.generator.generate(prompts, Sampling(spec.max_new_tokens, 1), soon_ends)
             ),
@@ -177,8 +179,18 @@ def memory() -> Figures:
             "tokens in a pass": trainer.learner.budget,
         }
 
-    for preset, size in PRESETS.items():
-        yield preset, alone(peaks, spec_of(preset, size, {"precision": "float16"} if preset == "qwen-t4" else {}))
+    specs = [
+        spec_of(preset, size, {"precision": "float16"} if preset == "qwen-t4" else {})
+        for preset, size in PRESETS.items()
+    ]
+    with ProcessPoolExecutor(len(specs), get_context("spawn")) as pool:
+        rehearsals, measured = pool.map(rehearsed, specs), [alone(peaks, spec) for spec in specs]
+        yield from zip(PRESETS, map(or_, measured, rehearsals), strict=True)
+
+
+def rehearsed(spec: RunSpec) -> dict[str, Any]:
+    phases = zerorl.rehearse(spec).peaks.phases
+    return {"rehearsed GB": {phase: phases[phase] / 1e9 for phase in ("sampling", "update")}}
 
 
 def notebook() -> Figures:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 from unittest.mock import patch
 
@@ -58,7 +60,7 @@ def random_weights(device: str) -> Iterator[None]:
 
 
 def save_shape(folder: Path, shape: dict[str, Any]) -> str:
-    """All but the weights. The tokenizer knows the generated problems' words, and is filled up to the vocabulary."""
+    """All but the weights. The tokenizer knows the generated problems' words, and made-up ones fill it up."""
     words = Tokenizer(models.BPE())
     words.pre_tokenizer, words.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -68,7 +70,10 @@ def save_shape(folder: Path, shape: dict[str, Any]) -> str:
     words.train_from_iterator([f"Question: {p.question}\nAnswer:" for p in generate("stories", 500)], trainer)
     folder.mkdir(parents=True)
     vocabulary, merges = models.BPE.read_file(*words.model.save(str(folder)))
-    vocabulary |= {f"w{i}": i for i in range(len(vocabulary), shape["vocab_size"])}
+    made_up = (
+        word for letters in product(ascii_lowercase, repeat=4) if (word := "Ġ" + "".join(letters)) not in vocabulary
+    )
+    vocabulary |= dict(zip(made_up, range(len(vocabulary), shape["vocab_size"]), strict=False))
     words.model = models.BPE(vocabulary, merges)
     for file in folder.iterdir():
         file.unlink()

@@ -12,6 +12,8 @@ import torch
 import zerorl
 from zerorl.inference import scheduler
 from zerorl.model import attention, kernels
+from zerorl.model.hardware import Hardware
+from zerorl.model.packing import Pack
 from zerorl.model.prompt import Prompt
 from zerorl.records import Turn
 from zerorl.spec.loading import dump_spec
@@ -103,6 +105,42 @@ def test_after_its_graph_is_captured_a_stride_never_waits_for_the_gpu(random_mod
     monkeypatch.setattr(scheduler._Batch, "start_stride", watched)
     draw(policy, Prompt("plain", "", "", (), ()), max_new_tokens=64, temperature=1.0)
     assert watched_strides == [16, 32, 48]
+
+
+@needs_kernels
+def test_a_training_pass_never_waits_for_the_gpu(tmp_path, monkeypatch):
+    trainer = on_gpu(spec_of(tiny.save_model(tmp_path, "qwen2", **WIDE), {"kl": 0.1, "entropy": 0.1}))
+    terms, loss, passes = trainer.terms(made_episodes(trainer.settings)), trainer._loss, []
+    trainer.backward(terms)
+
+    def watched(pack, terms):
+        passes.append(pack)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return loss(pack, terms)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(trainer, "_loss", watched)
+    trainer.backward(trainer.terms(made_episodes(trainer.settings)))
+    assert len(passes) > 1
+
+
+@needs_kernels
+def test_more_logits_than_32_bits_can_index_give_the_gradient_of_smaller_chunks(tmp_path, monkeypatch):
+    if torch.cuda.get_device_properties(0).total_memory < 40 * 2**30:
+        pytest.skip("a smaller GPU never holds so many")
+    policy, found = policy_of(tiny.save_model(tmp_path, "qwen2"), device="cuda", precision="bfloat16"), []
+    policy.vocab_size, hidden = 151_936, torch.randn(15_000, 64, device="cuda", requires_grad=True)
+    head = torch.nn.Linear(64, policy.vocab_size, bias=False, device="cuda")
+    pack = Pack(sources=list(range(len(hidden))), targets=list(range(0, 10 * len(hidden), 10)))
+    for logits in (2**32, 2**29):
+        monkeypatch.setattr(Hardware, "head_logits", logits)
+        with policy.hardware.autocast():
+            logp = policy._score(hidden, head, pack)[0]
+        found.append((logp, *torch.autograd.grad(logp.sum(), [hidden, head.weight])))
+    for whole, chunked in zip(*found, strict=True):
+        assert_close(whole, chunked, 0.02)
 
 
 def test_sampling_again_and_again_holds_no_more_memory(random_model):

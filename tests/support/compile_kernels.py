@@ -35,6 +35,8 @@ if __name__ == "__main__":
     for rows, heads, width, window in [(256, 14, 64, None), (8, 12, 128, 4096)]:
         new, spans = half(rows, 2, width), torch.zeros(rows, 4, dtype=torch.long)
         attention.attend_to_spans(half(rows, heads, width), new, new, half(2, 2, 1000, width), spans, 0.1, window)
+    exact = torch.zeros(8, 2, 128)
+    attention.attend_to_spans(exact, exact, exact, torch.zeros(2, 2, 1000, 128), spans, 0.1, None)
     for change, norms in [(None, None), (half(2, 896), torch.zeros(16, 64))]:
         stream, qk = torch.zeros(2, 896, requires_grad=True), half(2, 1, 16, 64).requires_grad_()
         layers.add_and_normalize(stream, change, half(896), 1e-6, torch.bfloat16)[1].sum().backward()

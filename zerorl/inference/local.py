@@ -12,7 +12,7 @@ from torch import Tensor
 
 from zerorl.errors import brief
 from zerorl.inference import scheduler
-from zerorl.inference.generator import Progress, Sampling, response_text
+from zerorl.inference.generator import Progress, Sampling
 from zerorl.inference.prefix_cache import PrefixCache
 from zerorl.inference.readers import PackedReader, PlainReader, Reader
 from zerorl.model.decoder import Decoder, FusedDecoder
@@ -117,8 +117,6 @@ class LocalGenerator:
                     if not is_out_of_memory(error) or not (size := min(size, len(batch)) // 2):
                         raise
                     continue
-                for turn in batch:
-                    turn.text = response_text(self.tokenizer, rules, turn)
                 turns, uniform = turns[len(batch) :], uniform[len(batch) :]
 
     def _reader(self, decoder: Decoder, turns: list[Turn], slots: int, room: int, uses_kernel: bool) -> Reader:

@@ -21,15 +21,16 @@ from torch.nn.functional import pad
 
 from zerorl.errors import DivergedError
 from zerorl.inference import generator
-from zerorl.inference.generator import Progress, Sampling, extend_until_stop
+from zerorl.inference.generator import Progress, Sampling, extend_until_stop, response_text
 from zerorl.inference.graphs import replaying
 from zerorl.inference.readers import Reader, Row
+from zerorl.model.devices import sent
 from zerorl.model.prompt import Prompt
 from zerorl.model.vocabulary import draw_from_rows, draw_tokens, truncate
 from zerorl.records import Turn
 
 STRIDE = 16
-GRAPH_SIZES = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512, 768)
+GRAPH_SIZES = (16, 32, 64, 128, 192, 256, 384, 512, 768)
 """A batch is padded to one of these sizes or to its full size, since each size needs a graph of its own."""
 Drawn = list[tuple[Row, int, list[int]]]
 """Each sample's row, its turn and its new tokens."""
@@ -45,7 +46,7 @@ def decode(
     stride: int,
     progress: Progress = None,
 ) -> None:
-    """Write the tokens of `turns`, at most `slots` at a time. `uniform` is [turns, tokens]."""
+    """Write the responses of `turns`, at most `slots` at a time. `uniform` is [turns, tokens]."""
     policy, limit = reader.policy, sampling.max_new_tokens
     batch, waiting, ended = (
         _Batch(reader, turns, uniform, sampling, slots, stride),
@@ -78,6 +79,7 @@ def decode(
             for row, i, tokens in strides.popleft()():
                 if i not in ended and extend_until_stop(policy.tokenizer, rules, turns[i], tokens, limit):
                     ended.add(i)
+                    turns[i].text = response_text(policy.tokenizer, rules, turns[i])
                     reader.finish(row, turns[i])
                     if progress:
                         progress(1)
@@ -123,17 +125,17 @@ class _Batch:
     def start_stride(self, rows: list[Row], step: Callable[[int], None]) -> Callable[[], Drawn]:
         """Queue a stride's steps. The result waits for them, and gives their tokens."""
         sizes = (*GRAPH_SIZES, self.slots) if self.stride > 1 else (len(rows),)
-        size = min(size for size in sizes if size >= len(rows))
+        size, device = min(size for size in sizes if size >= len(rows)), self.table.device
         steps = min(self.stride, self.sampling.max_new_tokens - min(row.drawn for row in rows))
         samples = self.samples = [(line, i) for line, row in enumerate(rows) for i in row.turns]
         padded = rows + [Row([len(self.turns)], self.slots)] * (size - len(rows))
-        self.table[:size] = self._sent([(*self.reader.spans(row), row.turns[0]) for row in padded])
+        self.table[:size] = sent([(*self.reader.spans(row), row.turns[0]) for row in padded], device)
         for _ in range(steps):
             step(size)
-        turn, first = self._sent([(i, rows[line].drawn + 1) for line, i in samples]).split(1, dim=1)
-        tokens = self.tokens[turn, first + torch.arange(steps, device=first.device)]
+        turn, first = sent([(i, rows[line].drawn + 1) for line, i in samples], device).split(1, dim=1)
+        tokens = self.tokens[turn, first + torch.arange(steps, device=device)]
         on_host = tokens.to("cpu", non_blocking=tokens.is_cuda)
-        copied = torch.cuda.current_stream(tokens.device).record_event() if tokens.is_cuda else None
+        copied = torch.cuda.current_stream(device).record_event() if tokens.is_cuda else None
         for row in rows:
             row.drawn += steps
 
@@ -153,11 +155,6 @@ class _Batch:
         logprobs = self.logprobs[:-1][is_kept].double().round(decimals=6).cpu().split(lengths.tolist())
         for turn, logp, entropy in zip(turns, logprobs, entropies.tolist(), strict=True):
             turn.logprobs, turn.entropy = logp.tolist(), entropy
-
-    def _sent(self, lines: list[Any]) -> Tensor:
-        """A tensor on the device, for which the host does not wait."""
-        is_cuda = self.table.is_cuda
-        return torch.tensor(lines, pin_memory=is_cuda).to(self.table.device, non_blocking=is_cuda)
 
     def _draw(self, logits: Tensor, lines: list[int] | None, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         temperature = self.sampling.temperature

@@ -7,9 +7,10 @@ attention interface. A call without a `layout` gets ordinary attention. Tensors 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,6 +19,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from zerorl.model import kernels
 from zerorl.model.cpu import share_cores
+from zerorl.model.devices import sent
 from zerorl.model.packing import Pack
 
 NAME = "zerorl"
@@ -184,9 +186,9 @@ class _Branches:
 
     def __init__(self, blocks: list[_Block], device: torch.device) -> None:
         keys = [block.keys for block in blocks]
-        self.places = torch.tensor([place for own in keys for place in own], device=device)
+        self.places = sent(list(chain.from_iterable(keys)), device)
         lengths = [[block.end - block.start for block in blocks], [len(own) for own in keys]]
-        self.starts = [torch.tensor([0, *accumulate(each)], dtype=torch.int32, device=device) for each in lengths]
+        self.starts = [sent([0, *accumulate(each)], device, np.int32) for each in lengths]
         self.longest = [max(2, *each) for each in lengths]  # With 1, it would take a path that is only for decoding.
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None) -> Tensor:

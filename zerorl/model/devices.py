@@ -1,4 +1,4 @@
-"""Find the device that a spec names, or say why torch does not see it and what to do."""
+"""Find the device that a spec names, or say why torch does not see it and what to do; and send it numbers."""
 
 import os
 import re
@@ -8,7 +8,9 @@ import subprocess
 import sys
 from functools import cache
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike, DTypeLike
 
 from zerorl.errors import ZerorlError
 from zerorl.system.progress import say
@@ -27,6 +29,12 @@ def find_device(name: str) -> torch.device:
     if device.type != gpu or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
         raise ZerorlError(f"This machine has no device '{name}'. Set device=auto.")
     return device
+
+
+def sent(values: ArrayLike, device: torch.device, dtype: DTypeLike = np.int64) -> torch.Tensor:
+    """A tensor on `device`. With `torch.tensor`, the host would wait until a GPU has finished all its work."""
+    on_host = torch.tensor(np.asarray(values, dtype))
+    return on_host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else on_host.to(device)
 
 
 def why_no_gpu() -> str:

@@ -66,8 +66,8 @@ class Hardware:
 
     @property
     def head_logits(self) -> int:
-        """The logits that training holds at once. With Qwen's vocabulary, that is a whole pass or 441 tokens."""
-        return 160_000 * self.batch_tokens() if self.has_triton_kernels else 2**26
+        """The logits that training holds at once. With their gradient, the kernels' take a sixth of the GPU."""
+        return self.total_memory() // 24 if self.has_triton_kernels else 2**26
 
     @property
     def block_tokens(self) -> int:
@@ -95,6 +95,14 @@ class Hardware:
             return asked or 4096
         # In bfloat16 each pass casts all the weights, so it is at least twice as large.
         return asked or min(max(512 * 4 // self.dtype.itemsize, 5 * max_new_tokens), 1280)
+
+    def training_tokens(self, config: Any, asked: int | None, max_new_tokens: int) -> int:
+        """A GPU finishes a small model's pass before the host has launched it, so that pass grows while it fits."""
+        usual = self.batch_tokens(asked, max_new_tokens)
+        if asked or not self.has_triton_kernels:
+            return usual
+        token_bytes = self.dtype.itemsize * activation_values(config) * config.num_hidden_layers
+        return max(usual, min(2 * usual, int(0.4 * self.total_memory()) // token_bytes // 4096 * 4096))
 
     def recomputes(self, max_new_tokens: int) -> bool:
         """Whether to checkpoint gradients. On a CPU with short responses memory is ample and time is not."""

@@ -49,8 +49,8 @@ def pack_turns(turns: Sequence[Turn], max_tokens: int) -> list[Pack]:
         path = path[:shared] + list(range(len(pack.ids), len(pack.ids) + len(sequence) - shared))
         pack.ids += sequence[shared:]
         pack.positions += range(shared, len(sequence))
-        pack.ends += [0] * (len(sequence) - shared)
-        for place in path:
+        pack.ends += [len(pack.ids)] * (len(sequence) - shared)
+        for place in path[:shared]:
             pack.ends[place] = len(pack.ids)
         pack.turns.append(i)
         pack.paths.append(path)

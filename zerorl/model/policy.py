@@ -15,6 +15,7 @@ from transformers import GradientCheckpointingLayer
 from zerorl.errors import DivergedError
 from zerorl.model import attention
 from zerorl.model.decoder import Decoder, FusedDecoder, OwnDecoder, can_fuse, own_decoder
+from zerorl.model.devices import sent
 from zerorl.model.distributed import Processes
 from zerorl.model.hardware import Hardware
 from zerorl.model.packing import Pack, pack_turns
@@ -199,7 +200,7 @@ class Policy:
         return self.model.base_model(self._tensor([pack.ids]), use_cache=False).last_hidden_state[0]
 
     def _tensor(self, values: list[Any]) -> Tensor:
-        return torch.tensor(values, device=self.hardware.device)
+        return sent(values, self.hardware.device)
 
     def _logits(self, pack: Pack) -> Tensor:
         return self.model(input_ids=self._tensor(pack.ids)[None], use_cache=False).logits[0]

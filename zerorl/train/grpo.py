@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from zerorl.errors import ZerorlError
 from zerorl.inference.local import LocalGenerator
 from zerorl.inference.task import Task
+from zerorl.model.devices import sent
 from zerorl.model.packing import Pack
 from zerorl.model.policy import Policy
 from zerorl.plugins.metrics import add_sums, collecting_metrics
@@ -160,8 +162,8 @@ class GrpoTrainer:
 
         def per_token(values: list[Any]) -> Tensor:
             """From a list or a single number for each turn, a tensor of [tokens]."""
-            rows = [v if isinstance(v, list) else [v] * n for v, n in zip(values, lengths, strict=True)]
-            return torch.tensor([x for row in rows for x in row], dtype=torch.float32, device=logp.device)
+            rows = [np.full(length, own, np.float32) for own, length in zip(values, lengths, strict=True)]
+            return sent(np.concatenate(rows), logp.device, np.float32)
 
         def sampler_logp() -> Tensor:
             if any(turn.logprobs is None for turn in turns):

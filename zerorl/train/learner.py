@@ -46,7 +46,9 @@ class Learner:
         self.weights = list(self.trained.trainable().values())
         self.optimizer = make_optimizer(self.weights)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
-        self.budget = policy.hardware.batch_tokens(batch_tokens, max_new_tokens)
+        self.budget = policy.hardware.training_tokens(
+            policy.model.config.get_text_config(), batch_tokens, max_new_tokens
+        )
         """The tokens in one forward and backward pass. It halves whenever memory runs out."""
         self.recomputes = policy.hardware.recomputes(max_new_tokens)
         self.loss_scale = FIRST_LOSS_SCALE if policy.hardware.dtype == torch.float16 else 1.0

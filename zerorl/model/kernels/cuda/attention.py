@@ -11,7 +11,8 @@ from torch import Tensor
 
 PROGRAMS = 256  # About two for each multiprocessor of a large GPU.
 MOST_SPLITS = 16
-TUNING = {"BLOCK": 64, "num_warps": 4, "num_stages": 2}
+TUNING = {2: {"BLOCK": 32, "num_warps": 2, "num_stages": 4}, 4: {"BLOCK": 64, "num_warps": 4, "num_stages": 2}}
+"""By the bytes of a value. The first was the best of eight on an H200. In float32 it would outgrow shared memory."""
 
 
 def attend_to_spans(
@@ -25,7 +26,7 @@ def attend_to_spans(
     _attend[rows, key_heads, splits](
         q, k, v, cache[0], cache[1], spans, out, parts,
         q.stride(0), k.stride(0), v.stride(0), cache.stride(1), spans.stride(0), scale,
-        window or 0, share, share_block, width, width_block, **TUNING,
+        window or 0, share, share_block, width, width_block, **TUNING[q.itemsize],
     )  # fmt: skip
     if parts is not None:
         _join[(rows * heads,)](parts, out, splits, MOST_SPLITS, width, width_block)

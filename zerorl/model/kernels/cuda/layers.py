@@ -1,8 +1,10 @@
 """What a layer does between its matrix multiplications, with the gradients, and the rounding of its weights.
 
-All arithmetic is in float32.
+All arithmetic is in float32. A training pass launches thousands of these, so the host's part is kept short.
 """
 
+from functools import cache
+from math import ceil
 from typing import Any
 
 import torch
@@ -22,9 +24,12 @@ def add_and_normalize(
     return _AddAndNormalize.apply(stream, change, weight, eps, dtype)
 
 
-def _warps(*shape: int) -> dict[str, int]:
-    """The launch option for a program that holds a whole array of this shape in its registers."""
-    return {"num_warps": min(16, max(4, triton.next_power_of_2(torch.Size(shape).numel()) // 256))}
+@cache
+def _holding(width: int, heads: int | None = None) -> dict[str, int]:
+    """The sizes for a program that holds a token's whole row, or all its heads, in its registers."""
+    sizes = {"WIDTH": width, "BLOCK": triton.next_power_of_2(width)}
+    sizes |= {"HEADS": heads, "HEAD_BLOCK": triton.next_power_of_2(heads)} if heads else {}
+    return sizes | {"num_warps": min(16, max(4, sizes["BLOCK"] * sizes.get("HEAD_BLOCK", 1) // 256))}
 
 
 class _AddAndNormalize(Function):
@@ -32,10 +37,8 @@ class _AddAndNormalize(Function):
     def forward(
         context: Any, stream: Tensor, change: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
-        summed, out, width = torch.empty_like(stream), torch.empty_like(stream, dtype=dtype), len(weight)
-        _add_and_normalize[(stream.numel() // width,)](
-            stream, change, weight, summed, out, eps, width, triton.next_power_of_2(width), **_warps(width)
-        )
+        summed, out, width = torch.empty_like(stream), torch.empty_like(stream, dtype=dtype), weight.numel()
+        _add_and_normalize[(stream.numel() // width,)](stream, change, weight, summed, out, eps, **_holding(width))
         context.save_for_backward(summed, weight)
         context.eps, context.has_change = eps, change is not None
         return summed, out
@@ -44,12 +47,12 @@ class _AddAndNormalize(Function):
     @once_differentiable
     def backward(context: Any, of_summed: Tensor, of_out: Tensor) -> tuple[Tensor | None, ...]:
         summed, weight = context.saved_tensors
-        tokens, width = summed.shape[:-1].numel(), len(weight)
-        of_stream, of_weight = torch.empty_like(summed), summed.new_empty(triton.cdiv(tokens, CHUNK), width)
+        tokens, width = summed.shape[:-1].numel(), weight.numel()
+        of_stream, of_weight = torch.empty_like(summed), summed.new_empty(ceil(tokens / CHUNK), width)
         of_change = torch.empty_like(summed, dtype=of_out.dtype) if context.has_change else None
-        _normalize_gradient[(len(of_weight),)](
+        _normalize_gradient[(of_weight.shape[0],)](
             summed, weight, of_summed.contiguous(), of_out.contiguous(), of_stream, of_change, of_weight,
-            tokens, context.eps, width, triton.next_power_of_2(width), CHUNK, **_warps(width),
+            tokens, context.eps, CHUNK=CHUNK, **_holding(width),
         )  # fmt: skip
         return of_stream, of_change, of_weight.sum(0) if context.needs_input_grad[2] else None, None, None
 
@@ -96,11 +99,9 @@ def rotate(qk: Tensor, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: floa
 class _Rotate(Function):
     @staticmethod
     def forward(context: Any, qk: Tensor, cos: Tensor, sin: Tensor, norms: Tensor | None, eps: float) -> Tensor:
-        out, by_token, shape = qk.new_empty(qk.shape), qk.flatten(0, 1), qk.shape[2:]
-        blocks = map(triton.next_power_of_2, shape)
-        _rotate[(len(by_token),)](
-            by_token, cos, sin, norms, out, by_token.stride(0), eps, *shape, *blocks, **_warps(*shape)
-        )
+        out, by_token = qk.new_empty(qk.shape), qk.flatten(0, 1)
+        tokens, heads, width = by_token.shape
+        _rotate[(tokens,)](by_token, cos, sin, norms, out, by_token.stride(0), eps, **_holding(width, heads))
         context.save_for_backward(None if norms is None else by_token, cos, sin, norms)
         context.eps = eps
         return out
@@ -109,12 +110,12 @@ class _Rotate(Function):
     @once_differentiable
     def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
         qk, cos, sin, norms = context.saved_tensors
-        tokens, shape = of_out.shape[:2].numel(), of_out.shape[2:]
-        chunks, of_qk = triton.cdiv(tokens, CHUNK), of_out.new_empty(of_out.shape)
-        of_norms = None if norms is None else norms.new_empty(chunks, *shape)
+        tokens, (heads, width) = of_out.shape[:2].numel(), of_out.shape[2:]
+        chunks, of_qk = ceil(tokens / CHUNK), of_out.new_empty(of_out.shape)
+        of_norms = None if norms is None else norms.new_empty(chunks, heads, width)
         _rotate_gradient[(chunks,)](
             qk, cos, sin, norms, of_out.contiguous(), of_qk, of_norms, 0 if qk is None else qk.stride(0), tokens,
-            context.eps, *shape, *map(triton.next_power_of_2, shape), CHUNK, **_warps(*shape),
+            context.eps, CHUNK=CHUNK, **_holding(width, heads),
         )  # fmt: skip
         return of_qk, None, None, None if of_norms is None else of_norms.sum(0), None
 
@@ -174,7 +175,7 @@ class _Swiglu(Function):
     def forward(context: Any, gate_up: Tensor) -> Tensor:
         width, block = gate_up.shape[-1] // 2, 1024
         out = gate_up.new_empty(*gate_up.shape[:-1], width)
-        _swiglu[out.numel() // width, triton.cdiv(width, block)](gate_up, out, width, block)
+        _swiglu[out.numel() // width, ceil(width / block)](gate_up, out, width, block)
         context.save_for_backward(gate_up)
         return out
 
@@ -182,7 +183,7 @@ class _Swiglu(Function):
     @once_differentiable
     def backward(context: Any, of_out: Tensor) -> Tensor:
         (gate_up,), width, block = context.saved_tensors, of_out.shape[-1], 1024
-        of_gate_up, grid = torch.empty_like(gate_up), (of_out.numel() // width, triton.cdiv(width, block))
+        of_gate_up, grid = torch.empty_like(gate_up), (of_out.numel() // width, ceil(width / block))
         _swiglu_gradient[grid](gate_up, of_out.contiguous(), of_gate_up, width, block)
         return of_gate_up
 
@@ -207,7 +208,7 @@ def _swiglu_gradient(gate_up, of_out, of_gate_up, WIDTH: tl.constexpr, BLOCK: tl
 
 def round_bits(bits: Tensor, thresholds: Tensor) -> Tensor:
     out, block = torch.empty_like(bits, dtype=torch.int16), 2048
-    _round_bits[(triton.cdiv(len(bits), block),)](bits, thresholds, out, len(bits), len(thresholds), block)
+    _round_bits[(ceil(bits.numel() / block),)](bits, thresholds, out, bits.numel(), thresholds.numel(), block)
     return out
 
 
