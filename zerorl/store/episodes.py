@@ -1,7 +1,7 @@
 """Episodes as lines of JSON, and as flat rows of a table."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -24,7 +24,10 @@ def _to_row(episode: Episode) -> dict[str, Any]:
     before: list[int] = []
     for turn in episode.turns:
         shared = common_prefix(before, turn.prompt_ids)
-        own = asdict(replace(turn, prompt_ids=turn.prompt_ids[shared:])) | {"shared": shared or None}
+        # `asdict` would copy each token, which takes as long as a GPU takes to sample it.
+        own = {field.name: getattr(turn, field.name) for field in fields(turn)}
+        own |= {"prompt_ids": turn.prompt_ids[shared:], "move": turn.move and asdict(turn.move)}
+        own |= {"tool_results": turn.tool_results and list(map(asdict, turn.tool_results)), "shared": shared or None}
         turns.append({key: value for key, value in own.items() if value is not None})
         before = turn.prompt_ids + turn.ids
     row = asdict(replace(episode, turns=[], problem=replace(episode.problem, source_columns={})))
