@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from multiprocessing import get_context
 from operator import or_
@@ -183,13 +183,15 @@ def memory() -> Figures:
         spec_of(preset, size, {"precision": "float16"} if preset == "qwen-t4" else {})
         for preset, size in PRESETS.items()
     ]
+    card = torch.cuda.get_device_properties(DEVICE)  # By name, a rehearsal takes none of its memory.
+    name = f"{round(card.total_memory / 2**30)}gb" if card.major >= 8 else "t4"
     with ProcessPoolExecutor(len(specs), get_context("spawn")) as pool:
-        rehearsals, measured = pool.map(rehearsed, specs), [alone(peaks, spec) for spec in specs]
+        rehearsals, measured = pool.map(partial(rehearsed, gpu=name), specs), [alone(peaks, spec) for spec in specs]
         yield from zip(PRESETS, map(or_, measured, rehearsals), strict=True)
 
 
-def rehearsed(spec: RunSpec) -> dict[str, Any]:
-    phases = zerorl.rehearse(spec).peaks.phases
+def rehearsed(spec: RunSpec, gpu: str) -> dict[str, Any]:
+    phases = zerorl.rehearse(spec, gpu).peaks.phases
     return {"rehearsed GB": {phase: phases[phase] / 1e9 for phase in ("sampling", "update")}}
 
 

@@ -248,6 +248,7 @@ print(hash((*(turn.entropy for turn in turns), *gradient(policy.model).tolist())
 @needs_triton
 def test_a_model_samples_and_trains_through_tritons_kernels_as_it_does_without(random_model, monkeypatch):
     monkeypatch.setattr("zerorl.model.kernels.cuda.attention.PROGRAMS", 8)
+    monkeypatch.setattr("zerorl.model.hardware.Hardware.free_memory", lambda self: 2**30)  # which a CPU cannot say
     found = []
     for device, has_kernels in [(DEVICE, True), ("cpu", False)]:
         monkeypatch.setattr(kernels, "run_on", lambda device, answer=has_kernels: answer)

@@ -66,8 +66,8 @@ class Hardware:
 
     @property
     def head_logits(self) -> int:
-        """The logits that training holds at once. With their gradient, the kernels' take a sixth of the GPU."""
-        return self.total_memory() // 24 if self.has_triton_kernels else 2**26
+        """The logits that training holds at once. With their gradient, the kernels' take half the free memory."""
+        return max(2**28, self.free_memory() // 8) if self.has_triton_kernels else 2**26
 
     @property
     def block_tokens(self) -> int:
