@@ -8,10 +8,11 @@ from transformers import AutoModelForCausalLM
 
 from zerorl.model import decoder, hardware
 from zerorl.model.decoder import FusedDecoder, OwnDecoder
-from zerorl.model.hardware import choose_hardware
+from zerorl.model.hardware import Hardware, choose_hardware
 from zerorl.model.rounding import rounded
 
 from support import tiny
+from support.gradients import assert_close, gradient
 from support.policies import WIDE, disturb, draw, largest_gap, policy_of
 
 
@@ -64,6 +65,26 @@ def test_in_bfloat16_sampling_and_training_see_an_update_that_rounding_to_the_ne
         sampled = fmean(new.logprobs[0] - old.logprobs[0] for old, new in zip(before, after, strict=True))
         gains[precision] = [sampled, (policy.logprobs(pack)[0].mean() - scored).item()]
     assert gains["bfloat16"] == pytest.approx(gains["float32"], rel=0.25)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15)])
+@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("kept", [0, 1])
+def test_with_weights_joined_as_on_a_gpu_it_gives_the_models_gradient(
+    random_model, monkeypatch, kept, rank, precision, tolerance
+):
+    policy, found = policy_of(random_model, lora={"rank": rank}, precision=precision), []
+    disturb(policy)
+    (pack,) = policy.pack([turn for group in draw(policy, samples=2, temperature=1.0) for turn in group])
+    monkeypatch.setattr(Hardware, "kind", "cuda")
+    monkeypatch.setattr(Hardware, "fuses_training", True)
+    for policy.fuses_training in (True, False):
+        policy.model.zero_grad()
+        with policy.recomputing(kept):
+            policy.logprobs(pack)[0].sum().backward()
+        found.append(gradient(policy.model))
+    assert policy.fused_agrees
+    assert_close(*found, tolerance)
 
 
 def test_frozen_weights_share_their_memory_with_it_and_still_save(random_model, tmp_path):

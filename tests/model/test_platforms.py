@@ -15,6 +15,7 @@ import zerorl
 from zerorl import ZerorlError
 from zerorl.model import devices
 from zerorl.model.hardware import Hardware
+from zerorl.model.machines import StandIn, named_gpu
 from zerorl.spec.loading import presets
 from zerorl.system.files import link
 from zerorl.train import trl_trainer
@@ -147,3 +148,15 @@ def test_windows_needs_no_symbolic_link(tmp_path, monkeypatch):
     link(path := tmp_path / "link", target)
     assert (path.read_text(), path.is_symlink()) == ("1", False)
     assert [file.name for file in (ROOT / "zerorl").rglob("*.py") if "symlink_to" in file.read_text()] == ["files.py"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "layers", "asked", "tokens"),
+    [("h100", 24, None, 20_480), ("h100", 2, None, 32_768), ("h100", 96, None, 16_384), ("24gb", 24, None, 4096),
+     ("t4", 2, None, 4096), ("h100", 2, 500, 500)],
+)  # fmt: skip
+def test_a_small_models_passes_grow_while_a_gpu_holds_their_activations(gpu, layers, asked, tokens):
+    machine = named_gpu(gpu, "auto")
+    hardware = StandIn(torch.device("cpu"), machine.dtype, machine, meter=None, is_frugal=False)
+    config = SimpleNamespace(hidden_size=896, intermediate_size=4864, num_hidden_layers=layers)
+    assert hardware.training_tokens(config, asked, 1024) == tokens

@@ -80,7 +80,7 @@ class CoreSpec(Section):
     freeze_embeddings: bool = False
     """Leave the input embeddings and the output head untrained."""
     batch_tokens: Annotated[int | None, OPERATIONAL] = Field(None, ge=1)
-    """Micro-batch size in tokens; halved if memory runs out. Default: 4096 to 16384, or 512 to 2560 on a CPU."""
+    """Micro-batch size in tokens; halved if memory runs out. Default: 4096 to 32768, or 512 to 2560 on a CPU."""
     processes: Annotated[int, OPERATIONAL] = Field(1, ge=1, le=64)
     """Processes that share each GRPO step, each with a GPU of its own or a share of the cores."""
     sharded: Annotated[bool, OPERATIONAL] = False
