@@ -18,5 +18,5 @@ descriptions:
   random-reward: The same training, with a coin toss for a reward
   rl: A reward for an expression that reaches the target
   heldout: puzzles with unseen targets
-seeds: [0, 1, 2, 3]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 in_distribution: [heldout]
