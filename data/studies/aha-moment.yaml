@@ -1,6 +1,12 @@
-# About an hour on two CPU cores. A 135M model has next to no reflection of its own, so two arms are primed with
-# traces that check and correct themselves. The plain SFT arm tells the checking apart from the worked solutions.
+# A 135M model has next to no reflection of its own, so two arms are primed with traces that check and correct
+# themselves. The plain SFT arm tells the checking apart from the worked solutions.
+# It takes 20 minutes on one core with bfloat16. The prediction follows a run with an earlier release.
 question: Is the aha moment in the base model already, does RL bring it out, and does it help?
+claim: RL makes a model reflect more, whether or not it was primed to.
+prediction: RL alone will bring out no reflection. The primed model will check most answers, and RL will not add to that.
+expect:
+  - {arm: rl, direction: higher, against: untrained, metric: reflection}
+  - {arm: primed-then-rl, direction: higher, against: primed, metric: reflection}
 metric: reflection
 base: quickstart
 set:
@@ -18,4 +24,10 @@ arms:
   primed-then-rl: {stages: sft+grpo, sft.traces: checked}
 baseline: untrained
 compare: [[primed, plain-sft], [primed-then-rl, primed]]
+descriptions:
+  untrained: The base model
+  rl: GRPO on the base model
+  plain-sft: SFT on worked solutions that never check
+  primed: SFT on solutions that check and correct themselves
+  primed-then-rl: That SFT, and then GRPO
 seeds: [0, 1, 2]

@@ -1,5 +1,12 @@
-# About an hour on two CPU cores. SFT and RL take the same number of steps on the same problems.
+# Under half an hour on one core with bfloat16. SFT and RL take the same number of steps on the same problems.
+# The prediction follows a run with an earlier release.
 question: Does RL from a base model generalise better than SFT on worked solutions?
+claim: RL gains on harder and on other problems, where SFT does not.
+prediction: Both will gain on the kind trained on. On the other two sets this model will stay near zero with either.
+expect:
+  - {arm: rl, direction: higher, against: sft, metric: accuracy, set: stories@3}
+  - {arm: rl, direction: higher, against: sft, metric: accuracy, set: riddles@1}
+  - {arm: rl, direction: higher, against: step 0, metric: accuracy, set: stories@3}
 base: quickstart
 set:
   checkpoint_every: 8
@@ -15,5 +22,15 @@ arms:
   random-reward: {stages: grpo, reward: {correct: 0, random: 1}}
 baseline: untrained
 compare: [[rl, sft], [rl, few-shot]]
+descriptions:
+  untrained: The base model
+  few-shot: The base model, after four worked examples
+  sft: SFT on worked solutions of one-step stories
+  rl: GRPO on those stories, with a reward for the right answer
+  sft-then-rl: That SFT, and then that GRPO
+  random-reward: The same GRPO, with a coin toss for a reward
+  heldout: the kind trained on
+  stories@3: stories of more steps
+  riddles@1: another kind of problem
 seeds: [0, 1, 2]
 in_distribution: [heldout]
