@@ -1,3 +1,4 @@
+# The budget is what the preset's 40 steps sample.
 question: Which tokens carry the learning?
 claim: The fifth of the tokens with the most entropy carries the learning.
 paper: arXiv:2506.01939
@@ -9,7 +10,8 @@ expect:
 metric: pass@1
 base: testbed
 set:
-  eval: {shots: 0, every: 40}
+  budget.tokens: 250000
+  eval: {shots: 0, every: 200}
 arms:
   all-tokens: {}
   high-entropy: {grpo.loss: "claim_plugins:high_entropy_tokens"}

@@ -25,4 +25,4 @@ descriptions:
   ppo: PPO with a scalar critic
   language-mc: A critic that writes, trained on whole games
   language-td: A critic that writes, trained on one move and its own next assessment
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
