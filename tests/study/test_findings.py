@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from zerorl.analysis.verdicts import Comparison, verdict
 from zerorl.experiment.preparation import prepare_task
 from zerorl.report.study_page import write_study_report
 from zerorl.store.run_folder import RunFolder
-from zerorl.study.forecast import forecast
+from zerorl.study.forecast import EXTREMES, _seconds, forecast
 from zerorl.study.plan import load_plan
 
 from support.policies import plain_logp, policy_of
@@ -68,6 +69,15 @@ def test_the_forecast_improves_with_seeds_and_problems_and_goes_by_finished_runs
     assert power.startswith("With 4 seeds and 16 problems")
     assert power.endswith("going by its finished runs.")
     assert "about 8 hours" in time
+
+
+@pytest.mark.parametrize(("width", "parameters", "measured"), [(896, 494e6, 6.5), (1536, 1544e6, 10.3)])
+def test_the_forecast_of_a_gpus_step_is_near_the_benchmarks(done, monkeypatch, width, parameters, measured):
+    model = Mock(num_parameters=lambda: parameters, get_input_embeddings=lambda: Mock(embedding_dim=width))
+    monkeypatch.setattr("zerorl.model.weights.skeleton", lambda _: model)
+    monkeypatch.setattr("zerorl.study.forecast._matmul_rate", lambda *_: (783e12, True))
+    arm = load_plan(done[0].parent / "study.yaml").arms[0]
+    assert _seconds(arm, 4 * 256 * 1024, EXTREMES[1][1], 1) == pytest.approx(measured, rel=0.15)
 
 
 @pytest.mark.parametrize("metric", ["reward", "eval/heldout/pass@1"])

@@ -29,7 +29,8 @@ USUAL_SEED_DEVIATION = 0.02
 EXTREMES = ((0.25, 0.9), (1.0, 0.5))
 """Short responses and long ones: their share of the token limit, and the share of a processor's rate of matrix
 multiplications that a run then achieves. Short ones do better, since they share most of their tokens."""
-FULL_WIDTH = 550  # A model that is narrower than this achieves that much less of the rate, at best.
+FULL_WIDTH = {"cpu": 550, "cuda": 4000}
+"""A narrower model achieves that much less of the rate, at best. An H200 gave 20% at 896, and 40% at 1,536."""
 STARTING_SECONDS = 20  # for a run's kernel, its imports and its report
 
 
@@ -144,9 +145,9 @@ def _seconds(arm: PlannedArm, passes: float, share_of_rate: float, workers: int)
     """A pass takes two operations a parameter."""
     from zerorl.model.weights import skeleton
 
-    model, (rate, is_shared) = skeleton(build.pretrained(arm.spec)), _matmul_rate(arm.spec.device, arm.spec.precision)
-    rate *= min(share_of_rate, model.get_input_embeddings().embedding_dim / FULL_WIDTH)
-    return 2 * model.num_parameters() * passes / (rate * (1 if is_shared else workers))
+    model, (rate, is_gpu) = skeleton(build.pretrained(arm.spec)), _matmul_rate(arm.spec.device, arm.spec.precision)
+    rate *= min(share_of_rate, model.get_input_embeddings().embedding_dim / FULL_WIDTH["cuda" if is_gpu else "cpu"])
+    return 2 * model.num_parameters() * passes / (rate * (workers if is_gpu else 1))
 
 
 def _mean_length(task: Task, questions: Sequence[str]) -> float:
@@ -155,7 +156,7 @@ def _mean_length(task: Task, questions: Sequence[str]) -> float:
 
 @cache
 def _matmul_rate(device: str, precision: str) -> tuple[float, bool]:
-    """Operations a second in the best of five matrix multiplications, and whether workers would share that rate."""
+    """Operations a second in the best of five matrix multiplications, and whether each worker has a GPU to itself."""
     import torch
 
     from zerorl.model.hardware import choose_hardware
@@ -167,7 +168,7 @@ def _matmul_rate(device: str, precision: str) -> tuple[float, bool]:
         start = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - start)
-    return 2 * size**3 / min(seconds), hardware.device.type != "cuda"
+    return 2 * size**3 / min(seconds), hardware.device.type == "cuda"
 
 
 def _duration(seconds: float) -> str:
