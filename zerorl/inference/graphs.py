@@ -9,30 +9,22 @@ import torch
 
 @contextmanager
 def replaying(step: Callable[[int], None], device: torch.device) -> Iterator[Callable[[int], None]]:
-    """`step`, captured as a CUDA graph for each size. The GPU goes on with the steps before while one is captured.
-
-    cuBLAS cannot start within a capture, so the model must have run in this thread, as it has to read the prompts.
-    """
+    """`step`, captured as a CUDA graph for each size. Its first call at a size runs as it is, and compiles kernels."""
     if device.type != "cuda":
         yield step
         return
     graphs: dict[int, torch.cuda.CUDAGraph] = {}
 
     def replay(size: int) -> None:
-        if size not in graphs:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.stream(_capture_stream(device)):
-                # Triton may load a kernel during a capture, and other threads, such as NCCL's, go on calling CUDA.
-                graph.capture_begin(pool, capture_error_mode="relaxed")
-                try:
-                    step(size)
-                finally:
-                    graph.capture_end()
-            graphs[size] = graph
-        graphs[size].replay()
+        if size in graphs:
+            return graphs[size].replay()
+        step(size)
+        graphs[size] = torch.cuda.CUDAGraph()
+        # Other threads, such as NCCL's, may go on calling CUDA during a capture.
+        with torch.cuda.graph(graphs[size], pool, _capture_stream(device), capture_error_mode="thread_local"):
+            step(size)
 
     with torch.cuda.device(device):
-        torch.cuda.empty_cache()  # A graph's memory cannot come from what torch has set aside.
         pool = torch.cuda.graph_pool_handle()
         try:
             yield replay
