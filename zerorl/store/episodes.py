@@ -27,7 +27,9 @@ def _to_row(episode: Episode) -> dict[str, Any]:
         # `asdict` would copy each token, which takes as long as a GPU takes to sample it.
         own = {field.name: getattr(turn, field.name) for field in fields(turn)}
         own |= {"prompt_ids": turn.prompt_ids[shared:], "move": turn.move and asdict(turn.move)}
-        own |= {"tool_results": turn.tool_results and list(map(asdict, turn.tool_results)), "shared": shared or None}
+        if turn.tool_results:
+            own["tool_results"] = [asdict(result) for result in turn.tool_results]
+        own["shared"] = shared or None
         turns.append({key: value for key, value in own.items() if value is not None})
         before = turn.prompt_ids + turn.ids
     row = asdict(replace(episode, turns=[], problem=replace(episode.problem, source_columns={})))
