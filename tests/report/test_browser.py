@@ -8,9 +8,13 @@ from dataclasses import replace
 from itertools import accumulate
 
 import nbformat
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from zerorl.analysis.study_plots import bands
+from zerorl.report.cards import card
+from zerorl.report.exhibits import Chart
 from zerorl.report.markup import prose, templates
 from zerorl.report.opening import stored_opening
 from zerorl.report.run_page import write_report
@@ -231,6 +235,13 @@ def test_a_report_opens_with_its_verdict_and_picture_on_one_screen(page, finishe
         assert found["words"] <= 120, report.name
         assert found["bottom"] <= 800, report.name
         expect(page.locator(".section table").first).not_to_be_visible()
+
+
+def test_charts_side_by_side_stay_level_when_one_title_wraps(page):
+    figure = bands({"": pd.DataFrame([0.1, 0.2])}, {"": 0}, fraction=True)
+    page.set_content(card("charts", charts=[Chart(title, "A caption.", figure) for title in ("Short", "Long " * 20)]))
+    left, right = (picture.bounding_box() for picture in page.locator("figure img").all())
+    assert left["x"] < right["x"] and left["y"] == right["y"]
 
 
 UNTRUSTED = """
