@@ -11,7 +11,7 @@ Observe = Literal["text", "screenshot", "both"]
 
 class MiniWobSpec(Section):
     tasks: Annotated[tuple[Text, ...] | None, Commas] = Field(None, min_length=1)
-    """The pages to play, such as click-button, or all. Default: the 13 that the scripted expert plays."""
+    """The pages to play, such as click-button, or all. Default: those that the scripted expert plays."""
     observe: Observe = "text"
     """Whether the model gets a list of the page's elements, its screenshot, or both."""
     act: Literal["elements", "mouse", "both"] = "elements"
