@@ -32,6 +32,21 @@ def test_the_finding_is_marked_between_the_two_levels():
     assert found["sft 10%"].y1 < found["+70 points"].y0 < found["rl 80%"].y0
 
 
+@pytest.mark.parametrize(
+    "ends", [(0.532, 0.536, 0.17), (0.89, 0.33, 0.6), (0.98, 0.99, 0.2), (0.01, 0.03, 0.9), (0.7, 0.6, 0.1)]
+)
+def test_the_finding_hides_no_line(ends):
+    lines = [
+        Line(arm=str(i), place=i, is_compared=i < 2, points=[(0, 0.3, 0.3, 0.3), (40, y, y, y)], final=f"{y:.0%}")
+        for i, y in enumerate(ends)
+    ]
+    figure = Panel(title="", caption="", is_share=True, lines=lines, levels=ends[:2], gap="+10.4 points").figure()
+    label = boxes(figure)["+10.4 points"]
+    drawn = [line.get_path().transformed(line.get_transform()) for line in figure.axes[0].lines]
+    assert not any(path.intersects_bbox(label, filled=False) for path in drawn)
+    assert figure.bbox.contains(label.x0, label.y1)
+
+
 # Machado, Oliveira and Fernandes (2009), for full protanopia and deuteranopia, in linear RGB.
 PROTAN = [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]]
 DEUTAN = [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]]

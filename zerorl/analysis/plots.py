@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import Bbox
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#aa4499", "#595959", "#b07c00", "#3a9bd5", "#332288")
 """After Okabe and Ito's and Tol's palettes for colour blindness. The light ones are darkened for text."""
@@ -95,12 +96,23 @@ def mark_gap(axes: Axes, levels: tuple[float, float], text: str) -> None:
     bottom, top = axes.get_ylim()
     low, high = sorted((level - bottom) / (top - bottom) for level in levels)
     common: Any = {"color": INK, "transform": axes.transAxes, "clip_on": False, "zorder": 6}
+    height = _free_height(axes, near=(low + high) / 2, width=0.04 * len(text))
     axes.add_line(Line2D([1.01, 1.035, 1.035, 1.01], [low, low, high, high], linewidth=1.2, **common))
-    middle = (low + high) / 2
-    if high - low < 0.25:  # It would hide the ends of the lines.
-        middle = high + 0.1 if middle < 0.5 else low - 0.1
     backdrop = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
-    axes.text(1.01, middle, text, ha="right", va="center", fontweight="bold", bbox=backdrop, **common)
+    axes.text(1.01, height, text, ha="right", va="center", fontweight="bold", bbox=backdrop, **common)
+
+
+def _free_height(axes: Axes, near: float, width: float) -> float:
+    """Where a label at the right edge hides the fewest lines, close to `near`. All are fractions of the axes."""
+    axes.autoscale_view()
+    paths = [line.get_path().transformed(line.get_transform() + axes.transAxes.inverted()) for line in axes.lines]
+
+    def cost(height: float) -> float:
+        label = Bbox.from_extents(1.01 - width, height - 0.06, 1.01, height + 0.06)
+        # A label that strays further than a third of the axes would no longer read as the bracket's.
+        return sum(path.intersects_bbox(label, filled=False) for path in paths) + 3 * abs(height - near)
+
+    return min(np.linspace(0.06, 1.06, 51), key=cost)
 
 
 def mark_point(axes: Axes, x: float, y: float, text: str) -> None:
