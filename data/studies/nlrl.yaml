@@ -1,6 +1,6 @@
 # For the other game, set nlrl.game=frozen-lake. In a step, PPO plays about as many moves as language-mc does.
 # The settings were chosen with another seed, in about ten trials of NLRL and five of PPO.
-question: Does a critic whose values are written out teach a policy as well as PPO's scalar critic does?
+question: Can a critic whose values are written out teach a policy?
 claim: Language Monte Carlo and language TD targets give a critic from which a policy can improve.
 paper: arXiv:2411.14251
 expect:
