@@ -18,7 +18,7 @@ from zerorl.report.study_page import write_study_report
 from zerorl.study.plan import load_plan
 from zerorl.study.tuning import halving, trial_count
 
-from support.harness import TINY
+from support.harness import TINY, needs_methods
 from support.pages import Page
 from support.studies import edit_study, set_answers
 
@@ -64,6 +64,21 @@ def test_an_arm_that_samples_more_is_judged_at_the_others_cost(plan):
     set_answers(study.path, "more", "2" * 16)
     set_answers(study.path, "usual", "1" * 16)
     assert write_study_report(study.path).answer.word == "“usual” is best"
+
+
+@needs_methods
+@pytest.mark.parametrize(
+    ("settings", "more"),
+    [
+        ({"engine": "trl", "grpo.steps": 1}, {"grpo.samples_per_prompt": 32}),
+        ({"stages": "nlrl", "nlrl": {"game": "tic-tac-toe", "steps": 1, "games": 2}}, {"nlrl.games": 16}),
+    ],
+    ids=["trl", "nlrl"],
+)
+def test_an_arm_that_no_budget_can_end_is_not_said_to_be_at_equal_cost(plan, settings, more):
+    study = zerorl.ablate(plan | {"arms": {"usual": settings, "more": settings | more}})
+    assert stored(study)["matched"] == [] and not stored(study)["errors"]
+    assert "times the tokens of “usual”." in text(study) and "equal cost" not in text(study)
 
 
 def test_equal_budgets_and_a_sweep_of_steps_train_nothing_again(plan):

@@ -17,6 +17,8 @@ def matched_runs(plan: Plan, outcome: Outcome) -> tuple[list[dict[str, Any]], li
     planned, entries, runs = {arm.name: arm for arm in plan.arms}, [], []
     for costlier, cheaper in outcome.unequal_pairs():
         arm = planned[costlier.name]
+        if not arm.spec.grpo_steps or arm.spec.engine != "zerorl":  # A budget ends only our own GRPO steps.
+            continue
         name = f"{arm.name} at the cost of {cheaper.name}"
         folder = f"{arm.folder}@{short_digest(arm.digest, planned[cheaper.name].digest)}"
         entries.append({"name": arm.name, "against": cheaper.name, "folder": folder})
