@@ -32,6 +32,16 @@ def test_the_finding_is_marked_between_the_two_levels():
     assert found["sft 10%"].y1 < found["+70 points"].y0 < found["rl 80%"].y0
 
 
+def test_among_many_lines_the_finding_stays_next_to_its_bracket():
+    lines = [
+        Line(arm=str(i), place=i, is_compared=i < 2, points=[(0, 0.31, 0.3, 0.3), (40, y, y, y)], final=f"{y:.0%}")
+        for i, y in enumerate((0.15, 0.31, 0.51, 0.23, 0.08))
+    ]
+    figure = Panel(title="", caption="", is_share=True, lines=lines, levels=(0.15, 0.31), gap="−16 points").figure()
+    found = boxes(figure)
+    assert found["−16 points"].y1 < found["2 51%"].y0
+
+
 @pytest.mark.parametrize(
     "ends", [(0.532, 0.536, 0.17), (0.89, 0.33, 0.6), (0.98, 0.99, 0.2), (0.01, 0.03, 0.9), (0.7, 0.6, 0.1)]
 )

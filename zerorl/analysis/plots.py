@@ -96,23 +96,26 @@ def mark_gap(axes: Axes, levels: tuple[float, float], text: str) -> None:
     bottom, top = axes.get_ylim()
     low, high = sorted((level - bottom) / (top - bottom) for level in levels)
     common: Any = {"color": INK, "transform": axes.transAxes, "clip_on": False, "zorder": 6}
-    height = _free_height(axes, near=(low + high) / 2, width=0.04 * len(text))
+    height = _free_height(axes, low, high, width=0.04 * len(text))
     axes.add_line(Line2D([1.01, 1.035, 1.035, 1.01], [low, low, high, high], linewidth=1.2, **common))
     backdrop = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
     axes.text(1.01, height, text, ha="right", va="center", fontweight="bold", bbox=backdrop, **common)
 
 
-def _free_height(axes: Axes, near: float, width: float) -> float:
-    """Where a label at the right edge hides the fewest lines, close to `near`. All are fractions of the axes."""
+def _free_height(axes: Axes, low: float, high: float, width: float) -> float:
+    """Where a bracket's label hides the fewest lines, and is still next to it. All are fractions of the axes."""
     axes.autoscale_view()
     paths = [line.get_path().transformed(line.get_transform() + axes.transAxes.inverted()) for line in axes.lines]
 
-    def cost(height: float) -> float:
+    def hidden(height: float, width: float) -> int:
         label = Bbox.from_extents(1.01 - width, height - 0.06, 1.01, height + 0.06)
-        # A label that strays further than a third of the axes would no longer read as the bracket's.
-        return sum(path.intersects_bbox(label, filled=False) for path in paths) + 3 * abs(height - near)
+        return sum(path.intersects_bbox(label, filled=False) for path in paths)
 
-    return min(np.linspace(0.06, 1.06, 51), key=cost)
+    def cost(height: float) -> tuple[int, int, float]:
+        """The lines' ends matter most."""
+        return hidden(height, width / 2), hidden(height, width), abs(height - (low + high) / 2)
+
+    return min(np.linspace(max(0.06, low - 0.2), min(1.06, high + 0.2), 41), key=cost)
 
 
 def mark_point(axes: Axes, x: float, y: float, text: str) -> None:
