@@ -16,7 +16,6 @@ from zerorl.analysis.study_plots import bands
 from zerorl.report.cards import card
 from zerorl.report.exhibits import Chart
 from zerorl.report.markup import prose, templates
-from zerorl.report.opening import stored_opening
 from zerorl.report.run_page import write_report
 from zerorl.store.run_folder import RunFolder
 
@@ -226,10 +225,11 @@ FIRST_SCREEN = """() => {
 
 
 def test_a_report_opens_with_its_verdict_and_picture_on_one_screen(page, finished):
-    studies = [report for report in sorted(ROOT.glob("reports/*.html")) if stored_opening(report.read_text())]
-    assert len(studies) >= 2
+    earlier = re.findall(r"reports/([\w-]+\.html)\)†", (ROOT / "docs/results.md").read_text(encoding="utf-8"))
+    current = [report for report in sorted(ROOT.glob("reports/*.html")) if report.name not in (*earlier, "index.html")]
+    assert len(current) > len(earlier)
     page.set_viewport_size({"width": 1280, "height": 800})
-    for report in (finished.path / "report.html", ROOT / "reports/quickstart.html", *studies):
+    for report in (finished.path / "report.html", *current):
         page.goto(report.as_uri())
         found = page.evaluate(FIRST_SCREEN)
         assert found["words"] <= 120, report.name
