@@ -13,4 +13,5 @@ descriptions:
   neither: The model as it is
   yarn: Its positions stretched by YaRN
   dual-chunk: The model with dual chunk attention
+  passkey-1900-4000-8000: pass keys in texts of 1,900 to 8,000 tokens
 seeds: [0]
